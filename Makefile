@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+# Nothing that make starts may find real credentials or call home.
+OFFLINE := env AWS_ACCESS_KEY_ID=testing AWS_SECRET_ACCESS_KEY=testing AWS_EC2_METADATA_DISABLED=true \
+	CDK_DISABLE_CLI_TELEMETRY=true CDK_NOTICES=false JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION=1
+
+.PHONY: install demo test lint synth lock control-plane
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml requirements.lock
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
+	touch $@
+
+demo: $(INSTALLED)
+	@$(OFFLINE) $(BIN)/gpuscaler replay events/late-plugin
+
+test: $(INSTALLED) control-plane
+	$(OFFLINE) $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+control-plane:
+	@scripts/get-control-plane
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+synth: $(INSTALLED)
+	$(OFFLINE) CDK_OUTDIR=cdk.out $(BIN)/python infra/app.py
+
+lock:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		--output-file requirements.lock pyproject.toml

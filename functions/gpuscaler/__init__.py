@@ -1,0 +1,1 @@
+"""A GPU node autoscaler for Kubernetes on AWS. Every module is internal but for those in docs/interface.md."""
