@@ -1,0 +1,1 @@
+"""From a snapshot to a plan. Pure: no I/O, no clock, no randomness."""

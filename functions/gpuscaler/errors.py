@@ -1,0 +1,25 @@
+"""The errors that gpuscaler raises on purpose. Each message is one line that names its cause."""
+
+
+class GpuscalerError(Exception):
+    pass
+
+
+class InputError(GpuscalerError):
+    """A file, setting, object or message cannot be used. Trying again will not help."""
+
+
+class UnavailableError(GpuscalerError):
+    """The cluster or AWS did not give a whole answer. Trying again may help."""
+
+
+class RefusedError(UnavailableError):
+    """The cluster or AWS answered no, so the request is known to have changed nothing."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class LeaseError(GpuscalerError):
+    """Another reconcile holds the lease, or took it from this one."""

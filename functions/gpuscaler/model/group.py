@@ -1,0 +1,115 @@
+"""Auto Scaling groups, their instances and their hardware, as AWS reports them."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from gpuscaler.model import marks
+from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.resources import is_extended
+
+
+class Mode(StrEnum):
+    OBSERVE = "observe"
+    ASSIST = "assist"
+    SCALE = "scale"
+
+
+@dataclass(frozen=True, slots=True)
+class InstanceType:
+    name: str
+    arch: str
+    vcpus: int
+    memory_mib: int
+    eni_pods: int
+    """How many pods the VPC CNI has addresses for."""
+    maker: str = ""
+    """Of the accelerator: NVIDIA, AMD, Habana or AWS."""
+    model: str = ""
+    devices: int = 0
+    device_memory_mib: int = 0
+    device_cores: int = 0
+    device_share: float = 1.0
+    """Below 1 where the device is a fraction of a physical GPU."""
+    efa_interfaces: int = 0
+    local_disk_gb: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    id: str
+    type: str = ""
+    zone: str = ""
+    lifecycle: str = "InService"
+    healthy: bool = True
+    power: str = ""
+    """EC2's own state, where it is known."""
+    launched: datetime | None = None
+    private_dns: str = ""
+
+    @property
+    def ending(self) -> bool:
+        if self.power in ("shutting-down", "terminated") or "Terminat" in self.lifecycle or "Detach" in self.lifecycle:
+            return True
+        return not self.healthy and not self.set_aside
+
+    @property
+    def set_aside(self) -> bool:
+        return "Standby" in self.lifecycle or self.lifecycle.startswith("Warmed")
+
+    @property
+    def fills_a_place(self) -> bool:
+        """Whether the group counts it towards its desired size, and so launches nothing in its stead."""
+        return not self.ending and not self.set_aside
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    name: str
+    minimum: int
+    maximum: int
+    desired: int
+    zones: tuple[str, ...] = ()
+    tags: Frozen[str] = NOTHING
+    instances: tuple[Instance, ...] = ()
+    types: tuple[str, ...] = ()
+    spot: bool = False
+    """Whether every new instance is a spot instance."""
+    suspended: tuple[str, ...] = ()
+    deleting: bool = False
+    weighted: bool = False
+    """Whether its size counts something other than instances."""
+    unknown_because: str = ""
+    """Why its next instance cannot be told, if so."""
+
+    @property
+    def mode(self) -> Mode:
+        """A misspelt mode is the safest one."""
+        value = self.tags.get(marks.MODE_TAG, "")
+        return Mode(value) if value in tuple(Mode) else Mode.OBSERVE
+
+    @property
+    def region(self) -> str:
+        found = re.match(r"[a-z-]+-[0-9]+", self.zones[0]) if self.zones else None
+        return found[0] if found else ""
+
+    @property
+    def placed(self) -> int:
+        return sum(instance.fills_a_place for instance in self.instances)
+
+    @property
+    def size(self) -> int:
+        """What a launch adds to. A smaller figure would launch nothing, or have the group end an instance."""
+        return max(self.desired, self.placed)
+
+    @property
+    def undelivered(self) -> int:
+        return 0 if self.weighted else self.size - self.placed
+
+    @property
+    def declared_resources(self) -> frozenset[str]:
+        return frozenset(filter(is_extended, self.tagged(marks.RESOURCE_TAG)))
+
+    def tagged(self, prefix: str) -> dict[str, str]:
+        return {key.removeprefix(prefix): value for key, value in self.tags.items() if key.startswith(prefix)}

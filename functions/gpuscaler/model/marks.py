@@ -1,0 +1,32 @@
+"""The names of the tags, labels, annotations and taints that gpuscaler reads or writes."""
+
+NAMESPACE = "gpuscaler"
+
+CLUSTER_TAG = "gpuscaler:cluster"
+MODE_TAG = "gpuscaler:mode"
+PRICE_TAG = "gpuscaler:hourly-price"
+TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template/"
+RESOURCE_TAG = TEMPLATE_TAG + "resources/"
+LABEL_TAG = TEMPLATE_TAG + "label/"
+TAINT_TAG = TEMPLATE_TAG + "taint/"
+
+HOSTNAME = "kubernetes.io/hostname"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+PEER_REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+
+_STARTUP_TAINT_PREFIXES = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+
+
+def is_startup_taint(key: str) -> bool:
+    """Whether something on the node lifts this taint when it has come up, as Cilium and the CSI drivers do."""
+    return key.startswith(_STARTUP_TAINT_PREFIXES) or key.endswith("/agent-not-ready")

@@ -1,0 +1,38 @@
+"""A Node as the cluster reports it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpuscaler.model.constraints import Taint
+from gpuscaler.model.frozen import NOTHING, Frozen
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    since: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    instance: str = ""
+    labels: Frozen[str] = NOTHING
+    taints: tuple[Taint, ...] = ()
+    allocatable: Frozen[int] = NOTHING
+    capacity: Frozen[int] = NOTHING
+    conditions: tuple[Condition, ...] = ()
+    created: datetime | None = None
+    cordoned: bool = False
+    deleting: bool = False
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == kind), None)
+
+    @property
+    def ready(self) -> bool:
+        condition = self.condition("Ready")
+        return condition is not None and condition.status == "True"

@@ -1,0 +1,110 @@
+"""What a reconcile will do and why. Logs, Events and the CLI only render this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from gpuscaler.model.group import Mode
+from gpuscaler.model.shape import Shape
+from gpuscaler.model.state import Load
+
+
+class Why(NamedTuple):
+    reason: str
+    """A stable code for scripts; docs/interface.md lists them."""
+    message: str
+
+
+class Verdict(StrEnum):
+    LAUNCH = "launch"
+    WAIT = "wait"
+    FITS = "fits"
+    BLOCKED = "blocked"
+    IGNORED = "ignored"
+
+
+class NodeState(StrEnum):
+    STARTING = "starting"
+    READY = "ready"
+    IDLE = "idle"
+    UNHEALTHY = "unhealthy"
+    MAINTENANCE = "maintenance"
+    LEAVING = "leaving"
+    STOPPED = "stopped"
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    kind: ClassVar[str] = "launch"
+    group: str
+    count: int
+    size: int
+    """The desired size that results."""
+    why: Why
+
+
+Action: TypeAlias = Launch
+
+
+@dataclass(frozen=True, slots=True)
+class GroupReport:
+    name: str
+    mode: Mode
+    types: tuple[str, ...]
+    size: int
+    maximum: int
+    hourly_price: float | None
+    shape: Shape | None
+
+
+@dataclass(frozen=True, slots=True)
+class PodReport:
+    name: str
+    verdict: Verdict
+    why: Why
+    group: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReport:
+    instance: str
+    name: str | None
+    group: str
+    state: NodeState
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    subject: str
+    severity: Severity
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    groups: tuple[GroupReport, ...] = ()
+    actions: tuple[Action, ...] = ()
+    pods: tuple[PodReport, ...] = ()
+    nodes: tuple[NodeReport, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    loads: Mapping[str, tuple[Load, ...]] = field(default_factory=dict)
+    """By group, what its nodes on their way are meant for once the actions are taken."""
+
+    @property
+    def launches(self) -> dict[str, int]:
+        return {action.group: action.count for action in self.actions if isinstance(action, Launch)}
+
+    def pod(self, name: str) -> PodReport:
+        """By `namespace/name`, or by its name alone."""
+        return {name: pod for pod in self.pods if name in (pod.name, pod.name.partition("/")[2])}[name]
+
+    def verdict(self, name: str) -> Verdict:
+        return self.pod(name).verdict

@@ -1,0 +1,63 @@
+"""Pods, and the DaemonSets that put one on every node."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpuscaler.model.constraints import NodeTerm, Selector, Toleration
+from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.resources import is_accelerator
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What a pod asks of a node."""
+
+    requests: Frozen[int]
+    """As the scheduler counts them, with one of `pods` and no zeros."""
+    node_selector: Selector = ()
+    node_affinity: tuple[NodeTerm, ...] | None = None
+    tolerations: tuple[Toleration, ...] = ()
+
+    def devices(self, declared: Set[str]) -> list[str]:
+        """The accelerators it asks for, and those extended resources that an opted-in group declares."""
+        return [name for name in self.requests if is_accelerator(name) or name in declared]
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    needs: Needs
+    uid: str = ""
+    labels: Frozen[str] = NOTHING
+    owner: Owner | None = None
+    node: str = ""
+    phase: str = "Pending"
+    priority: int = 0
+    scheduler: str = DEFAULT_SCHEDULER
+    created: datetime | None = None
+    deleting: bool = False
+    gates: tuple[str, ...] = ()
+    unschedulable: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_daemon(self) -> bool:
+        """Whether it belongs to its node, as a DaemonSet's pod and a static pod do."""
+        return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")

@@ -1,0 +1,46 @@
+"""Everything that one decision may depend on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gpuscaler.model.group import Group, InstanceType
+from gpuscaler.model.node import Node
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.state import State
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """An object that could not be parsed. It is reported, and costs only itself."""
+
+    kind: str
+    name: str
+    cause: str
+    node: str = ""
+    """For a pod, the node it is bound to."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    pods: tuple[Pod, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    unreadable: tuple[Unreadable, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    groups: tuple[Group, ...] = ()
+    """Those that opted in to this cluster."""
+    instance_types: Mapping[str, InstanceType] = field(default_factory=dict)
+    list_prices: Mapping[str, float] = field(default_factory=dict)
+    """The bundled on-demand prices, which stand in where the state holds no live one."""
+    unreadable: tuple[Unreadable, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    now: datetime
+    cluster: Cluster
+    account: Account
+    state: State = field(default_factory=State)

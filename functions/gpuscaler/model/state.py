@@ -1,0 +1,72 @@
+"""What one reconcile leaves for the next. It is stored in a ConfigMap, and docs/interface.md gives the format."""
+
+from datetime import datetime, timedelta
+from typing import Any, Literal, Self
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+INTENT_LIFE = timedelta(seconds=90)
+
+
+class Stored(BaseModel):
+    # Unknown keys are kept, so an older release that runs beside a newer one does not strip its additions.
+    model_config = ConfigDict(
+        frozen=True, extra="allow", alias_generator=to_camel, validate_by_name=True, defer_build=True
+    )
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Lease(Stored):
+    holder: str
+    until: AwareDatetime
+
+
+class Finished(Stored):
+    """The last reconcile that ran to its end."""
+
+    began: AwareDatetime
+    queue: str
+    """Whose messages woke it. `began` is only comparable with the clock of that queue."""
+
+
+class Intent(Stored):
+    """A size that a group was, or was about to be, told to have."""
+
+    size: int
+    replaces: tuple[int, ...]
+    """The sizes that a stale read may still report. Any other size was set by someone else, and is believed."""
+    until: AwareDatetime
+
+    def size_given(self, reported: int, now: datetime) -> int:
+        return self.size if now < self.until and reported in self.replaces else reported
+
+
+class Load(Stored):
+    """The pods that some nodes were launched for, so that the next plan need not find the same packing again."""
+
+    nodes: int
+    pods: dict[str, int]
+    """How many to a node, by the digest of their kind."""
+
+
+class Price(Stored):
+    usd: float | None
+    """The last good figure, an hour."""
+    next_check: AwareDatetime
+
+
+class State(Stored):
+    version: Literal[1] = 1
+    lease: Lease | None = None
+    finished: Finished | None = None
+    intents: dict[str, Intent] = {}
+    loads: dict[str, tuple[Load, ...]] = {}
+    prices: dict[str, Price] = {}
+    """By `price_key`."""
+
+
+def price_key(instance_type: str, spot_zone: str = "") -> str:
+    return f"{instance_type}/spot/{spot_zone}" if spot_zone else instance_type

@@ -1,0 +1,1 @@
+"""What the next node of a group will offer. Pure."""

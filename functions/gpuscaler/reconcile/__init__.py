@@ -1,0 +1,1 @@
+"""One pass of the loop: take the lease, observe, decide, act."""

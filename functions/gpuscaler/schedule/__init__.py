@@ -1,0 +1,1 @@
+"""What fits where, and the cheapest fleet for the rest. Pure."""
