@@ -61,6 +61,8 @@ class GroupSettings(_Timings):
 class Settings(_Timings):
     version: Literal[1] = 1
     cluster: str | None = None
+    kubeconfig_secret: str | None = None
+    """The name or ARN of a secret that holds a kubeconfig, for a cluster that is not on EKS."""
     dry_run: bool = False
     max_hourly_cost: Dollars | None = None
     groups: dict[str, GroupSettings] = {}
