@@ -1,0 +1,105 @@
+"""etcd, kube-apiserver and kube-scheduler on free loopback ports. No container ever runs; see rig/kubelet.py."""
+
+import base64
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig.cluster import Cluster, Json
+from rig.processes import LOOPBACK, Process, free_ports
+
+_INSTALLED = Path(__file__).parents[1] / ".tools" / "control-plane" / "bin"
+_GROUPS = ("gpuscaler:watch", "gpuscaler:reconcile")
+
+
+class NoControlPlaneError(Exception):
+    pass
+
+
+def find_binaries() -> Path:
+    folder = Path(os.environ.get("GPUSCALER_CONTROL_PLANE") or _INSTALLED).absolute()
+    for program in ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"):
+        if not os.access(folder / program, os.X_OK):
+            raise NoControlPlaneError(f"NO CONTROL PLANE: {folder} does not hold {program}; run `make control-plane`")
+    return folder
+
+
+@dataclass(frozen=True)
+class ControlPlane:
+    server: str
+    authority: Path
+    token: str
+
+    def connect(self) -> Cluster:
+        return Cluster(self.server, self.authority, self.token)
+
+    def token_of(self, group: str) -> str:
+        """For a user who may do only what RBAC grants to one of the functions' groups."""
+        return f"{self.token}-{_GROUPS.index(group)}"
+
+    def kubeconfig(self, user: Json | None = None, authority: bytes | None = None) -> str:
+        """A self-contained kubeconfig: the administrator's, unless told otherwise."""
+        trusted = base64.b64encode(authority or self.authority.read_bytes()).decode()
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "rig",
+            "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
+            "clusters": [{"name": "rig", "cluster": {"server": self.server, "certificate-authority-data": trusted}}],
+            "users": [{"name": "rig", "user": user or {"token": self.token}}],
+        }
+        return json.dumps(config)
+
+
+@contextmanager
+def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) -> Iterator[ControlPlane]:
+    """With `controllers`, DaemonSets, ReplicaSets and disruption budgets work too."""
+    client_port, peer_port, api_port = free_ports(3)
+    etcd, peer = f"http://{LOOPBACK}:{client_port}", f"http://{LOOPBACK}:{peer_port}"
+    plane = ControlPlane(f"https://{LOOPBACK}:{api_port}", folder / "apiserver.crt", secrets.token_hex(16))
+    users = {"system:masters": plane.token} | {group: plane.token_of(group) for group in _GROUPS}
+    (folder / "tokens.csv").write_text("".join(f"{token},{name},{name},{name}\n" for name, token in users.items()))
+
+    with ExitStack() as running:
+
+        def start(program: str, *flags: str) -> Process:
+            return running.enter_context(Process([binaries / program, *flags], folder / f"{program}.log", {}))
+
+        start(
+            "etcd",
+            f"--data-dir={folder / 'etcd'}",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+        )
+        api_server = start(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            f"--cert-dir={folder}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={api_port}",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            f"--token-auth-file={folder / 'tokens.csv'}",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer={plane.server}",
+            f"--service-account-key-file={folder / 'apiserver.key'}",
+            f"--service-account-signing-key-file={folder / 'apiserver.key'}",
+            # Each of these leaves work that only a controller finishes.
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+        )
+        api_server.wait_until("the API server is ready", lambda: plane.connect().is_ready())
+
+        (folder / "kubeconfig").write_text(plane.kubeconfig())
+        as_client = (f"--kubeconfig={folder / 'kubeconfig'}", "--leader-elect=false", "--secure-port=0")
+        start("kube-scheduler", *as_client)
+        if controllers:
+            start("kube-controller-manager", *as_client, f"--flex-volume-plugin-dir={folder / 'plugins'}")
+        yield plane

@@ -1,0 +1,44 @@
+"""One control plane and one moto server serve the whole run; each test finds them empty."""
+
+import os
+
+import pytest
+
+from rig.account import moto_account
+from rig.control_plane import NoControlPlaneError, control_plane, find_binaries
+
+
+@pytest.fixture(scope="session")
+def binaries():
+    try:
+        return find_binaries()
+    except NoControlPlaneError as error:
+        reason = str(error)
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def plane(binaries, tmp_path_factory):
+    with control_plane(binaries, tmp_path_factory.mktemp("control-plane")) as plane:
+        yield plane
+
+
+@pytest.fixture(scope="session")
+def moto(tmp_path_factory):
+    with moto_account(tmp_path_factory.mktemp("moto")) as account:
+        yield account
+
+
+@pytest.fixture
+def cluster(plane):
+    cluster = plane.connect()
+    yield cluster
+    cluster.empty()
+
+
+@pytest.fixture
+def account(moto):
+    yield moto
+    moto.empty()
