@@ -1,0 +1,101 @@
+"""The code of both functions: gpuscaler and its dependencies for arm64, put together by uv, without Docker.
+
+The bundle mirrors the environment that builds it. It holds the versions installed there, and runs on the Lambda
+runtime of the same Python, since only that Python can compile its bytecode and vouch for those versions.
+"""
+
+import compileall
+import re
+import shutil
+import subprocess
+import sys
+from hashlib import sha256
+from importlib import metadata
+from pathlib import Path
+from py_compile import PycInvalidationMode
+from tempfile import TemporaryDirectory
+
+import gpuscaler
+from gpuscaler.errors import UnavailableError
+from gpuscaler.wire.text import one_line
+
+LAPTOP_PACKAGES = ("cli", "sim")
+LAPTOP_REQUIREMENTS = ("rich", "typer")
+SOURCE = Path(gpuscaler.__file__).parent
+
+_NEWEST_RUNTIME = (3, 14)
+_VERSION = min(sys.version_info[:2], _NEWEST_RUNTIME)
+PYTHON = "{}.{}".format(*_VERSION)
+# Lambda runs Python 3.11 on Amazon Linux 2, whose glibc is too old for manylinux_2_28.
+_PLATFORM = "aarch64-manylinux2014" if _VERSION < (3, 12) else "aarch64-manylinux_2_28"
+_CAN_COMPILE = sys.implementation.cache_tag == "cpython-{}{}".format(*_VERSION)
+
+
+def build(outdir: Path, source: Path = SOURCE) -> Path:
+    """A folder that holds the bundle, named by a digest of all that went into it. `outdir` keeps the latest."""
+    cache = outdir / ".gpuscaler-bundle"
+    bundle = cache / _digest(source)
+    if bundle.exists():
+        return bundle
+    shutil.rmtree(cache, ignore_errors=True)
+    cache.mkdir(parents=True)
+    with TemporaryDirectory(dir=cache) as scratch:
+        draft = Path(scratch, "bundle")
+        _install_dependencies(draft, Path(scratch, "constraints.txt"))
+        for file in _files(source):
+            (draft / "gpuscaler" / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / file, draft / "gpuscaler" / file)
+        if _CAN_COMPILE:
+            _compile(draft)
+        draft.rename(bundle)
+    return bundle
+
+
+def _digest(source: Path) -> str:
+    digest = sha256(repr((PYTHON, _CAN_COMPILE, _requirements(), _installed())).encode())
+    digest.update(Path(__file__).read_bytes())
+    for file in _files(source):
+        digest.update(file.as_posix().encode() + sha256((source / file).read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _files(source: Path) -> list[Path]:
+    files = (path.relative_to(source) for path in source.rglob("*") if path.is_file())
+    return sorted(file for file in files if file.parts[0] not in LAPTOP_PACKAGES and "__pycache__" not in file.parts)
+
+
+def _requirements() -> list[str]:
+    return [
+        line
+        for line in metadata.requires("gpuscaler") or ()
+        if "extra ==" not in line and re.split(r"[^\w.-]", line)[0] not in LAPTOP_REQUIREMENTS
+    ]
+
+
+def _installed() -> list[str]:
+    names = {distribution.name for distribution in metadata.distributions()}
+    return sorted(f"{name}=={metadata.version(name)}" for name in names if name)
+
+
+def _install_dependencies(folder: Path, constraints: Path) -> None:
+    constraints.write_text("\n".join(_installed()))
+    command = [
+        *(sys.executable, "-m", "uv", "pip", "install", "--quiet", "--color=never", "--link-mode=copy"),
+        *("--python", sys.executable, "--python-version", PYTHON, "--python-platform", _PLATFORM),
+        *("--only-binary", ":all:", "--constraint", str(constraints), "--target", str(folder), *_requirements()),
+    ]
+    # The package index is asked only for what uv has not cached.
+    for attempt in ([*command, "--offline"], command):
+        result = subprocess.run(attempt, capture_output=True, text=True, errors="replace", check=False)
+        if result.returncode == 0:
+            # Scripts name this machine's interpreter, and Lambda runs none.
+            shutil.rmtree(folder / "bin", ignore_errors=True)
+            return
+    raise UnavailableError(f"uv could not fetch the functions' dependencies for arm64: {one_line(result.stderr, 600)}")
+
+
+def _compile(folder: Path) -> None:
+    # Lambda's disk is read-only and CDK's zip resets file times, so bytecode checked by time would never be used.
+    compileall.compile_dir(
+        folder, ddir="/var/task", quiet=1, optimize=0, invalidation_mode=PycInvalidationMode.UNCHECKED_HASH
+    )

@@ -1,0 +1,78 @@
+# What gpuscaler's two functions may do in the cluster. On EKS, the stack puts each function's role in its group.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpuscaler
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuscaler:watch
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuscaler:reconcile
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuscaler:state
+  namespace: gpuscaler
+rules:
+  # Kubernetes cannot limit create to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [state, state-dry-run]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuscaler:watch
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpuscaler:watch
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: gpuscaler:watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuscaler:reconcile
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpuscaler:reconcile
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: gpuscaler:reconcile
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuscaler:state
+  namespace: gpuscaler
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpuscaler:state
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: gpuscaler:reconcile

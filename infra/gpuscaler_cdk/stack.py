@@ -1,0 +1,154 @@
+"""All that gpuscaler needs in AWS for one cluster: a queue, what feeds it, and the function that empties it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from aws_cdk import CfnOutput, Duration, RemovalPolicy, Stack, Stage
+from aws_cdk import aws_eks as eks
+from aws_cdk import aws_events as events
+from aws_cdk import aws_events_targets as targets
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_logs as logs
+from aws_cdk import aws_sqs as sqs
+from constructs import Construct
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.settings import Settings
+from gpuscaler_cdk import bundle, permissions
+from gpuscaler_cdk.rules import send_events_to
+from gpuscaler_cdk.target import Target
+
+RECONCILE_SECONDS = 120
+WATCH_EVERY_SECONDS = 300
+# The watch ends 10 s before its timeout. The other 35 s cover a schedule that fires late and a cold start.
+WATCH_SECONDS = WATCH_EVERY_SECONDS + 45
+
+_ENVIRONMENT_BYTES = 4096
+_LONGEST_QUEUE_URL = 160
+
+
+class Gpuscaler(Construct):
+    def __init__(self, scope: Construct, id: str, *, settings: Settings) -> None:
+        super().__init__(scope, id)
+        self._settings = settings
+        self._target = Target.of(settings)
+        _check_environment_size(settings)
+        self._code = _code(self)
+
+        self.dead_letters = self._queue("DeadLetters", retention_period=Duration.days(14))
+        self.queue = self._queue(
+            "Queue",
+            # An old event is worth nothing: the next tick reads everything afresh.
+            retention_period=Duration.hours(1),
+            visibility_timeout=Duration.seconds(6 * RECONCILE_SECONDS),
+            # A backstop. The function dead-letters malformed messages itself, and an outage must dead-letter none.
+            dead_letter_queue=sqs.DeadLetterQueue(queue=self.dead_letters, max_receive_count=1000),
+        )
+        send_events_to(self.queue, self)
+
+        # 1,769 MB buys one whole vCPU.
+        self.reconcile = self._function("reconcile", seconds=RECONCILE_SECONDS, memory_mb=1769)
+        # A batching window can hold a message for 20 s, and reserved concurrency fails to deploy in a new account.
+        self.reconcile.add_event_source_mapping(
+            "Messages",
+            event_source_arn=self.queue.queue_arn,
+            batch_size=10,
+            max_concurrency=2,
+            report_batch_item_failures=True,
+        )
+
+        self.watch = self._function("watch", seconds=WATCH_SECONDS, memory_mb=256)
+        period = Duration.seconds(WATCH_EVERY_SECONDS)
+        # Lambda retries a watch that failed, but only until the next one is due.
+        self.watch.configure_async_invoke(max_event_age=period)
+        events.Rule(
+            self, "KeepWatching", schedule=events.Schedule.rate(period), targets=[targets.LambdaFunction(self.watch)]
+        )
+
+    def _queue(self, id: str, **options: Any) -> sqs.Queue:
+        return sqs.Queue(self, id, encryption=sqs.QueueEncryption.SQS_MANAGED, enforce_ssl=True, **options)
+
+    def _function(self, name: str, *, seconds: int, memory_mb: int) -> lambda_.Function:
+        scope = Construct(self, name.title())
+        log_group = logs.LogGroup(
+            scope, "Logs", retention=logs.RetentionDays.ONE_MONTH, removal_policy=RemovalPolicy.DESTROY
+        )
+        return lambda_.Function(
+            scope,
+            "Function",
+            description=f"gpuscaler {name}",
+            code=self._code,
+            handler=f"gpuscaler.handlers.{name}.handler",
+            runtime=lambda_.Runtime(f"python{bundle.PYTHON}", lambda_.RuntimeFamily.PYTHON),
+            architecture=lambda_.Architecture.ARM_64,
+            timeout=Duration.seconds(seconds),
+            memory_size=memory_mb,
+            environment=_environment(self._settings, self.queue.queue_url, self.dead_letters.queue_url),
+            role=self._role(scope, name, log_group),
+            log_group=log_group,
+        )
+
+    def _role(self, scope: Construct, function: str, log_group: logs.LogGroup) -> iam.Role:
+        role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
+        for statement in permissions.statements(
+            function,
+            self._target,
+            queue_arn=self.queue.queue_arn,
+            dead_letters_arn=self.dead_letters.queue_arn,
+            logs_arn=log_group.log_group_arn,
+        ):
+            role.add_to_policy(statement)
+        if self._target.is_on_eks:
+            eks.CfnAccessEntry(
+                scope,
+                "ClusterAccess",
+                cluster_name=self._target.cluster,
+                principal_arn=role.role_arn,
+                type="STANDARD",
+                kubernetes_groups=[f"gpuscaler:{function}"],
+            )
+        return role
+
+
+class GpuscalerStack(Stack):
+    """A stack named after its cluster. `options` are those of any `Stack`."""
+
+    def __init__(self, scope: Construct, settings: Settings, **options: Any) -> None:
+        super().__init__(scope, Target.of(settings).stack_name, **options)
+        self.gpuscaler = Gpuscaler(self, "Gpuscaler", settings=settings)
+        for name, value in {
+            "QueueUrl": self.gpuscaler.queue.queue_url,
+            "DeadLetterUrl": self.gpuscaler.dead_letters.queue_url,
+            "ReconcileLogs": self.gpuscaler.reconcile.log_group.log_group_name,
+            "WatchLogs": self.gpuscaler.watch.log_group.log_group_name,
+        }.items():
+            CfnOutput(self, name, value=value)
+
+
+def _code(scope: Construct) -> lambda_.Code:
+    stage = Stage.of(scope)
+    assert stage, "every construct is in an App"
+    folder = bundle.build(Path(stage.asset_outdir))
+    return lambda_.Code.from_asset(str(folder), asset_hash=folder.name)
+
+
+def _environment(settings: Settings, queue_url: str, dead_letter_url: str) -> dict[str, str]:
+    return {
+        "GPUSCALER_SETTINGS": settings.as_json(),
+        "GPUSCALER_QUEUE_URL": queue_url,
+        "GPUSCALER_DEAD_LETTER_URL": dead_letter_url,
+        "POWERTOOLS_SERVICE_NAME": "gpuscaler",
+    }
+
+
+def _check_environment_size(settings: Settings) -> None:
+    # The URLs are not known before the deploy. Counting JSON's quotes and escapes errs on the safe side.
+    url = "x" * _LONGEST_QUEUE_URL
+    excess = len(json.dumps(_environment(settings, url, url))) - _ENVIRONMENT_BYTES
+    if excess > 0:
+        raise InputError(
+            f"the settings are {excess:,} bytes too long for Lambda's 4 KB of environment variables; "
+            "under groups, one glob can stand for many names"
+        )
