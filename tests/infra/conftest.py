@@ -1,0 +1,93 @@
+"""One synthesis serves every test here. CDK is imported late: it starts Node, and other tests should not wait."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+SETTINGS = {
+    "eks": {"cluster": "prod", "maxHourlyCost": 40, "groups": {"a10g-*": {"startupTimeout": "25m"}}},
+    "secret_name": {"cluster": "lab.k8s.local", "kubeconfigSecret": "lab/kubeconfig"},
+    "secret_arn": {
+        "cluster": "edge",
+        "kubeconfigSecret": "arn:aws:secretsmanager:eu-west-1:111122223333:secret:edge-Ab12Cd",
+    },
+}
+
+
+def flatten(value):
+    """A template with each reference written as <LogicalId> or <LogicalId.Attribute>."""
+    match value:
+        case {"Ref": name}:
+            return f"<{name}>"
+        case {"Fn::GetAtt": [name, attribute]}:
+            return f"<{name}.{attribute}>"
+        case {"Fn::Join": [separator, parts]}:
+            return separator.join(flatten(parts))
+        case dict():
+            return {key: flatten(item) for key, item in value.items()}
+        case list():
+            return [flatten(item) for item in value]
+    return value
+
+
+class Deployed:
+    """A synthesised stack, read by following its references as AWS would."""
+
+    def __init__(self, artifact, settings):
+        self.settings = settings
+        self.outdir = Path(artifact.assembly.directory)
+        self._resources = flatten(artifact.template["Resources"])
+        outputs = flatten(artifact.template["Outputs"])
+        self.queue_url, self.dead_letter_url = outputs["QueueUrl"]["Value"], outputs["DeadLetterUrl"]["Value"]
+        self.queue_arn, self.dead_letter_arn = self.arn(self.queue_url), self.arn(self.dead_letter_url)
+
+    @staticmethod
+    def arn(reference):
+        return reference.replace(">", ".Arn>")
+
+    def __getitem__(self, reference):
+        return self._resources[reference.strip("<>").removesuffix(".Arn")]["Properties"]
+
+    def all(self, kind):
+        return {f"<{name}>": self[name] for name, resource in self._resources.items() if resource["Type"] == kind}
+
+    def function(self, name):
+        handler = f"gpuscaler.handlers.{name}.handler"
+        (found,) = (each for each in self.all("AWS::Lambda::Function").values() if each["Handler"] == handler)
+        return found
+
+    def code(self, function):
+        return self.outdir / f"asset.{Path(self.function(function)['Code']['S3Key']).stem}"
+
+    def grants(self, function):
+        """The statement that allows each action."""
+        role = self.function(function)["Role"]
+        assert not {"ManagedPolicyArns", "Policies"} & self[role].keys()
+        grants = {}
+        for policy in self.all("AWS::IAM::Policy").values():
+            if role in map(self.arn, policy["Roles"]):
+                for statement in policy["PolicyDocument"]["Statement"]:
+                    actions = statement["Action"]
+                    for action in [actions] if isinstance(actions, str) else actions:
+                        assert grants.setdefault(action, statement) is statement, f"{action} is granted twice"
+        return grants
+
+
+@pytest.fixture(scope="session")
+def stacks(tmp_path_factory):
+    from aws_cdk import App
+
+    from gpuscaler.model.settings import parse_settings
+    from gpuscaler_cdk.stack import GpuscalerStack
+
+    app = App(outdir=str(tmp_path_factory.mktemp("cdk.out")))
+    settings = {name: parse_settings(json.dumps(given).encode()) for name, given in SETTINGS.items()}
+    ids = {name: GpuscalerStack(app, each).artifact_id for name, each in settings.items()}
+    assembly = app.synth()
+    return {name: Deployed(assembly.get_stack_artifact(ids[name]), settings[name]) for name in SETTINGS}
+
+
+@pytest.fixture(scope="session")
+def stack(stacks):
+    return stacks["eks"]
