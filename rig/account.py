@@ -10,11 +10,13 @@ from pathlib import Path
 
 import boto3
 import urllib3
+from botocore.config import Config
 
 from rig.processes import LOOPBACK, Process, free_ports
 
 REGION = "us-east-1"
 CLUSTER = "rig"
+RIG_AGENT = "test-rig"
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,11 @@ class Account:
         self.endpoint = endpoint
         self._calls = calls
         session = boto3.Session("testing", "testing", region_name=REGION)
-        self.autoscaling = session.client("autoscaling", endpoint_url=endpoint)
-        self.ec2 = session.client("ec2", endpoint_url=endpoint)
-        self.secrets = session.client("secretsmanager", endpoint_url=endpoint)
-        self.sqs = session.client("sqs", endpoint_url=endpoint)
+        config = Config(user_agent_extra=RIG_AGENT)
+        self.autoscaling = session.client("autoscaling", endpoint_url=endpoint, config=config)
+        self.ec2 = session.client("ec2", endpoint_url=endpoint, config=config)
+        self.secrets = session.client("secretsmanager", endpoint_url=endpoint, config=config)
+        self.sqs = session.client("sqs", endpoint_url=endpoint, config=config)
 
     def environment(self) -> dict[str, str]:
         """What sends another process's AWS calls here, and nowhere else."""
@@ -79,6 +82,7 @@ class Account:
         return sorted(instance["InstanceType"] for each in reservations for instance in each["Instances"])
 
     def calls(self) -> list[Call]:
+        """What other processes have asked so far."""
         whole_lines = self._calls.read_text().split("\n")[:-1]
         return [Call(**json.loads(line)) for line in whole_lines]
 

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import urllib3
+
 from rig.cluster import Cluster, Json
 from rig.processes import LOOPBACK, Process, free_ports
 
@@ -69,7 +71,7 @@ def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) ->
         def start(program: str, *flags: str) -> Process:
             return running.enter_context(Process([binaries / program, *flags], folder / f"{program}.log", {}))
 
-        start(
+        store = start(
             "etcd",
             f"--data-dir={folder / 'etcd'}",
             f"--listen-client-urls={etcd}",
@@ -78,6 +80,7 @@ def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) ->
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
         )
+        store.wait_until("etcd has a past", lambda: _next_revision(etcd) > 2)
         api_server = start(
             "kube-apiserver",
             f"--etcd-servers={etcd}",
@@ -103,3 +106,13 @@ def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) ->
         if controllers:
             start("kube-controller-manager", *as_client, f"--flex-volume-plugin-dir={folder / 'plugins'}")
         yield plane
+
+
+def _next_revision(etcd: str) -> int:
+    """Writes a key. An API server that starts after this has no memory of version 1, and answers 410 Gone for it."""
+    key = base64.b64encode(b"rig").decode()
+    try:
+        reply = urllib3.request("POST", f"{etcd}/v3/kv/put", json={"key": key}, retries=False, timeout=10)
+    except urllib3.exceptions.HTTPError:
+        return 0
+    return int(reply.json()["header"]["revision"]) if reply.status == 200 else 0

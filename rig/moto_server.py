@@ -1,4 +1,4 @@
-"""Plain moto on loopback, with a log of when each request arrived. Its replies are not touched.
+"""Plain moto on loopback, with a log of when each request arrived, but for the rig's own. Replies are not touched.
 
 python -m rig.moto_server PORT CALLS_FILE
 """
@@ -15,6 +15,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import run_simple
 
+from rig.account import RIG_AGENT
 from rig.processes import LOOPBACK
 
 
@@ -28,8 +29,10 @@ def serve(port: int, calls: Path) -> None:
         is_form = "x-www-form-urlencoded" in request.get("CONTENT_TYPE", "")
         parameters = dict(parse_qsl(body.decode())) if is_form else {}
         action = parameters.pop("Action", request.get("HTTP_X_AMZ_TARGET", "").rpartition(".")[2])
-        with calls.open("a") as log:
-            log.write(json.dumps({"arrived": arrived, "action": action, "parameters": parameters}) + "\n")
+        call = {"arrived": arrived, "action": action, "parameters": parameters}
+        if RIG_AGENT not in request.get("HTTP_USER_AGENT", ""):
+            with calls.open("a") as log:
+                log.write(json.dumps(call) + "\n")
         replies: Iterable[bytes] = moto(request, start_response)
         return replies
 
