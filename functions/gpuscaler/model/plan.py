@@ -104,7 +104,7 @@ class Plan:
 
     def pod(self, name: str) -> PodReport:
         """By `namespace/name`, or by its name alone."""
-        return {name: pod for pod in self.pods if name in (pod.name, pod.name.partition("/")[2])}[name]
+        return {key: pod for pod in self.pods for key in (pod.name, pod.name.partition("/")[2])}[name]
 
     def verdict(self, name: str) -> Verdict:
         return self.pod(name).verdict

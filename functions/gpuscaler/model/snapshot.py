@@ -17,8 +17,8 @@ class Unreadable:
     kind: str
     name: str
     cause: str
-    node: str = ""
-    """For a pod, the node it is bound to."""
+    host: str = ""
+    """The node that a pod is bound to, or the instance of a node."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,96 @@
+"""boto3 clients, each with the retries that suit its calls, and their errors in our terms."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from gpuscaler.errors import RefusedError, UnavailableError
+from gpuscaler.wire.text import one_line
+
+if TYPE_CHECKING:
+    from types_boto3_autoscaling import AutoScalingClient
+    from types_boto3_ec2 import EC2Client
+    from types_boto3_eks import EKSClient
+    from types_boto3_pricing import PricingClient
+    from types_boto3_sqs import SQSClient
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+RETRIED = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 4})
+ONCE = Config(connect_timeout=3, read_timeout=7, retries={"mode": "standard", "total_max_attempts": 1})
+ONCE_SECONDS = 13
+"""The longest that a call with ONCE takes: to connect, to shake hands, and to be answered."""
+
+_THROTTLED = ("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException")
+_PRICING_REGIONS = {"eu": "eu-central-1", "ap": "ap-south-1"}
+
+
+class Aws:
+    def __init__(self, session: boto3.Session | None = None, threads: int = 8) -> None:
+        with calling("finding the AWS profile"):
+            self.session = session or boto3.Session()
+        self._threads = threads
+
+    @cached_property
+    def autoscaling(self) -> "AutoScalingClient":
+        return self.session.client("autoscaling", config=RETRIED)
+
+    @cached_property
+    def resizing(self) -> "AutoScalingClient":
+        """Calls that change a size have no token, so the SDK must not repeat them."""
+        return self.session.client("autoscaling", config=ONCE)
+
+    @cached_property
+    def ec2(self) -> "EC2Client":
+        return self.session.client("ec2", config=RETRIED)
+
+    @cached_property
+    def eks(self) -> "EKSClient":
+        return self.session.client("eks", config=RETRIED)
+
+    @cached_property
+    def sqs(self) -> "SQSClient":
+        return self.session.client("sqs", config=RETRIED)
+
+    @cached_property
+    def pricing(self) -> "PricingClient":
+        region = _PRICING_REGIONS.get((self.session.region_name or "")[:2], "us-east-1")
+        return self.session.client("pricing", region_name=region, config=ONCE)
+
+    def each(self, call: Callable[[T], R], arguments: Sequence[T]) -> list[R]:
+        """Independent reads, side by side. Make the client first: clients are thread-safe, and sessions are not."""
+        if len(arguments) < 2 or self._threads < 2:
+            return [call(argument) for argument in arguments]
+        with ThreadPoolExecutor(self._threads) as pool:
+            return list(pool.map(call, arguments))
+
+
+@contextmanager
+def calling(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        detail = error.response.get("Error", {})
+        code = detail.get("Code", "")
+        message = f"{what} failed: {code}: {one_line(detail.get('Message') or '')}"
+        if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500) < 500:
+            raise RefusedError(message, code) from None
+        raise UnavailableError(message) from None
+    except BotoCoreError as error:
+        raise UnavailableError(f"{what} failed: {one_line(str(error))}") from None
+
+
+def is_lasting(error: UnavailableError) -> bool:
+    """Whether asking again would get the same no."""
+    return isinstance(error, RefusedError) and error.code not in _THROTTLED
+
+
+def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,0 +1,42 @@
+"""How a function reaches a cluster: EKS's endpoint and token, or a kubeconfig kept as a secret."""
+
+import base64
+from typing import Any
+
+from gpuscaler.aws.clients import RETRIED, Aws, calling
+from gpuscaler.errors import UnavailableError
+
+_CLUSTER_HEADER = "x-k8s-aws-id"
+
+
+def eks_endpoint(aws: Aws, cluster: str) -> tuple[str, bytes]:
+    """The server's address and its certificate authority."""
+    with calling(f"describing the EKS cluster {cluster}"):
+        found = aws.eks.describe_cluster(name=cluster)["cluster"]
+    authority = found.get("certificateAuthority", {}).get("data")
+    if not found.get("endpoint") or not authority:
+        raise UnavailableError(f"the EKS cluster {cluster} has no endpoint yet; it is {found.get('status')}")
+    return found["endpoint"], base64.b64decode(authority)
+
+
+class EksTokens:
+    """A token is a presigned GetCallerIdentity that names the cluster. Signing is local, so each is made afresh."""
+
+    def __init__(self, aws: Aws, cluster: str) -> None:
+        def name_the_cluster(request: Any, **_: Any) -> None:
+            request.headers[_CLUSTER_HEADER] = cluster
+
+        with calling("preparing to sign an EKS token"):
+            self._sts = aws.session.client("sts")
+        self._sts.meta.events.register("before-sign.sts.GetCallerIdentity", name_the_cluster)
+
+    def token(self) -> str:
+        with calling("signing an EKS token"):
+            url = self._sts.generate_presigned_url("get_caller_identity", ExpiresIn=60, HttpMethod="GET")
+        return "k8s-aws-v1." + base64.urlsafe_b64encode(url.encode()).decode().rstrip("=")
+
+
+def read_secret(aws: Aws, name: str) -> bytes:
+    with calling(f"reading the secret {name}"):
+        found = aws.session.client("secretsmanager", config=RETRIED).get_secret_value(SecretId=name)
+    return found["SecretString"].encode() if "SecretString" in found else found["SecretBinary"]

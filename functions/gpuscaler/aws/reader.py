@@ -1,0 +1,95 @@
+"""Reads the account afresh. Only what cannot change, the facts of an instance type, is remembered."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from gpuscaler.aws.catalogue import parse_instance_type
+from gpuscaler.aws.clients import Aws, batches, calling, is_lasting
+from gpuscaler.aws.groups import Replies, TemplateRef, build_account, opted_in, template_refs
+from gpuscaler.errors import InputError, UnavailableError
+from gpuscaler.log import logger
+from gpuscaler.model.group import InstanceType
+from gpuscaler.model.marks import CLUSTER_TAG
+from gpuscaler.model.snapshot import Account
+from gpuscaler.wire.fields import Json
+
+if TYPE_CHECKING:
+    from types_boto3_autoscaling.type_defs import FilterTypeDef
+
+
+class AccountReader:
+    def __init__(self, aws: Aws, cluster: str | None) -> None:
+        self._aws = aws
+        self._cluster = cluster
+        self._types: dict[str, InstanceType] = {}
+        self._asked: set[str] = set()
+
+    def read(self) -> Account:
+        replies = Replies(groups=self.groups())
+        self._read_templates(replies)
+        self._read_instances(replies)
+        account = build_account(replies, self._types)
+        if missing := sorted({name for group in account.groups for name in group.types} - self._asked):
+            self._read_types(missing)
+            account = build_account(replies, self._types)
+        return account
+
+    def groups(self, *names: str) -> list[Json]:
+        """The opted-in groups, or those of them that are named."""
+        tagged: FilterTypeDef = {"Name": "tag-key", "Values": [CLUSTER_TAG]}
+        with calling("reading the Auto Scaling groups"):
+            paginator = self._aws.autoscaling.get_paginator("describe_auto_scaling_groups")
+            if names:
+                pages = paginator.paginate(AutoScalingGroupNames=names)
+            else:
+                pages = paginator.paginate(Filters=[tagged], PaginationConfig={"PageSize": 100})
+            return opted_in([group for page in pages for group in page["AutoScalingGroups"]], self._cluster)
+
+    def _read_templates(self, replies: Replies) -> None:
+        refs: set[TemplateRef] = set()
+        for group in replies.groups:
+            with suppress(InputError):
+                refs |= {ref for _, ref in template_refs(group) if ref.id or ref.name}
+        with calling("reading launch templates"):
+            ec2 = self._aws.ec2
+
+        def read(ref: TemplateRef) -> None:
+            which: dict[str, Any] = {"LaunchTemplateId": ref.id} if ref.id else {"LaunchTemplateName": ref.name}
+            try:
+                with calling(f"reading its {ref}"):
+                    reply = ec2.describe_launch_template_versions(Versions=[ref.version], **which)
+                replies.templates.extend(reply["LaunchTemplateVersions"])
+            except UnavailableError as error:
+                # A passing failure must stop the reconcile, or a dearer group would be launched in this one's stead.
+                if not is_lasting(error):
+                    raise
+                replies.refusals[ref] = str(error)
+
+        self._aws.each(read, sorted(refs))
+
+    def _read_instances(self, replies: Replies) -> None:
+        ids = [each["InstanceId"] for group in replies.groups for each in group.get("Instances", ())]
+        with calling("reading the instances"):
+            for batch in batches(ids, 200):
+                # A filter, since InstanceIds fails the whole call for an instance too new to be known.
+                pages = self._aws.ec2.get_paginator("describe_instances").paginate(
+                    Filters=[{"Name": "instance-id", "Values": batch}]
+                )
+                replies.instances += [
+                    each for page in pages for held in page["Reservations"] for each in held["Instances"]
+                ]
+
+    def _read_types(self, names: list[str]) -> None:
+        try:
+            with calling("reading instance types"):
+                for batch in batches(names, 100):
+                    pages = self._aws.ec2.get_paginator("describe_instance_types").paginate(
+                        Filters=[{"Name": "instance-type", "Values": batch}]
+                    )
+                    found = [parse_instance_type(each) for page in pages for each in page["InstanceTypes"]]
+                    self._types |= {each.name: each for each in found}
+        except (UnavailableError, InputError) as error:
+            logger.warning(f"using the bundled catalogue: {error}")
+            if isinstance(error, UnavailableError) and not is_lasting(error):
+                return
+        self._asked.update(names)

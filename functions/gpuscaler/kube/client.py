@@ -1,0 +1,87 @@
+"""Paged, retried reads and single-try writes."""
+
+from collections.abc import Generator, Iterator, Mapping
+from urllib.parse import quote
+
+from gpuscaler.clock import Clock
+from gpuscaler.errors import RefusedError, UnavailableError
+from gpuscaler.kube.transport import Transport
+from gpuscaler.wire.fields import Json, part, text
+from gpuscaler.wire.text import one_line
+
+PODS = "/api/v1/pods"
+NODES = "/api/v1/nodes"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+UNBOUND = f"spec.nodeName=,{UNFINISHED}"
+
+NOT_FOUND, CONFLICT, GONE, TOO_MANY = "404", "409", "410", "429"
+
+_PAUSES = (0.2, 1.0)
+
+
+def path_of(plural: str, namespace: str = "", name: str = "", api: str = "/api/v1") -> str:
+    steps = (*(("namespaces", namespace) if namespace else ()), plural, *((name,) if name else ()))
+    return "/".join((api, *(quote(step, safe="") for step in steps)))
+
+
+class KubeClient:
+    def __init__(self, transport: Transport, clock: Clock, page_size: int = 500) -> None:
+        self._transport = transport
+        self._clock = clock
+        self._page_size = page_size
+
+    def pages(self, path: str, fields: str = "") -> Iterator[Json]:
+        """Every page of one consistent list. It ends with the last page or with an error, never early."""
+        query = {"limit": str(self._page_size)} | ({"fieldSelector": fields} if fields else {})
+        while True:
+            page = self._read(path, query)
+            if not text(page, "kind").endswith("List") or not isinstance(page.get("items", False), list | None):
+                raise UnavailableError(f"the API server's reply to GET {path} is not a list")
+            yield {**page, "items": page["items"] or []}
+            if not (token := text(part(page, "metadata"), "continue")):
+                return
+            query["continue"] = token
+
+    def items(self, path: str, fields: str = "") -> list[Json]:
+        return [item for page in self.pages(path, fields) for item in page["items"]]
+
+    def get(self, path: str) -> Json | None:
+        try:
+            return self._read(path, {})
+        except RefusedError as error:
+            if error.code == NOT_FOUND:
+                return None
+            raise
+
+    def write(self, method: str, path: str, body: Json | None = None) -> Json:
+        """Never retried: a write whose reply was lost may have been applied."""
+        return self._send(method, path, {}, body)
+
+    def watch(self, path: str, fields: str, version: str, seconds: int) -> Generator[Json, None, None]:
+        query = {"resourceVersion": version, "allowWatchBookmarks": "true"}
+        for event in self._transport.stream(path, query | ({"fieldSelector": fields} if fields else {}), seconds):
+            if event.get("type") == "ERROR":
+                status = part(event, "object")
+                raise RefusedError(_refusal("WATCH", path, text(status, "code"), status), text(status, "code"))
+            yield event
+
+    def _read(self, path: str, query: Mapping[str, str]) -> Json:
+        for pause in _PAUSES:
+            try:
+                return self._send("GET", path, query, None)
+            except UnavailableError as error:
+                if isinstance(error, RefusedError) and error.code != TOO_MANY:
+                    raise
+            self._clock.sleep(pause)
+        return self._send("GET", path, query, None)
+
+    def _send(self, method: str, path: str, query: Mapping[str, str], body: Json | None) -> Json:
+        status, reply = self._transport.request(method, path, query, body)
+        if status < 300:
+            return reply
+        message = _refusal(method, path, str(status), reply)
+        raise RefusedError(message, str(status)) if status < 500 else UnavailableError(message)
+
+
+def _refusal(method: str, path: str, code: str, status: Json) -> str:
+    return f"the API server answered {code} to {method} {path}: {one_line(str(status.get('message', '')))}"

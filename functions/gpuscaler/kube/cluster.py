@@ -1,0 +1,46 @@
+"""Objects of any kind, live or saved, to one view of the cluster."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from gpuscaler.errors import InputError
+from gpuscaler.kube.nodes import instance_of, parse_node
+from gpuscaler.kube.pods import parse_pod
+from gpuscaler.model.snapshot import Cluster, Unreadable
+from gpuscaler.wire.fields import Json, part, text
+from gpuscaler.wire.text import one_line
+
+PARSERS: dict[str, Callable[[Json], Any]] = {"Pod": parse_pod, "Node": parse_node}
+
+
+class ClusterBuilder:
+    def __init__(self) -> None:
+        self.parsed: dict[str, list[Any]] = defaultdict(list)
+        self._unreadable: list[Unreadable] = []
+
+    def add(self, kind: str, items: Iterable[Json]) -> None:
+        parse, parsed = PARSERS[kind], self.parsed[kind]
+        for item in items:
+            try:
+                parsed.append(parse(item))
+            except InputError as error:
+                self._unreadable.append(_unreadable(kind, item, error))
+
+    def build(self) -> Cluster:
+        """In an order that does not depend on the order of the input."""
+        return Cluster(
+            pods=tuple(sorted(self.parsed["Pod"], key=lambda pod: (pod.namespace, pod.name))),
+            nodes=tuple(sorted(self.parsed["Node"], key=lambda node: node.name)),
+            unreadable=tuple(sorted(self._unreadable, key=lambda each: (each.kind, each.name))),
+        )
+
+
+def _unreadable(kind: str, item: Json, error: InputError) -> Unreadable:
+    name, host = "?", ""
+    with suppress(InputError):
+        metadata = part(item, "metadata")
+        name = "/".join(filter(None, (text(metadata, "namespace"), text(metadata, "name", "?"))))
+        host = instance_of(item) if kind == "Node" else text(part(item, "spec"), "nodeName")
+    return Unreadable(kind, one_line(name), one_line(str(error)), host)

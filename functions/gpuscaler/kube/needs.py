@@ -1,0 +1,40 @@
+"""A pod's spec to what it asks of a node."""
+
+from gpuscaler.kube.constraints import parse_equalities, parse_node_terms, parse_resources, parse_tolerations
+from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.pod import Needs
+from gpuscaler.model.resources import PODS, total
+from gpuscaler.wire.fields import Json, part, parts, text
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def parse_needs(spec: Json) -> Needs:
+    return Needs(
+        requests=_pod_requests(spec),
+        node_selector=parse_equalities(spec, "nodeSelector"),
+        node_affinity=parse_node_terms(part(spec, "affinity", "nodeAffinity", _REQUIRED)),
+        tolerations=parse_tolerations(spec),
+    )
+
+
+def _container_requests(container: Json) -> dict[str, int]:
+    resources = part(container, "resources")
+    return parse_resources(resources, "limits") | parse_resources(resources, "requests")
+
+
+def _pod_requests(spec: Json) -> Frozen[int]:
+    """The most that is needed at any one time: init containers run one by one, beside the sidecars before them."""
+    sidecars: dict[str, int] = {}
+    stages = []
+    for container in parts(spec, "initContainers"):
+        stages.append(total((sidecars, _container_requests(container))))
+        if text(container, "restartPolicy") == "Always":
+            sidecars = stages[-1]
+    peak = total((sidecars, *map(_container_requests, parts(spec, "containers"))))
+    for stage in stages:
+        peak |= {name: value for name, value in stage.items() if value > peak.get(name, 0)}
+    whole_pod = part(spec, "resources")
+    peak = parse_resources(whole_pod, "limits") | peak | parse_resources(whole_pod, "requests")
+    summed = total((peak, parse_resources(spec, "overhead"), {PODS: 1}))
+    return Frozen(sorted((name, value) for name, value in summed.items() if value))

@@ -1,0 +1,39 @@
+"""Node objects to model values."""
+
+from gpuscaler.kube.constraints import parse_resources, parse_taints
+from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.node import Condition, Node
+from gpuscaler.wire.fields import Json, flag, moment, part, parts, required, text, text_map
+from gpuscaler.wire.text import one_line
+
+
+def parse_node(item: Json) -> Node:
+    metadata, spec, status = part(item, "metadata"), part(item, "spec"), part(item, "status")
+    capacity = parse_resources(status, "capacity")
+    return Node(
+        name=required(metadata, "name"),
+        instance=instance_of(item),
+        labels=Frozen(text_map(metadata, "labels")),
+        taints=parse_taints(spec),
+        allocatable=Frozen(parse_resources(status, "allocatable") or capacity),
+        capacity=Frozen(capacity),
+        conditions=tuple(map(_condition, parts(status, "conditions"))),
+        created=moment(metadata, "creationTimestamp"),
+        cordoned=flag(spec, "unschedulable"),
+        deleting=bool(metadata.get("deletionTimestamp")),
+    )
+
+
+def instance_of(item: Json) -> str:
+    provider = text(part(item, "spec"), "providerID")
+    return provider.rpartition("/")[2] if provider.startswith("aws:") else ""
+
+
+def _condition(condition: Json) -> Condition:
+    return Condition(
+        type=text(condition, "type"),
+        status=text(condition, "status").capitalize(),
+        reason=one_line(text(condition, "reason")),
+        message=one_line(text(condition, "message")),
+        since=moment(condition, "lastTransitionTime"),
+    )

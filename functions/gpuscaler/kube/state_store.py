@@ -1,0 +1,89 @@
+"""The state ConfigMap, written only by compare-and-swap."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from gpuscaler.errors import InputError, LeaseError, RefusedError, UnavailableError
+from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient, path_of
+from gpuscaler.log import logger
+from gpuscaler.model.marks import NAMESPACE
+from gpuscaler.model.state import State
+from gpuscaler.wire.documents import document
+from gpuscaler.wire.fields import Json, integer, part, text
+
+KEY = "state.json"
+MAX_BYTES = 512 * 1024
+_EXPENDABLE = ("loads", "prices")
+"""What is dropped, in this order, to stay within the limit. Each can be worked out again."""
+
+
+def state_name(dry_run: bool) -> str:
+    return "state-dry-run" if dry_run else "state"
+
+
+def parse_state(config_map: Json) -> State:
+    """Damaged state counts as lost. A later release's is refused, since writing it back would destroy it."""
+    try:
+        fields = document(text(part(config_map, "data"), KEY))
+        version = integer(fields, "version", 1)
+        if version <= 1:
+            return State.model_validate(fields)
+    except (InputError, ValidationError):
+        logger.warning("the state ConfigMap is damaged; starting from an empty one")
+        return State()
+    raise UnavailableError(f"the state ConfigMap has format version {version}, which needs a later gpuscaler")
+
+
+class Version(NamedTuple):
+    state: State
+    metadata: Json
+    """Of the ConfigMap as it was read; empty if there was none."""
+
+
+class StateStore:
+    def __init__(self, kube: KubeClient, dry_run: bool) -> None:
+        self._kube = kube
+        self._name = state_name(dry_run)
+
+    def read(self) -> Version:
+        found = self._kube.get(path_of("configmaps", NAMESPACE, self._name)) or {}
+        return Version(parse_state(found), part(found, "metadata"))
+
+    def replace(self, old: Version, state: State) -> Version:
+        """Raises LeaseError if anyone has written or deleted it since `old` was read."""
+        metadata = {"name": self._name, **old.metadata}
+        metadata.pop("managedFields", None)
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: _bounded(state)}}
+        try:
+            if old.metadata:
+                written = self._kube.write("PUT", path_of("configmaps", NAMESPACE, self._name), body)
+            else:
+                written = self._create(body)
+        except RefusedError as error:
+            if error.code in (CONFLICT, NOT_FOUND):
+                raise LeaseError("another writer changed the state ConfigMap") from None
+            raise
+        return Version(state, part(written, "metadata"))
+
+    def _create(self, body: Json) -> Json:
+        try:
+            return self._kube.write("POST", path_of("configmaps", NAMESPACE), body)
+        except RefusedError as error:
+            if error.code != NOT_FOUND:
+                raise
+        with suppress(RefusedError):
+            namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
+            self._kube.write("POST", path_of("namespaces"), namespace)
+        if self._kube.get(path_of("namespaces", name=NAMESPACE)) is None:
+            raise UnavailableError(f"the namespace {NAMESPACE} is missing: kubectl create namespace {NAMESPACE}")
+        return self._kube.write("POST", path_of("configmaps", NAMESPACE), body)
+
+
+def _bounded(state: State) -> str:
+    for dropped in range(len(_EXPENDABLE) + 1):
+        stored = state.model_dump_json(by_alias=True, exclude=set(_EXPENDABLE[:dropped]))
+        if len(stored.encode()) <= MAX_BYTES:
+            return stored
+    raise UnavailableError(f"the state would pass its limit of {MAX_BYTES // 1024} KiB")

@@ -1,0 +1,152 @@
+"""HTTP to an API server. The in-memory cluster stands in at this seam, so all above it is the same code."""
+
+import json
+import ssl
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+from urllib.parse import urlencode
+
+import urllib3
+
+from gpuscaler.errors import UnavailableError
+from gpuscaler.wire.fields import Json
+from gpuscaler.wire.text import one_line
+
+CONNECT_SECONDS = 3
+READ_SECONDS = 15
+
+
+class Reply(NamedTuple):
+    status: int
+    body: Json
+
+
+class Transport(Protocol):
+    def request(self, method: str, path: str, query: Mapping[str, str], body: Json | None = None) -> Reply:
+        """One try. A PATCH is a JSON merge patch. Raises UnavailableError unless a whole reply arrives."""
+
+    def stream(self, path: str, query: Mapping[str, str], seconds: int) -> Generator[Json, None, None]:
+        """The events of one watch request, which the server ends after `seconds`. A refusal is an ERROR event."""
+
+
+@dataclass(frozen=True, repr=False)
+class Identity:
+    tls: ssl.SSLContext
+    token: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    server: str
+    identify: Callable[[bool], Identity]
+    """Called for each request; with True after the server has turned the last identity down."""
+    tls_name: str = ""
+    proxy: str = ""
+
+
+class HttpTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._pool: tuple[ssl.SSLContext, urllib3.PoolManager] | None = None
+
+    def request(self, method: str, path: str, query: Mapping[str, str], body: Json | None = None) -> Reply:
+        try:
+            response = self._open(method, path, query, body, READ_SECONDS)
+            return Reply(response.status, _parsed(response.status, response.read()))
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from None
+
+    def stream(self, path: str, query: Mapping[str, str], seconds: int) -> Generator[Json, None, None]:
+        watching = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
+        try:
+            response = self._open("GET", path, watching, None, seconds + CONNECT_SECONDS)
+            try:
+                if response.status != 200:
+                    status = {**_parsed(response.status, response.read()), "code": response.status}
+                    yield {"type": "ERROR", "object": status}
+                    return
+                yield from (_parsed(200, line) for line in _lines(response) if line.strip())
+            finally:
+                response.close()
+                response.release_conn()
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from None
+
+    def _open(
+        self, method: str, path: str, query: Mapping[str, str], body: Json | None, read_seconds: float
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"Accept": "application/json", "User-Agent": "gpuscaler"}
+        if "watch" not in query:
+            headers["Accept-Encoding"] = "gzip"
+        if body is not None:
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        for refused in (False, True):
+            identity = self._endpoint.identify(refused)
+            response = self._pool_for(identity.tls).request(
+                method,
+                f"{self._endpoint.server.rstrip('/')}{path}?{urlencode(query)}".rstrip("?"),
+                body=None if body is None else json.dumps(body).encode(),
+                headers=headers | ({"Authorization": f"Bearer {identity.token}"} if identity.token else {}),
+                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=read_seconds),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+            if response.status != 401 or refused:
+                break
+            response.drain_conn()
+        return response
+
+    def _pool_for(self, tls: ssl.SSLContext) -> urllib3.PoolManager:
+        if self._pool is None or self._pool[0] is not tls:
+            options: dict[str, Any] = {"maxsize": 4}
+            if self._endpoint.server.startswith("https:"):
+                options |= {"ssl_context": tls, "cert_reqs": tls.verify_mode}
+                options |= {"server_hostname": self._endpoint.tls_name or None}
+            proxy = self._endpoint.proxy
+            self._pool = tls, urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
+        return self._pool[1]
+
+    def _unreachable(self, error: Exception) -> UnavailableError:
+        cause = one_line(str(error.__cause__ or error))
+        return UnavailableError(f"no whole answer from the API server at {self._endpoint.server}: {cause}")
+
+
+class LazyTransport:
+    """Connects at first use, and again after a failure or a 401, since a secret or a certificate may have rotated."""
+
+    def __init__(self, connect: Callable[[], Transport]) -> None:
+        self._connect = connect
+        self._kept: Transport | None = None
+
+    def request(self, method: str, path: str, query: Mapping[str, str], body: Json | None = None) -> Reply:
+        transport, self._kept = self._kept or self._connect(), None
+        reply = transport.request(method, path, query, body)
+        self._kept = None if reply.status == 401 else transport
+        return reply
+
+    def stream(self, path: str, query: Mapping[str, str], seconds: int) -> Generator[Json, None, None]:
+        self._kept = self._kept or self._connect()
+        return self._kept.stream(path, query, seconds)
+
+
+def _lines(response: urllib3.BaseHTTPResponse) -> Generator[bytes, None, None]:
+    """Each line as soon as it arrives; a read of a fixed size would wait to be filled."""
+    rest = b""
+    while chunk := response.read1(65536):
+        *whole, rest = (rest + chunk).split(b"\n")
+        yield from whole
+    yield rest
+
+
+def _parsed(status: int, data: bytes) -> Json:
+    try:
+        body = json.loads(data)
+    except (ValueError, RecursionError):
+        body = None
+    if isinstance(body, dict):
+        return body
+    if status < 300:
+        raise UnavailableError("the API server's reply was cut short, or is not JSON")
+    return {"message": one_line(data[:1000].decode(errors="replace"))}
