@@ -1,0 +1,97 @@
+"""Each instance of an opted-in group, joined with its Node and its pods, and the state that it is in."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpuscaler.model import marks
+from gpuscaler.model.group import Group, Instance
+from gpuscaler.model.node import Node
+from gpuscaler.model.plan import NodeReport, NodeState, Why
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import is_accelerator
+from gpuscaler.model.shape import Shape
+from gpuscaler.model.words import counted, duration
+
+STARTUP_TIMEOUT = timedelta(minutes=15)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    group: Group
+    instance: Instance
+    node: Node | None
+    pods: Sequence[Pod]
+    """The unfinished ones that are bound to it."""
+    young: bool
+    """Whether it is still within its startup timeout."""
+    state: NodeState
+    why: Why
+
+    @property
+    def name(self) -> str:
+        return self.node.name if self.node else self.instance.id
+
+    @property
+    def usable(self) -> bool:
+        return self.state in (NodeState.READY, NodeState.IDLE)
+
+    def report(self) -> NodeReport:
+        why = Why(self.why.reason, f"{self.name} {self.why.message}")
+        return NodeReport(self.instance.id, self.node.name if self.node else None, self.group.name, self.state, why)
+
+
+def holds_device(pod: Pod, declared: Set[str]) -> bool:
+    return not pod.is_daemon and bool(pod.needs.devices(declared))
+
+
+def judge(
+    group: Group,
+    instance: Instance,
+    node: Node | None,
+    pods: Sequence[Pod],
+    shape: Shape | None,
+    declared: Set[str],
+    timeout: timedelta,
+    now: datetime,
+) -> Member:
+    began = instance.launched or (node and node.created) or now
+    young = now - began < timeout
+    if out := _out_of_service(instance, node):
+        state, why = out
+    elif lack := _why_unusable(node, shape):
+        state = NodeState.STARTING if young else NodeState.UNHEALTHY
+        why = Why(lack.reason, f"{lack.message}, {duration(now - began)} after its launch")
+    elif working := sum(holds_device(pod, declared) for pod in pods):
+        state, why = NodeState.READY, Why("InUse", f"runs {counted(working, 'pod')} with a device")
+    else:
+        state, why = NodeState.IDLE, Why("NoDevicePods", "runs no pod that holds a device")
+    return Member(group, instance, node, pods, young, state, why)
+
+
+def _out_of_service(instance: Instance, node: Node | None) -> tuple[NodeState, Why] | None:
+    if instance.ending:
+        return NodeState.LEAVING, Why("Terminating", "is being terminated")
+    if instance.power in ("stopping", "stopped") or instance.lifecycle.startswith("Warmed"):
+        return NodeState.STOPPED, Why("Stopped", "is stopped")
+    if instance.set_aside:
+        return NodeState.MAINTENANCE, Why("Standby", "is on standby")
+    if node and (node.deleting or any(taint.key in marks.PEER_REMOVAL_TAINTS for taint in node.taints)):
+        return NodeState.LEAVING, Why("RemovedByOthers", "is being removed by something else")
+    if node and node.cordoned:
+        return NodeState.MAINTENANCE, Why("Cordoned", "is cordoned")
+    return None
+
+
+def _why_unusable(node: Node | None, shape: Shape | None) -> Why | None:
+    if node is None:
+        return Why("NotJoined", "has not joined the cluster")
+    if not node.ready:
+        return Why("NotReady", "is not Ready")
+    for name in shape.allocatable if shape else ():
+        if (is_accelerator(name) or "/" in name) and not node.allocatable.get(name):
+            return Why("DevicesMissing", f"is Ready but advertises no {name}")
+    for taint in node.taints:
+        if marks.is_startup_taint(taint.key):
+            return Why("StartupTaint", f"still has the taint {taint}")
+    return None

@@ -1,0 +1,29 @@
+"""Packing, stripped of Kubernetes: items with sizes go into bins with capacities and prices."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Bin:
+    capacity: tuple[int, ...]
+    price: float
+    """Zero for a node that is paid for already."""
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    size: tuple[int, ...]
+    count: int
+    bins: frozenset[int]
+    """The indexes of the bins that it may go into."""
+
+
+class Fill(NamedTuple):
+    """`times` bins of one kind, each with the same contents."""
+
+    bin: int
+    contents: tuple[tuple[int, int], ...]
+    """Pairs of an item's index and how many of it."""
+    times: int
