@@ -1,0 +1,78 @@
+"""One batch from the queue: dead-letter what is malformed, reconcile once for the rest, return them on failure."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from aws_lambda_powertools.utilities.data_classes import SQSEvent, SQSRecord
+
+from gpuscaler.aws.queue import Queue
+from gpuscaler.errors import GpuscalerError, InputError, LeaseError, UnavailableError
+from gpuscaler.handlers.messages import parse_message
+from gpuscaler.log import logger
+from gpuscaler.model.plan import Plan
+from gpuscaler.reconcile.once import reconcile_since
+from gpuscaler.reconcile.system import System
+
+_BUSY_SECONDS = 2
+_LONGEST_PAUSE = 30
+
+
+@dataclass
+class Outcome:
+    plan: Plan | None = None
+    error: Exception | None = None
+    returned: list[str] = field(default_factory=list)
+    """The ids of the messages that are not acknowledged."""
+
+    def response(self) -> dict[str, Any]:
+        return {"batchItemFailures": [{"itemIdentifier": each} for each in self.returned]}
+
+
+def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome:
+    outcome, records = Outcome(), []
+    for record in SQSEvent(event).records:
+        try:
+            parse_message(record.body)
+            records.append(record)
+        except InputError as error:
+            _dead_letter(record, str(error), queue, outcome)
+    if not records:
+        return outcome
+    try:
+        sent = max(int(record.attributes.sent_timestamp) for record in records) + 1
+        outcome.plan = reconcile_since(system, records[0].event_source_arn, datetime.fromtimestamp(sent / 1000, UTC))
+    except Exception as error:
+        # Letting it escape would hide the messages for a whole visibility timeout.
+        _log_failure(error)
+        outcome.error = error
+        _give_back(records, queue, outcome)
+    return outcome
+
+
+def _log_failure(error: Exception) -> None:
+    if isinstance(error, LeaseError):
+        logger.info(f"returning the messages: {error}")
+    elif isinstance(error, GpuscalerError):
+        logger.error(f"the reconcile failed, and will be tried again: {error}")
+    else:
+        logger.exception("the reconcile failed, and will be tried again")
+
+
+def _dead_letter(record: SQSRecord, cause: str, queue: Queue, outcome: Outcome) -> None:
+    logger.warning(f"dead-lettering the message {record.message_id}: {cause}")
+    try:
+        queue.dead_letter(record.body, cause)
+    except UnavailableError as error:
+        logger.error(str(error))
+        outcome.returned.append(record.message_id)
+
+
+def _give_back(records: list[SQSRecord], queue: Queue, outcome: Outcome) -> None:
+    outcome.returned += [record.message_id for record in records]
+    longest = 2 * _BUSY_SECONDS if isinstance(outcome.error, LeaseError) else _LONGEST_PAUSE
+    with suppress(UnavailableError):
+        for record in records:
+            tries = int(record.attributes.approximate_receive_count)
+            queue.give_back(record.receipt_handle, min(_BUSY_SECONDS * tries, longest))

@@ -1,0 +1,20 @@
+"""The function that holds the watches. A schedule starts the next before this one ends."""
+
+from datetime import timedelta
+from typing import Any
+
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from gpuscaler.handlers.bells import watchers
+from gpuscaler.handlers.wiring import wired
+from gpuscaler.log import logger
+
+MARGIN = timedelta(seconds=10)
+
+
+@logger.inject_lambda_context(log_event=False)
+def handler(event: dict[str, Any], context: LambdaContext) -> None:
+    system, queue = wired()
+    until = system.clock.now() + timedelta(milliseconds=context.get_remaining_time_in_millis()) - MARGIN
+    for watcher in watchers(system, queue):
+        watcher.run(until)

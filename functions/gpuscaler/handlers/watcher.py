@@ -1,0 +1,105 @@
+"""A watch that rings the queue: at once for the first change, then at most once a second while more follow.
+
+It is a series of short requests. When the second after a message is over, the server ends the request, so no timer
+or thread is needed to send what was held back.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpuscaler.aws.queue import Queue
+from gpuscaler.errors import InputError, RefusedError, UnavailableError
+from gpuscaler.handlers.messages import ring
+from gpuscaler.kube.client import GONE
+from gpuscaler.log import logger
+from gpuscaler.reconcile.system import System
+from gpuscaler.wire.fields import Json, part, text
+
+QUIET = timedelta(seconds=1)
+LONGEST_REQUEST = 60
+"""In seconds. A connection that has died silently is noticed after this long."""
+_LONGEST_PAUSE = 5.0
+
+
+@dataclass(frozen=True)
+class Bell:
+    kind: str
+    path: str
+    fields: str
+    rings_for: Callable[[Json], bool]
+
+
+class Watcher:
+    def __init__(self, bell: Bell, system: System, queue: Queue) -> None:
+        self._bell, self._kube, self._clock, self._queue = bell, system.kube, system.clock, queue
+        self._version = ""
+        self._rung: set[str] = set()
+        self._held: list[str] = []
+        self._quiet_until = self._clock.now()
+        self._failures = 0
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
+    def run(self, until: datetime) -> None:
+        while (left := int((until - self._clock.now()).total_seconds())) > 0:
+            self._clock.sleep(self.step(min(left, LONGEST_REQUEST)))
+
+    def step(self, seconds: int) -> float:
+        """Make one request of at most `seconds`. Returns how long to pause before the next."""
+        try:
+            if self._version:
+                self._watch(seconds)
+            else:
+                self._list()
+            if self._held and self._clock.now() >= self._quiet_until:
+                self._queue.send(ring(self._bell.kind, self._held))
+                self._held, self._quiet_until = [], self._clock.now() + QUIET
+        except UnavailableError as error:
+            self._failures += 1
+            gone = isinstance(error, RefusedError) and error.code == GONE
+            if gone or self._failures > 2:
+                self._version = ""
+            if not gone:
+                logger.warning(f"the watch for {self._bell.kind} will be taken up again: {error}")
+            return min(0.1 * 2 ** min(self._failures, 10), _LONGEST_PAUSE)
+        self._failures = 0
+        return 0
+
+    def _list(self) -> None:
+        known, listed = self._rung, set()
+        for page in self._kube.pages(self._bell.path, self._bell.fields):
+            for item in page["items"]:
+                listed.add(self._note("ADDED", item))
+        self._rung = known & listed
+        self._version = text(part(page, "metadata"), "resourceVersion")
+
+    def _watch(self, seconds: int) -> None:
+        began = self._clock.now()
+        quiet = bool(self._held) or began < self._quiet_until
+        events = self._kube.watch(self._bell.path, self._bell.fields, self._version, 1 if quiet else seconds)
+        with closing(events):
+            for event in events:
+                item = part(event, "object")
+                if event.get("type") != "BOOKMARK":
+                    self._note(text(event, "type"), item)
+                self._version = text(part(item, "metadata"), "resourceVersion", self._version)
+                if self._held and self._clock.now() >= self._quiet_until:
+                    return
+
+    def _note(self, change: str, item: Json) -> str:
+        metadata = part(item, "metadata")
+        uid = text(metadata, "uid")
+        try:
+            wanted = change != "DELETED" and self._bell.rings_for(item)
+        except InputError:
+            wanted = False
+        if not wanted:
+            self._rung.discard(uid)
+        elif uid not in self._rung:
+            self._rung.add(uid)
+            self._held.append("/".join(filter(None, (text(metadata, "namespace"), text(metadata, "name")))))
+        return uid

@@ -1,0 +1,58 @@
+"""One writer at a time.
+
+The lease lives in the same object as the intents. A holder that has lost it therefore fails on its next write, which
+comes before any change of size.
+"""
+
+import uuid
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from gpuscaler.clock import Clock
+from gpuscaler.errors import LeaseError
+from gpuscaler.kube.state_store import StateStore, Version
+from gpuscaler.model.state import Lease, State
+
+LEASE_LIFE = timedelta(seconds=30)
+
+
+def is_held(state: State, now: datetime) -> bool:
+    """A lease that ends implausibly late was written by a wrong clock, and must not lock everyone out."""
+    return state.lease is not None and now < state.lease.until < now + 20 * LEASE_LIFE
+
+
+class HeldLease:
+    def __init__(self, store: StateStore, seen: Version, clock: Clock) -> None:
+        """Take the lease, or raise LeaseError."""
+        if seen.state.lease and is_held(seen.state, clock.now()):
+            raise LeaseError(f"the reconcile {seen.state.lease.holder} holds the lease")
+        self._store, self._version, self._clock = store, seen, clock
+        self._holder = uuid.uuid4().hex[:12]
+        self.save()
+
+    @property
+    def state(self) -> State:
+        return self._version.state
+
+    def save(self, **changes: Any) -> None:
+        """Write the state, which also renews the lease."""
+        self._until = self._clock.now() + LEASE_LIFE
+        lease = Lease(holder=self._holder, until=self._until)
+        self._version = self._store.replace(self._version, self.state.but(lease=lease, **changes))
+
+    def keep(self) -> None:
+        """Call often during long work."""
+        if self._until - self._clock.now() < LEASE_LIFE * 2 / 3:
+            self.save()
+
+    def outlasts(self, seconds: float) -> bool:
+        return self._clock.now() + timedelta(seconds=seconds) < self._until
+
+    def release(self, **changes: Any) -> None:
+        self._store.replace(self._version, self.state.but(lease=None, **changes))
+
+    def abandon(self) -> None:
+        """After a failure. If this fails too, the lease runs out by itself."""
+        with suppress(Exception):
+            self.release()

@@ -1,0 +1,33 @@
+"""The cluster and the account, read afresh. Any list that does not arrive whole raises, and nothing is decided."""
+
+from collections.abc import Callable
+
+from gpuscaler.decide.demand import why_ignored
+from gpuscaler.kube.client import NODES, PODS, UNBOUND, UNFINISHED
+from gpuscaler.kube.cluster import ClusterBuilder
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import State
+from gpuscaler.reconcile.system import System
+
+
+def observe(system: System, state: State, between_pages: Callable[[], None] = lambda: None) -> Snapshot:
+    def read(cluster: ClusterBuilder, kind: str, path: str, fields: str = "") -> None:
+        for page in system.kube.pages(path, fields):
+            cluster.add(kind, page["items"])
+            between_pages()
+
+    # The time of the earliest read: an intent must not expire between the read that it corrects and the decision.
+    now = system.clock.now()
+    account = system.account.read()
+    between_pages()
+    declared = {name for group in account.groups for name in group.declared_resources}
+    cluster = ClusterBuilder()
+    has_nodes = any(group.instances for group in account.groups)
+    if not has_nodes:
+        read(cluster, "Pod", PODS, UNBOUND)
+    if has_nodes or any(not why_ignored(pod, declared) for pod in cluster.parsed["Pod"]):
+        # One list for waiting and running pods alike: between two, a pod could be bound and be counted twice.
+        cluster = ClusterBuilder()
+        read(cluster, "Pod", PODS, UNFINISHED)
+        read(cluster, "Node", NODES)
+    return Snapshot(now, cluster.build(), account, state)

@@ -1,0 +1,63 @@
+"""Write the intent, then resize.
+
+A change of size has no token and is read back with a delay. Whoever runs next, after a crash or beside a stale
+read, finds the intent and does not make the change again.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpuscaler.aws.clients import ONCE_SECONDS, calling
+from gpuscaler.aws.groups import Replies, parse_group
+from gpuscaler.errors import LeaseError, RefusedError, UnavailableError
+from gpuscaler.model.group import Group, Mode
+from gpuscaler.model.plan import Launch
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import INTENT_LIFE, Intent
+from gpuscaler.reconcile.lease import HeldLease
+from gpuscaler.reconcile.system import System
+
+
+class Resizer:
+    def __init__(self, system: System, lease: HeldLease, snapshot: Snapshot) -> None:
+        self._system, self._lease = system, lease
+        self._decided_on = {group.name: group for group in snapshot.account.groups}
+
+    def launch(self, action: Launch, **state: Any) -> None:
+        group = self._unchanged(action.group)
+        if action.size > group.maximum:
+            raise UnavailableError(f"the maximum of group {group.name} was lowered while deciding")
+        client = self._system.aws.resizing
+        self._resize(
+            group,
+            action.size,
+            lambda: client.set_desired_capacity(AutoScalingGroupName=group.name, DesiredCapacity=action.size),
+            state,
+        )
+
+    def _unchanged(self, name: str) -> Group:
+        """The size is absolute, so sending it after someone else's resize would undo theirs, and could end nodes."""
+        found = [parse_group(item, Replies(), {}) for item in self._system.account.groups(name)]
+        if not found or found[0].mode is not Mode.SCALE:
+            raise UnavailableError(f"group {name} left scale mode while deciding")
+        intent = self._lease.state.intents.get(name)
+        ours = (intent.size, *intent.replaces) if intent else ()
+        if found[0].desired not in (self._decided_on[name].desired, *ours):
+            raise UnavailableError(f"group {name} was resized by someone else while deciding")
+        return found[0]
+
+    def _resize(self, group: Group, size: int, send: Callable[[], object], state: dict[str, Any]) -> None:
+        now, before = self._system.clock.now(), self._lease.state.intents
+        stale = {group.desired}
+        if (earlier := before.get(group.name)) and earlier.until > now:
+            stale |= {earlier.size, *earlier.replaces}
+        intent = Intent(size=size, replaces=tuple(sorted(stale - {size})), until=now + INTENT_LIFE)
+        self._lease.save(intents=before | {group.name: intent}, **state)
+        if not self._lease.outlasts(ONCE_SECONDS):
+            raise LeaseError(f"too little of the lease is left to resize group {group.name}")
+        try:
+            with calling(f"resizing group {group.name} to {size}"):
+                send()
+        except RefusedError:
+            self._lease.save(intents=before)
+            raise
