@@ -1,0 +1,28 @@
+"""The command line's arguments to settings and a snapshot."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuscaler.clock import Clock
+from gpuscaler.errors import InputError
+from gpuscaler.model.settings import MAX_SETTINGS_BYTES, Settings, parse_settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.reconcile.saved import Saved, read_bytes
+from gpuscaler.wire.fields import moment
+
+
+def read_settings(path: Path | None) -> Settings:
+    try:
+        return parse_settings(read_bytes(path, MAX_SETTINGS_BYTES)) if path else Settings()
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_snapshot(files: Sequence[Path], settings: Settings, at: str | None) -> Snapshot:
+    if files:
+        return Saved(files).snapshot(settings, moment({"--at": at}, "--at") or Clock().now())
+    if at:
+        raise InputError("--at sets the clock for saved files, and none were given")
+    from gpuscaler.cli.live import live_snapshot
+
+    return live_snapshot(settings)

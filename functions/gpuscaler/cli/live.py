@@ -1,0 +1,43 @@
+"""The user's own cluster and account: KUBECONFIG and the usual AWS variables."""
+
+import os
+from dataclasses import replace
+
+import boto3
+
+from gpuscaler.aws.clients import Aws, calling
+from gpuscaler.aws.prices import refreshed_prices
+from gpuscaler.clock import Clock
+from gpuscaler.errors import RefusedError
+from gpuscaler.kube import kubeconfig
+from gpuscaler.kube.client import KubeClient
+from gpuscaler.kube.transport import HttpTransport
+from gpuscaler.log import logger
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import State
+from gpuscaler.reconcile.observe import observe
+from gpuscaler.reconcile.system import System
+
+
+def live_system(settings: Settings) -> System:
+    clock = Clock()
+    kube = KubeClient(HttpTransport(kubeconfig.from_environment(clock)), clock)
+    with calling("finding the AWS profile"):
+        # The AWS CLI reads AWS_REGION, and boto3 alone does not.
+        session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+    return System(settings, kube, Aws(session), clock)
+
+
+def live_snapshot(settings: Settings) -> Snapshot:
+    system = live_system(settings)
+    try:
+        state = system.store.read().state
+    except RefusedError as error:
+        if error.code != "403":
+            raise
+        logger.warning(f"planning without the stored state: {error}")
+        state = State()
+    snapshot = observe(system, state)
+    prices = refreshed_prices(system.aws, snapshot.account.groups, state.prices, snapshot.now)
+    return replace(snapshot, state=state.but(prices=prices))

@@ -1,0 +1,94 @@
+"""The commands and their flags. Each imports its own work, so `plan` does not wait for what `replay` needs."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuscaler.errors import GpuscalerError, InputError
+from gpuscaler.wire.text import one_line
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Files = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[FILE]...", help="Saved kubectl or AWS CLI output, or manifests. None: read live."),
+]
+Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The cluster's settings, as YAML or JSON.")]
+At = Annotated[str | None, typer.Option(metavar="TIME", help="The time that the files were saved, as RFC 3339.")]
+Format = Annotated[Output, typer.Option("--output", "-o", help="Tables for people, or JSON for scripts.")]
+
+
+@app.callback()
+def _about() -> None:
+    """A GPU node autoscaler for Kubernetes on AWS."""
+
+
+@app.command()
+def plan(files: Files = None, config: Config = None, at: At = None, output: Format = Output.TABLE) -> None:
+    """Show what one reconcile would do now, and why. It changes nothing."""
+    from gpuscaler.cli import inputs
+    from gpuscaler.decide.plan import decide
+
+    # Nothing here makes cycles, and on a large dump the collector would take a third of the time.
+    gc.disable()
+    with _exit_on_error():
+        settings = inputs.read_settings(config)
+        made = decide(inputs.read_snapshot(files or [], settings, at), settings)
+    if output is Output.JSON:
+        from gpuscaler.cli.plan_json import plan_json
+
+        print(plan_json(made))
+    else:
+        from gpuscaler.cli.plan_tables import print_plan
+
+        print_plan(made)
+    gc.enable()
+
+
+@app.command()
+def run(config: Config = None) -> None:
+    """Watch and scale a live cluster from this process, until interrupted. No stack is needed."""
+    from gpuscaler.cli import inputs
+    from gpuscaler.cli.run import run_until_interrupted
+
+    with _exit_on_error():
+        run_until_interrupted(inputs.read_settings(config))
+
+
+@app.command()
+def replay(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A scenario, such as events/late-plugin.")],
+) -> None:
+    """Run a scenario through the real handlers, against moto and an in-memory cluster, and print its timeline."""
+    with _exit_on_error():
+        try:
+            from gpuscaler.cli.replay import print_replay
+        except ModuleNotFoundError as error:
+            raise InputError(f"replay needs {error.name}: install gpuscaler with its sim extra") from None
+        held = print_replay(folder)
+    raise typer.Exit(0 if held else 1)
+
+
+@contextmanager
+def _exit_on_error() -> Iterator[None]:
+    try:
+        yield
+    except GpuscalerError as error:
+        print(f"gpuscaler: {one_line(str(error), 1000)}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+def main() -> None:
+    app(prog_name="gpuscaler")

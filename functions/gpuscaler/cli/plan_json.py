@@ -1,0 +1,62 @@
+"""A plan for scripts. docs/interface.md gives the format."""
+
+import json
+from dataclasses import fields
+from typing import Any
+
+from gpuscaler.model.plan import Action, GroupReport, Plan
+from gpuscaler.model.resources import quantity
+
+VERSION = 1
+
+
+def plan_json(plan: Plan) -> str:
+    """One row a line, which suits grep and diff as well as jq."""
+    sections = {
+        "groups": [_group(group) for group in plan.groups],
+        "actions": [_action(action) for action in plan.actions],
+        "pods": [
+            {"name": pod.name, "verdict": pod.verdict, "group": pod.group, **pod.why._asdict()} for pod in plan.pods
+        ],
+        "nodes": [
+            {
+                "instance": node.instance,
+                "name": node.name,
+                "group": node.group,
+                "state": node.state,
+                **node.why._asdict(),
+            }
+            for node in plan.nodes
+        ],
+        "findings": [
+            {"subject": finding.subject, "severity": finding.severity, **finding.why._asdict()}
+            for finding in plan.findings
+        ],
+    }
+    blocks = [f'  "version": {VERSION}']
+    for name, rows in sections.items():
+        body = ",".join(f"\n    {json.dumps(row)}" for row in rows)
+        blocks.append(f'  "{name}": [{body}\n  ]' if rows else f'  "{name}": []')
+    return "{\n" + ",\n".join(blocks) + "\n}"
+
+
+def _group(group: GroupReport) -> dict[str, Any]:
+    shape = group.shape
+    return {
+        "name": group.name,
+        "mode": group.mode,
+        "instanceTypes": group.types,
+        "size": group.size,
+        "maxSize": group.maximum,
+        "hourlyPrice": group.hourly_price,
+        "allocatable": {name: quantity(name, value) for name, value in sorted(shape.allocatable.items())}
+        if shape
+        else {},
+        "labels": dict(sorted(shape.labels.items())) if shape else {},
+        "taints": [str(taint) for taint in shape.taints] if shape else [],
+    }
+
+
+def _action(action: Action) -> dict[str, Any]:
+    own = {field.name: getattr(action, field.name) for field in fields(action) if field.name != "why"}
+    return {"kind": action.kind, **own, **action.why._asdict()}

@@ -1,0 +1,80 @@
+"""A plan for people. Every cell is plain text: names come from the cluster, and must not act as markup."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gpuscaler.model.plan import GroupReport, Launch, Plan
+from gpuscaler.model.resources import CPU, MEMORY, is_extended, rounded
+from gpuscaler.model.words import hourly, some
+from gpuscaler.wire.text import one_line
+
+_COLOURS = {
+    "green": ("launch", "ready", "fits"),
+    "yellow": ("wait", "starting", "idle", "warning"),
+    "red": ("blocked", "unhealthy", "error"),
+    "dim": ("ignored", "info"),
+}
+_STYLES = {word: colour for colour, words in _COLOURS.items() for word in words}
+_PIPE_WIDTH = 400
+
+
+def make_console() -> Console:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(one_line(cell, 2000), style=_STYLES.get(cell, "")) for cell in row))
+    if table.rows:
+        with console.capture() as captured:
+            console.print(table)
+        print("\n".join(line.rstrip() for line in captured.get().splitlines()), end="\n\n")
+
+
+def print_plan(plan: Plan) -> None:
+    console = make_console()
+    print_table(console, ("GROUP", "MODE", "TYPE", "SIZE", "PRICE", "NEXT NODE"), map(_group_row, plan.groups))
+    print_table(console, ("NODE", "GROUP", "WHY"), ((node.state, node.group, node.why.message) for node in plan.nodes))
+    print_table(console, ("VERDICT", "PODS", "WHY"), _pod_rows(plan))
+    print_table(console, ("FINDING", "WHY"), ((finding.severity, finding.why.message) for finding in plan.findings))
+    print_table(console, ("ACTION", "WHY"), ((action.kind, action.why.message) for action in plan.actions))
+    console.print(_summary(plan))
+
+
+def _group_row(group: GroupReport) -> tuple[str, ...]:
+    offered = group.shape.allocatable if group.shape else {}
+    shown = [name for name in offered if is_extended(name)] + [name for name in (CPU, MEMORY) if name in offered]
+    next_node = ", ".join(f"{rounded(name, offered[name])} {name}" for name in shown) or "unknown"
+    price = "unknown" if group.hourly_price is None else hourly(group.hourly_price)
+    return group.name, group.mode, some(group.types), f"{group.size}/{group.maximum}", price, next_node
+
+
+def _pod_rows(plan: Plan) -> list[tuple[str, str, str]]:
+    """Pods that are told the same thing share a row."""
+    alike = defaultdict(list)
+    for pod in plan.pods:
+        alike[pod.verdict, pod.why.message.removeprefix(f"{pod.name} ").removeprefix(f"is {pod.verdict}: ")].append(
+            pod.name
+        )
+    return [(verdict, some(names, 2), message) for (verdict, message), names in sorted(alike.items())]
+
+
+def _summary(plan: Plan) -> str:
+    if not plan.groups:
+        return "No group has opted in. Tag one with gpuscaler:cluster, or add the groups' output to the files."
+    prices = {group.name: group.hourly_price for group in plan.groups}
+    added = [(prices[action.group], action.count) for action in plan.actions if isinstance(action, Launch)]
+    if not added:
+        return "Nothing to launch."
+    unknown = ", and more at an unknown price" if any(price is None for price, _ in added) else ""
+    return f"The launches add {hourly(sum((price or 0) * count for price, count in added))}{unknown}."

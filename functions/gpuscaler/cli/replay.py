@@ -1,0 +1,30 @@
+"""A scenario's timeline, for people."""
+
+import logging
+import warnings
+from pathlib import Path
+
+from gpuscaler.cli.plan_tables import make_console, print_table
+from gpuscaler.log import logger
+from gpuscaler.model.words import counted
+from gpuscaler.sim.scenario import replay
+from gpuscaler.wire.text import one_line
+
+
+def print_replay(folder: Path) -> bool:
+    """Returns whether all that the scenario expects held."""
+    logger.setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", module="moto")
+    result, console = replay(folder), make_console()
+    console.print(one_line(result.scenario.about, 1000), end="\n\n")
+    rows = []
+    for entry in result.entries:
+        minutes, seconds = divmod(int((entry.at - result.scenario.start).total_seconds()), 60)
+        rows.append((f"{minutes}:{seconds:02}", entry.actor, entry.text))
+    print_table(console, ("TIME", "WHO", "WHAT"), rows)
+    launched = counted(sum(result.launched.values()), "node")
+    running = counted(len(result.running), "pod")
+    console.print(f"{running} running, {launched} launched, {counted(result.reconciles, 'reconcile')}.")
+    for failure in result.failures:
+        console.print(f"NOT AS EXPECTED: {one_line(failure)}", style="red")
+    return not result.failures

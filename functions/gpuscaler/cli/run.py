@@ -1,0 +1,66 @@
+"""The watcher, the queue, the schedule and the reconcile handler, in one process."""
+
+import signal
+import threading
+from datetime import UTC, datetime, timedelta
+
+from gpuscaler.cli.live import live_system
+from gpuscaler.handlers.batch import handle_batch
+from gpuscaler.handlers.bells import watchers
+from gpuscaler.log import logger
+from gpuscaler.model.plan import Plan, Severity, Verdict
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.words import some
+from gpuscaler.sim.queue import MemoryQueue
+
+TICK = timedelta(minutes=1)
+_FOR_EVER = datetime.max.replace(tzinfo=UTC)
+_POLL_SECONDS = 0.2
+
+
+def run_until_interrupted(settings: Settings) -> None:
+    stop = _stop_on_signal()
+    system = live_system(settings)
+    # A wrong kubeconfig or account should end the command now. Later failures are retried.
+    system.store.read()
+    groups = [group.name for group in system.account.read().groups]
+    logger.info(f"watching for unschedulable pods; opted-in groups: {some(groups, 10) or 'none yet'}")
+
+    queue = MemoryQueue(system.clock)
+    for watcher in watchers(live_system(settings), queue):
+        threading.Thread(target=watcher.run, args=(_FOR_EVER,), daemon=True).start()
+    next_tick, said = system.clock.now(), set[str]()
+    while not stop:
+        if system.clock.now() >= next_tick:
+            next_tick = system.clock.now() + TICK
+            queue.tick()
+        queue.arrived.clear()
+        if event := queue.receive():
+            outcome = handle_batch(event, system, queue)
+            queue.settle(event, outcome.response())
+            said = _log_news(outcome.plan, said) if outcome.plan else said
+        else:
+            queue.arrived.wait(_POLL_SECONDS)
+    logger.info("stopped")
+
+
+def _stop_on_signal() -> list[int]:
+    """The first signal lets the reconcile in hand finish and release its lease. A second one ends the process."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        signal.signal(number, signal.SIG_DFL)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, note)
+    return received
+
+
+def _log_news(plan: Plan, said: set[str]) -> set[str]:
+    whys = [pod.why for pod in plan.pods if pod.verdict is Verdict.BLOCKED]
+    whys += [finding.why for finding in plan.findings if finding.severity is not Severity.INFO]
+    for why in whys:
+        if why.message not in said:
+            logger.warning(why.message, extra={"reason": why.reason})
+    return {why.message for why in whys}

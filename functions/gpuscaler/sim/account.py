@@ -1,0 +1,159 @@
+"""An AWS account in virtual time: one thin layer that answers gpuscaler's calls, and passes most of them to moto."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from botocore import xform_name
+
+from gpuscaler.aws.groups import tags_of
+from gpuscaler.sim.kubelets import Kubelets
+from gpuscaler.sim.moto_session import answered_session, plain_session, refusal
+from gpuscaler.sim.scaling import Reply, ScalingGroup
+from gpuscaler.sim.timeline import Timeline
+from gpuscaler.wire.fields import Json
+
+_NOT_IN_MOTO = ("GetProducts", "DescribeSpotPriceHistory", "GetServiceQuota")
+"""moto lacks the first and last, and gives a made-up figure for every spot price."""
+_TEMPLATE_KEYS = ("InstanceType", "UserData", "BlockDeviceMappings", "InstanceMarketOptions", "NetworkInterfaces")
+
+
+class SimAccount:
+    def __init__(self, region: str, timeline: Timeline, kubelets: Kubelets, emit: Callable[[str], None]) -> None:
+        self.groups: dict[str, ScalingGroup] = {}
+        self.aliases: dict[str, str] = {}
+        """From the instance ids of a saved account to moto's."""
+        self.answers: dict[str, Callable[..., Reply]] = {}
+        """By operation, replies that a test supplies."""
+        self.session = answered_session(region, self._answer)
+        self._timeline, self._kubelets, self._emit = timeline, kubelets, emit
+        self._plain = plain_session(region)
+        self._clients: dict[str, Any] = {}
+        self._reads: dict[str, Reply] = {}
+        self._stale: tuple[Any, list[Reply]] = (timeline.now(), [])
+
+    def moto(self, service: str, operation: str, **parameters: Any) -> Reply:
+        """moto is slow, so its replies to reads are kept until the next write."""
+        if service not in self._clients:
+            self._clients[service] = self._plain.client(service)  # type: ignore[call-overload]
+        send: Callable[..., Reply] = getattr(self._clients[service], xform_name(operation))
+        if not operation.startswith("Describe"):
+            self._reads = {key: reply for key, reply in self._reads.items() if key.startswith("DescribeInstanceType")}
+            return send(**parameters)
+        key = f"{operation} {parameters}"
+        if key not in self._reads:
+            self._reads[key] = send(**parameters)
+        return self._reads[key]
+
+    def add_group(self, saved: Json, templates: Sequence[Json]) -> None:
+        """From an item of describe-auto-scaling-groups, with its instances already up."""
+        name = saved["AutoScalingGroupName"]
+        launch = {
+            key: self._with_templates(saved[key], templates)
+            for key in ("LaunchTemplate", "MixedInstancesPolicy")
+            if key in saved
+        }
+        self.moto(
+            "autoscaling",
+            "CreateAutoScalingGroup",
+            AutoScalingGroupName=name,
+            MinSize=0,
+            MaxSize=saved["MaxSize"],
+            AvailabilityZones=saved["AvailabilityZones"],
+            Tags=[
+                {key: tag[key] for key in ("Key", "Value", "PropagateAtLaunch") if key in tag} for tag in saved["Tags"]
+            ],
+            **launch,
+        )
+        if suspended := [each["ProcessName"] for each in saved.get("SuspendedProcesses", ())]:
+            self.moto("autoscaling", "SuspendProcesses", AutoScalingGroupName=name, ScalingProcesses=suspended)
+        sizes = saved["MinSize"], saved["MaxSize"], saved["DesiredCapacity"]
+        group = self.groups[name] = ScalingGroup(name, *sizes, self.moto, self._timeline, self._kubelets, self._emit)
+        for each in saved.get("Instances", ()):
+            self.aliases[each["InstanceId"]] = instance = group.add_instance()["InstanceId"]
+            group.launched[instance] -= timedelta(hours=1)
+
+    def start(self) -> None:
+        for group in self.groups.values():
+            for each in group.in_service():
+                self._kubelets.boot(
+                    each["InstanceId"], group.name, each["InstanceType"], each["AvailabilityZone"], True
+                )
+            group.converge()
+
+    def go_stale(self, span: timedelta) -> None:
+        """For this long, DescribeAutoScalingGroups reports the groups as they are now."""
+        self._stale = self._timeline.now() + span, [group.describe() for group in self.groups.values()]
+
+    def group_of(self, instance: str) -> ScalingGroup:
+        for group in self.groups.values():
+            if any(each["InstanceId"] == instance for each in group.describe()["Instances"]):
+                return group
+        raise refusal(
+            "ValidationError", f"Instance Id not found - No managed instance found for instance ID: {instance}"
+        )
+
+    def _with_templates(self, spec: Any, templates: Sequence[Json]) -> Any:
+        """The same launch settings, naming templates that have been made in moto."""
+        if isinstance(spec, list):
+            return [self._with_templates(each, templates) for each in spec]
+        if not isinstance(spec, dict):
+            return spec
+        if "LaunchTemplateName" not in spec:
+            return {key: self._with_templates(value, templates) for key, value in spec.items()}
+        name = spec["LaunchTemplateName"]
+        versions = [each for each in templates if each["LaunchTemplateName"] == name]
+        named = [each for each in versions if str(each["VersionNumber"]) == spec.get("Version")]
+        data = (named or versions)[-1]["LaunchTemplateData"]
+        made = self.moto(
+            "ec2",
+            "CreateLaunchTemplate",
+            LaunchTemplateName=f"{name}-{len(self.moto('ec2', 'DescribeLaunchTemplates')['LaunchTemplates']) + 1}",
+            LaunchTemplateData={"ImageId": data.get("ImageId", "ami-00000000")}
+            | {key: data[key] for key in _TEMPLATE_KEYS if key in data},
+        )
+        return {"LaunchTemplateId": made["LaunchTemplate"]["LaunchTemplateId"], "Version": "$Latest"}
+
+    def _answer(self, service: str, operation: str, parameters: dict[str, Any]) -> Reply:
+        with self._timeline.call(f"{service}:{operation}"):
+            if own := self.answers.get(operation) or getattr(self, f"_{xform_name(operation)}", None):
+                return own(parameters)
+            if operation in _NOT_IN_MOTO:
+                raise refusal("NotImplemented", f"the test world has no {operation}")
+            return self.moto(service, operation, **parameters)
+
+    def _describe_auto_scaling_groups(self, request: Json) -> Reply:
+        until, stale = self._stale
+        groups = stale if self._timeline.now() < until else [group.describe() for group in self.groups.values()]
+        names = request.get("AutoScalingGroupNames")
+        keys = {key for each in request.get("Filters", ()) if each["Name"] == "tag-key" for key in each["Values"]}
+        found = [
+            each
+            for each in groups
+            if (not names or each["AutoScalingGroupName"] in names) and keys <= set(tags_of(each))
+        ]
+        # One to a page: AWS may send short pages, and a reader that stops at the first must fail here.
+        first = int(request.get("NextToken", 0))
+        return {"AutoScalingGroups": found[first : first + 1]} | (
+            {"NextToken": str(first + 1)} if found[first + 1 :] else {}
+        )
+
+    def _describe_scaling_activities(self, request: Json) -> Reply:
+        return {"Activities": self.groups[request["AutoScalingGroupName"]].activities[: request.get("MaxRecords", 100)]}
+
+    def _describe_instances(self, request: Json) -> Reply:
+        times = {instance: time for group in self.groups.values() for instance, time in group.launched.items()}
+        found = [
+            each
+            for held in self.moto("ec2", "DescribeInstances", **request)["Reservations"]
+            for each in held["Instances"]
+        ]
+        return {"Reservations": [{"Instances": [each | {"LaunchTime": times[each["InstanceId"]]} for each in found]}]}
+
+    def _set_desired_capacity(self, request: Json) -> Reply:
+        self.groups[request["AutoScalingGroupName"]].resize(request["DesiredCapacity"])
+        return {}
+
+    def _terminate_instance_in_auto_scaling_group(self, request: Json) -> Reply:
+        instance = request["InstanceId"]
+        return self.group_of(instance).terminate(instance, request["ShouldDecrementDesiredCapacity"])

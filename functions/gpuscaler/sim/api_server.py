@@ -1,0 +1,233 @@
+"""A model of the API server, behind the transport that the real client uses. tests/e2e holds it to the real one."""
+
+import copy
+import itertools
+from collections import defaultdict
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.transport import Reply
+from gpuscaler.sim.timeline import Timeline
+from gpuscaler.wire.fields import Json, stamp
+
+Object = dict[str, Any]
+
+_KINDS = (
+    *("Pod", "ConfigMap", "Event", "PersistentVolumeClaim", "DaemonSet", "ReplicaSet", "PodDisruptionBudget"),
+    *("Node", "Namespace", "PersistentVolume", "StorageClass"),
+)
+PLURALS = {kind: kind.lower() + ("es" if kind.endswith("s") else "s") for kind in _KINDS}
+_KIND_OF = {plural: kind for kind, plural in PLURALS.items()}
+_CLUSTER_WIDE = ("nodes", "namespaces", "persistentvolumes", "storageclasses")
+
+
+class Address(NamedTuple):
+    plural: str
+    namespace: str = ""
+    name: str = ""
+    subresource: str = ""
+
+
+class _Change(NamedTuple):
+    version: int
+    plural: str
+    old: Object | None
+    new: Object | None
+
+
+class StatusError(Exception):
+    def __init__(self, code: int, reason: str, message: str) -> None:
+        self.status = {"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": message}
+        self.code = code
+
+
+class ApiServer:
+    """Stored objects are never changed in place, so a reply or a page of a list is a snapshot."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self.down = False
+        self.version = 1
+        self._timeline = timeline
+        self._objects: dict[str, dict[tuple[str, str], Object]] = defaultdict(dict)
+        self._changes: list[_Change] = []
+        self._compacted = 0
+        self._lists: dict[str, tuple[int, list[Object]]] = {}
+        self._serial = itertools.count(1)
+        for name in ("default", "kube-system"):
+            self.create("namespaces", {"metadata": {"name": name}})
+
+    def request(self, method: str, path: str, query: Mapping[str, str], body: Json | None = None) -> Reply:
+        address = _address(path)
+        verb = "LIST" if method == "GET" and not address.name else method
+        with self._timeline.call(f"{verb} {'/'.join(filter(None, (address.plural, address.subresource)))}"):
+            if self.down:
+                raise UnavailableError("no whole answer from the API server: connection refused")
+            try:
+                return Reply(201 if method == "POST" else 200, self._answer(verb, address, query, dict(body or {})))
+            except StatusError as error:
+                return Reply(error.code, error.status)
+
+    def stream(self, path: str, query: Mapping[str, str], seconds: int) -> Generator[Json, None, None]:
+        """What has happened since the version given. Virtual time does not pass here, so it then ends."""
+        if self.down:
+            raise UnavailableError("no whole answer from the API server: connection refused")
+        address, since = _address(path), int(query["resourceVersion"])
+        if since < self._compacted:
+            yield {"type": "ERROR", "object": StatusError(410, "Expired", f"too old resource version: {since}").status}
+            return
+        for change in self._changes[max(0, len(self._changes) - (self.version - since)) :]:
+            if change.plural == address.plural:
+                was, stays = (_selected(each, address, query) for each in (change.old, change.new))
+                if was or stays:
+                    item = _versioned((change.new if stays else change.old) or {}, change.version)
+                    yield {"type": "MODIFIED" if was and stays else "ADDED" if stays else "DELETED", "object": item}
+        yield {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": str(self.version)}}}
+
+    def compact(self) -> None:
+        """Forget the history, as etcd does every few minutes."""
+        self._compacted, self._changes, self._lists = self.version, [], {}
+
+    def all(self, plural: str) -> list[Object]:
+        return [item for _, item in sorted(self._objects[plural].items())]
+
+    def find(self, plural: str, name: str, namespace: str = "") -> Object | None:
+        return self._objects[plural].get((namespace, name))
+
+    def create(self, plural: str, item: Json) -> Object:
+        serial = next(self._serial)
+        made: Object = {"kind": _KIND_OF[plural], **copy.deepcopy(dict(item))}
+        metadata = made.setdefault("metadata", {})
+        metadata.setdefault("name", f"{metadata.get('generateName', '')}{serial:05x}")
+        metadata.setdefault("uid", f"00000000-0000-4000-8000-{serial:012x}")
+        metadata.setdefault("creationTimestamp", stamp(self._timeline.now()))
+        if plural not in _CLUSTER_WIDE and not self.find("namespaces", metadata.setdefault("namespace", "default")):
+            raise StatusError(404, "NotFound", f'namespaces "{metadata["namespace"]}" not found')
+        if self.find(plural, metadata["name"], metadata.get("namespace", "")):
+            raise StatusError(409, "AlreadyExists", f'{plural} "{metadata["name"]}" already exists')
+        if plural == "pods":
+            made.setdefault("status", {"phase": "Pending"})
+        return self._store(plural, None, made)
+
+    def patch(self, plural: str, item: Json, patch: Json) -> Object:
+        current = self._objects[plural][_key(item)]
+        return self._store(plural, current, _merged(current, copy.deepcopy(patch)))
+
+    def remove(self, plural: str, item: Json) -> None:
+        if old := self._objects[plural].pop(_key(item), None):
+            self.version += 1
+            self._changes.append(_Change(self.version, plural, old, None))
+
+    def delete(self, plural: str, item: Json) -> None:
+        """As a user's delete does it: a pod on a node stays until its kubelet has stopped it."""
+        if plural == "pods" and item["spec"].get("nodeName") and item["status"]["phase"] not in ("Succeeded", "Failed"):
+            if not item["metadata"].get("deletionTimestamp"):
+                self.patch(plural, item, {"metadata": {"deletionTimestamp": stamp(self._timeline.now())}})
+        else:
+            self.remove(plural, item)
+
+    def _answer(self, verb: str, address: Address, query: Mapping[str, str], body: Object) -> Object:
+        if address.plural not in _KIND_OF:
+            raise StatusError(404, "NotFound", "the server could not find the requested resource")
+        if verb == "LIST":
+            return self._page(address, query)
+        if not address.name:
+            place = {"metadata": {"namespace": address.namespace}} if address.namespace else {}
+            return self.create(
+                address.plural, _merged({key: body[key] for key in body.keys() - _dropped(address)}, place)
+            )
+        current = self.find(address.plural, address.name, address.namespace)
+        if current is None:
+            raise StatusError(404, "NotFound", f'{address.plural} "{address.name}" not found')
+        _check_preconditions(current, body.get("preconditions") or body.get("metadata") or {})
+        if verb == "DELETE":
+            self.delete(address.plural, current)
+        elif verb != "GET":
+            return self._update(verb, address, current, body)
+        return current
+
+    def _update(self, verb: str, address: Address, current: Object, body: Object) -> Object:
+        new = _merged(current if verb == "PATCH" else {}, copy.deepcopy(body))
+        new["metadata"] |= {key: current["metadata"][key] for key in ("uid", "creationTimestamp", "resourceVersion")}
+        if address.subresource == "status":
+            new = {**current, "status": new.get("status", {})}
+        elif "status" in current:
+            new["status"] = current["status"]
+        return self._store(address.plural, current, new)
+
+    def _page(self, address: Address, query: Mapping[str, str]) -> Object:
+        if token := query.get("continue"):
+            if token not in self._lists:
+                raise StatusError(410, "Expired", "the provided continue parameter is too old")
+            version, items = self._lists[token]
+        else:
+            version, items = (
+                self.version,
+                [each for each in self.all(address.plural) if _selected(each, address, query)],
+            )
+        limit, metadata = int(query.get("limit") or len(items)), {"resourceVersion": str(version)}
+        if len(items) > limit:
+            metadata["continue"] = f"page-{next(self._serial)}"
+            self._lists[metadata["continue"]] = version, items[limit:]
+        bare = [
+            {key: value for key, value in each.items() if key not in ("kind", "apiVersion")} for each in items[:limit]
+        ]
+        return {"kind": f"{_KIND_OF[address.plural]}List", "metadata": metadata, "items": bare}
+
+    def _store(self, plural: str, old: Object | None, new: Object) -> Object:
+        if new == old:
+            return new
+        self.version += 1
+        stored = self._objects[plural][_key(new)] = _versioned(new, self.version)
+        self._changes.append(_Change(self.version, plural, old, stored))
+        return stored
+
+
+def _address(path: str) -> Address:
+    steps = [unquote(step) for step in path.split("/")[3 if path.startswith("/api/") else 4 :]]
+    if steps[0] == "namespaces" and len(steps) > 2:
+        return Address(steps[2], steps[1], *steps[3:])
+    return Address(steps[0], "", *steps[1:])
+
+
+def _key(item: Json) -> tuple[str, str]:
+    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+
+
+def _dropped(address: Address) -> set[str]:
+    """Only a Node may be created with a status."""
+    return set() if address.plural == "nodes" else {"status"}
+
+
+def _versioned(item: Object, version: int) -> Object:
+    return {**item, "metadata": {**item["metadata"], "resourceVersion": str(version)}}
+
+
+def _check_preconditions(current: Json, wanted: Json) -> None:
+    if any(wanted.get(key) and wanted[key] != current["metadata"][key] for key in ("resourceVersion", "uid")):
+        raise StatusError(409, "Conflict", "the object has been modified")
+
+
+def _selected(item: Json | None, address: Address, query: Mapping[str, str]) -> bool:
+    if item is None or address.namespace not in ("", item["metadata"].get("namespace")):
+        return False
+    for term in filter(None, query.get("fieldSelector", "").split(",")):
+        field, _, wanted = term.partition("=")
+        section, key = field.rstrip("!").split(".")
+        if (item.get(section, {}).get(key, "") == wanted.lstrip("=")) == field.endswith("!"):
+            return False
+    return True
+
+
+def _merged(target: Any, patch: Any) -> Any:
+    """RFC 7386."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = _merged(result.get(key), value)
+    return result

@@ -1,0 +1,135 @@
+"""A model of the machines: each instance joins, turns Ready, advertises its devices later, and runs its pods.
+
+What a machine offers is stated by the scenario or taken from its hardware. It never comes from gpuscaler's
+prediction, so a wrong prediction shows.
+"""
+
+from datetime import timedelta
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from gpuscaler.aws.catalogue import bundled
+from gpuscaler.model import marks
+from gpuscaler.model.resources import NVIDIA_GPU
+from gpuscaler.model.settings import Duration
+from gpuscaler.predict.kubelet import reserved_cpu
+from gpuscaler.sim.api_server import ApiServer, Object
+from gpuscaler.sim.timeline import Timeline
+from gpuscaler.wire.fields import stamp
+
+_READY_AFTER = timedelta(seconds=15)
+_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", alias_generator=to_camel, validate_by_name=True, coerce_numbers_to_str=True
+    )
+
+
+class Machine(Strict):
+    """How the instances of one group behave."""
+
+    joins_after: Duration | Literal["never"] = timedelta(seconds=45)
+    plugin_after: Duration | Literal["never"] = timedelta(seconds=30)
+    """From Ready until the devices are advertised."""
+    devices: dict[str, int] | None = None
+    """By default, the type's physical NVIDIA GPUs."""
+    allocatable: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    taints: list[dict[str, str]] = []
+
+
+class Kubelets:
+    def __init__(self, api: ApiServer, timeline: Timeline) -> None:
+        self.machines: dict[str, Machine] = {}
+        self._api, self._timeline = api, timeline
+        self._running: set[str] = set()
+        self._booted = 0
+
+    def boot(self, instance: str, group: str, kind: str, zone: str, at_once: bool = False) -> None:
+        self._running.add(instance)
+        if self.node_of(instance):
+            return
+        machine = self.machines.get(group, Machine())
+        self._booted += 1
+        name = f"ip-10-0-{self._booted // 250}-{self._booted % 250 + 1}"
+        devices = {NVIDIA_GPU: bundled().types[kind].devices} if machine.devices is None else machine.devices
+        stages = (
+            (machine.joins_after, lambda: self._join(name, instance, kind, zone, machine)),
+            (_READY_AFTER, lambda: self._turn_ready(instance)),
+            (machine.plugin_after, lambda: self.advertise(instance, devices)),
+        )
+        elapsed = timedelta()
+        for delay, stage in stages:
+            if not isinstance(delay, timedelta):
+                break
+            elapsed += timedelta() if at_once else delay
+            self._timeline.after(elapsed, stage)
+
+    def halt(self, instance: str) -> None:
+        """The instance is gone. The cloud controller then deletes its Node, and its pods go with it."""
+        self._running.discard(instance)
+        if node := self.node_of(instance):
+            self._api.remove("nodes", node)
+
+    def node_of(self, instance: str) -> Object | None:
+        return next((node for node in self._api.all("nodes") if _instance_of(node) == instance), None)
+
+    def advertise(self, instance: str, devices: dict[str, int]) -> None:
+        if instance in self._running and (node := self.node_of(instance)):
+            counts = {name: str(count) for name, count in devices.items()}
+            self._api.patch("nodes", node, {"status": {"allocatable": counts, "capacity": counts}})
+            shown = ", ".join(f"{count} {name}" for name, count in devices.items())
+            self._timeline.note("node", f"{node['metadata']['name']} advertises {shown}")
+
+    def step(self) -> None:
+        for pod in self._api.all("pods"):
+            if not (name := pod["spec"].get("nodeName")):
+                continue
+            if pod["metadata"].get("deletionTimestamp") or not self._api.find("nodes", name):
+                self._api.remove("pods", pod)
+            elif pod["status"]["phase"] == "Pending":
+                self._api.patch("pods", pod, {"status": {"phase": "Running"}})
+                self._timeline.note("node", f"{pod['metadata']['namespace']}/{pod['metadata']['name']} runs on {name}")
+
+    def _join(self, name: str, instance: str, kind: str, zone: str, machine: Machine) -> None:
+        if instance not in self._running:
+            return
+        hardware = bundled().types[kind]
+        allocatable = {
+            "cpu": f"{hardware.vcpus * 1000 - reserved_cpu(hardware.vcpus)}m",
+            "memory": f"{int(hardware.memory_mib * 0.965) - 355 - 11 * hardware.eni_pods}Mi",
+            "pods": str(hardware.eni_pods),
+            "ephemeral-storage": "89Gi",
+        } | machine.allocatable
+        labels = {
+            "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": hardware.arch,
+            marks.HOSTNAME: name,
+            marks.INSTANCE_TYPE: kind,
+            marks.ZONE: zone,
+            marks.REGION: zone[:-1],
+        } | machine.labels
+        node = {
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"providerID": f"aws:///{zone}/{instance}", "taints": [*machine.taints, _NOT_READY]},
+            "status": {"allocatable": allocatable, "capacity": allocatable, "conditions": self._ready("False")},
+        }
+        self._api.create("nodes", node)
+        self._timeline.note("node", f"{instance} joins as {name}")
+
+    def _turn_ready(self, instance: str) -> None:
+        if instance in self._running and (node := self.node_of(instance)):
+            taints = [taint for taint in node["spec"]["taints"] if taint != _NOT_READY]
+            self._api.patch("nodes", node, {"spec": {"taints": taints}, "status": {"conditions": self._ready("True")}})
+            self._timeline.note("node", f"{node['metadata']['name']} is Ready, with no device yet")
+
+    def _ready(self, status: str) -> list[dict[str, Any]]:
+        return [{"type": "Ready", "status": status, "lastTransitionTime": stamp(self._timeline.now())}]
+
+
+def _instance_of(node: Object) -> str:
+    return str(node.get("spec", {}).get("providerID", "")).rpartition("/")[2]

@@ -1,0 +1,142 @@
+"""What moto leaves out of an Auto Scaling group: limits, delays, activities and events.
+
+moto holds the instances. This holds the desired size, and moves moto's group towards it as virtual time passes.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from gpuscaler.sim.kubelets import Kubelets
+from gpuscaler.sim.moto_session import refusal
+from gpuscaler.sim.timeline import Timeline
+from gpuscaler.wire.fields import stamp
+
+LAUNCH_TAKES = timedelta(seconds=5)
+TERMINATION_TAKES = timedelta(seconds=20)
+
+Reply = dict[str, Any]
+Moto = Callable[..., Reply]
+
+
+@dataclass
+class ScalingGroup:
+    name: str
+    minimum: int
+    maximum: int
+    desired: int
+    moto: Moto
+    timeline: Timeline
+    kubelets: Kubelets
+    emit: Callable[[str], None]
+    launched: dict[str, datetime] = field(default_factory=dict)
+    """Every instance that it has ever had."""
+    terminating: set[str] = field(default_factory=set)
+    activities: list[Reply] = field(default_factory=list)
+    _pending: int = 0
+
+    def describe(self) -> Reply:
+        found: Reply = self.moto("autoscaling", "DescribeAutoScalingGroups", AutoScalingGroupNames=[self.name])[
+            "AutoScalingGroups"
+        ][0]
+        instances = [
+            each | ({"LifecycleState": "Terminating"} if each["InstanceId"] in self.terminating else {})
+            for each in sorted(
+                found["Instances"], key=lambda each: self.launched.get(each["InstanceId"], self.timeline.now())
+            )
+        ]
+        sizes = {"MinSize": self.minimum, "MaxSize": self.maximum, "DesiredCapacity": self.desired}
+        return found | sizes | {"Instances": instances}
+
+    def in_service(self) -> list[Reply]:
+        return [each for each in self.describe()["Instances"] if each["LifecycleState"] == "InService"]
+
+    def resize(self, desired: int) -> None:
+        if desired > self.maximum:
+            raise refusal(
+                "ValidationError", f"New SetDesiredCapacity value {desired} is above max value {self.maximum}"
+            )
+        if desired < self.minimum:
+            raise refusal(
+                "ValidationError", f"New SetDesiredCapacity value {desired} is below min value {self.minimum}"
+            )
+        self.timeline.note("aws", f"group {self.name}: desired size {self.desired} -> {desired}")
+        self.desired = desired
+        self.converge()
+
+    def terminate(self, instance: str, decrement: bool) -> Reply:
+        """A repeated call decrements again, which is the worst that AWS may do."""
+        if decrement and self.desired <= self.minimum:
+            raise refusal("ValidationError", "Terminating without replacement will violate group's min size constraint")
+        self.desired -= decrement
+        self._end(instance)
+        self.converge()
+        return {"Activity": self.activities[0]}
+
+    def converge(self) -> None:
+        serving = self.in_service()
+        suspended = [each["ProcessName"] for each in self.describe()["SuspendedProcesses"]]
+        while len(serving) + self._pending < self.desired and "Launch" not in suspended:
+            self._pending += 1
+            self.timeline.after(LAUNCH_TAKES, self._try_launch)
+        victims = [each for each in serving if not each["ProtectedFromScaleIn"]]
+        for victim in victims[: max(0, len(serving) - self.desired)]:
+            self._end(victim["InstanceId"])
+
+    def add_instance(self) -> Reply:
+        before = self.describe()["Instances"]
+        active = sum(each["LifecycleState"] != "Standby" for each in before)
+        self.moto("autoscaling", "SetDesiredCapacity", AutoScalingGroupName=self.name, DesiredCapacity=active + 1)
+        new: Reply = next(each for each in self.describe()["Instances"] if each["InstanceId"] not in self.launched)
+        self.launched[new["InstanceId"]] = self.timeline.now()
+        return new
+
+    def _try_launch(self) -> None:
+        self._pending -= 1
+        if len(self.in_service()) >= self.desired:
+            return
+        new = self.add_instance()
+        instance, kind, zone = new["InstanceId"], new["InstanceType"], new["AvailabilityZone"]
+        self.timeline.note("aws", f"group {self.name} launches {instance} ({kind}, {zone})")
+        self._record("Launch Successful", f"Launching a new EC2 instance: {instance}", instance)
+        self.kubelets.boot(instance, self.name, kind, zone)
+
+    def _end(self, instance: str) -> None:
+        def finish() -> None:
+            self.moto(
+                "autoscaling",
+                "TerminateInstanceInAutoScalingGroup",
+                InstanceId=instance,
+                ShouldDecrementDesiredCapacity=True,
+            )
+            self.kubelets.halt(instance)
+
+        if instance not in self.terminating:
+            self.terminating.add(instance)
+            self.timeline.note("aws", f"group {self.name} terminates {instance}")
+            self._record("Terminate Successful", f"Terminating EC2 instance: {instance}", instance)
+            self.timeline.after(TERMINATION_TAKES, finish)
+
+    def _record(self, outcome: str, description: str, instance: str = "", failure: str = "") -> None:
+        now = self.timeline.now()
+        activity = {
+            "ActivityId": f"{self.name}-{len(self.activities) + 1}",
+            "AutoScalingGroupName": self.name,
+            "Description": description,
+            "Cause": "The desired size and the actual size differ.",
+            "StatusCode": "Failed" if failure else "Successful",
+            "StatusMessage": failure,
+        }
+        self.activities.insert(0, activity | {"StartTime": now, "EndTime": now})
+        detail = activity | {"EC2InstanceId": instance, "StartTime": stamp(now), "EndTime": stamp(now)}
+        if not failure:
+            detail["StatusCode"] = "InProgress"
+        event = {
+            "version": "0",
+            "source": "aws.autoscaling",
+            "detail-type": f"EC2 Instance {outcome}",
+            "time": stamp(now),
+        }
+        self.emit(json.dumps(event | {"detail": detail}))

@@ -1,0 +1,130 @@
+"""A scenario: a folder with a world, the events that it meets, and what must follow. docs/testing.md has the format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Literal
+
+from botocore.exceptions import BotoCoreError, ClientError
+from pydantic import AwareDatetime, ValidationError
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.settings import Duration, Settings
+from gpuscaler.reconcile.saved import Saved, read_bytes
+from gpuscaler.sim.api_server import StatusError
+from gpuscaler.sim.kubelets import Machine, Strict
+from gpuscaler.sim.timeline import Entry
+from gpuscaler.sim.world import Simulation, simulated
+from gpuscaler.wire.documents import document
+from gpuscaler.wire.text import decode
+
+FILE = "scenario.yaml"
+MAX_BYTES = 2**20
+MAX_DURATION = timedelta(days=7)
+
+
+class Step(Strict):
+    at: Duration
+    apply: str | None = None
+    """A file of Kubernetes objects."""
+    event: str | None = None
+    """A file that is sent to the queue as it is."""
+    delete: list[str] = []
+    """Pods, as namespace/name."""
+
+
+class Expected(Strict):
+    launched: dict[str, int] | None = None
+    nodes: dict[str, int] | None = None
+    running: list[str] = []
+    says: list[str] = []
+    dead_letters: int = 0
+
+
+class Scenario(Strict):
+    version: Literal[1] = 1
+    about: str = ""
+    start: AwareDatetime = datetime(2026, 12, 1, 12, tzinfo=UTC)
+    duration: Duration
+    world: list[str]
+    settings: Settings = Settings()
+    machines: dict[str, Machine] = {}
+    steps: list[Step] = []
+    expect: Expected = Expected()
+
+
+@dataclass(frozen=True)
+class Replayed:
+    scenario: Scenario
+    entries: list[Entry]
+    launched: dict[str, int]
+    running: list[str]
+    reconciles: int
+    failures: list[str]
+
+
+def replay(folder: Path) -> Replayed:
+    scenario = _read_scenario(folder / FILE)
+    saved = Saved(folder / name for name in scenario.world)
+    try:
+        with simulated(saved, scenario.settings, scenario.start, scenario.machines) as world:
+            for step in scenario.steps:
+                world.timeline.after(step.at, _prepared(step, folder, world))
+            world.run(scenario.duration)
+            failures = _failures(scenario.expect, world)
+            return Replayed(
+                scenario, world.timeline.entries, world.launched(), world.running(), len(world.plans), failures
+            )
+    except (LookupError, BotoCoreError, ClientError, StatusError) as error:
+        raise InputError(f"{folder}: its world lacks something that the model needs: {error!r}") from error
+
+
+def _read_scenario(path: Path) -> Scenario:
+    try:
+        scenario = Scenario.model_validate(document(decode(read_bytes(path, MAX_BYTES), MAX_BYTES)))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    if scenario.duration > MAX_DURATION:
+        raise InputError(f"{path}: duration is past the limit of {MAX_DURATION.days * 24}h")
+    return scenario
+
+
+def _prepared(step: Step, folder: Path, world: Simulation) -> Callable[[], None]:
+    """Its files are read now, so that a bad one is reported before anything runs."""
+    objects = Saved([folder / step.apply] if step.apply else [])
+    try:
+        body = decode(read_bytes(folder / step.event, MAX_BYTES), MAX_BYTES) if step.event else None
+    except InputError as error:
+        raise InputError(f"{folder / str(step.event)}: {error}") from None
+
+    def take() -> None:
+        if step.apply:
+            world.timeline.note("user", f"applies {step.apply}")
+            world.apply(objects)
+        if body is not None:
+            world.queue.send(world.in_our_ids(body))
+        for key in step.delete:
+            namespace, _, name = key.partition("/")
+            if pod := world.api.find("pods", name, namespace):
+                world.timeline.note("user", f"deletes {key}")
+                world.api.delete("pods", pod)
+
+    return take
+
+
+def _failures(expected: Expected, world: Simulation) -> list[str]:
+    facts: list[tuple[str, Any, Any]] = [
+        ("launched", expected.launched, world.launched()),
+        ("nodes", expected.nodes, world.sizes()),
+        ("deadLetters", expected.dead_letters, len(world.queue.dead_letters)),
+    ]
+    said = "\n".join(entry.text for entry in world.timeline.entries if entry.actor == "gpuscaler")
+    return [
+        *(f"{name} is {got}, expected {wanted}" for name, wanted, got in facts if wanted is not None and wanted != got),
+        *(f"{pod} is not running" for pod in expected.running if pod not in world.running()),
+        *(f"gpuscaler never said {phrase!r}" for phrase in expected.says if phrase not in said),
+    ]

@@ -1,0 +1,151 @@
+"""The real handlers, between a model of a cluster and a model of an account, in virtual time."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from gpuscaler.aws.clients import Aws
+from gpuscaler.errors import InputError
+from gpuscaler.handlers.batch import Outcome, handle_batch
+from gpuscaler.handlers.bells import watchers
+from gpuscaler.handlers.messages import describe, parse_message
+from gpuscaler.handlers.watcher import QUIET
+from gpuscaler.kube.client import KubeClient
+from gpuscaler.model.plan import Plan, Verdict
+from gpuscaler.model.settings import Settings
+from gpuscaler.reconcile.saved import Saved
+from gpuscaler.reconcile.system import System
+from gpuscaler.sim.account import SimAccount
+from gpuscaler.sim.api_server import PLURALS, ApiServer
+from gpuscaler.sim.kubelets import Kubelets, Machine
+from gpuscaler.sim.moto_session import mocked
+from gpuscaler.sim.queue import MemoryQueue
+from gpuscaler.sim.scheduler import Scheduler
+from gpuscaler.sim.timeline import Entry, Killed, Timeline
+
+TICK = timedelta(minutes=1)
+_TOLD = (Verdict.WAIT, Verdict.BLOCKED)
+_PLAIN = ("InUse", "NotJoined", "Terminating")
+
+
+@contextmanager
+def simulated(
+    saved: Saved, settings: Settings, start: datetime, machines: Mapping[str, Machine]
+) -> Iterator["Simulation"]:
+    with mocked():
+        yield Simulation(saved, settings, start, machines)
+
+
+class Simulation:
+    def __init__(self, saved: Saved, settings: Settings, start: datetime, machines: Mapping[str, Machine]) -> None:
+        self.timeline = Timeline(start)
+        self.api = ApiServer(self.timeline)
+        self.queue = MemoryQueue(self.timeline)
+        self.kubelets = Kubelets(self.api, self.timeline)
+        self.kubelets.machines.update(machines)
+        groups = saved.aws("AutoScalingGroups")
+        region = groups[0]["AvailabilityZones"][0][:-1] if groups else "us-east-1"
+        self.account = SimAccount(region, self.timeline, self.kubelets, self.queue.send)
+        self.system = System(settings, KubeClient(self.api, self.timeline), Aws(self.account.session, 1), self.timeline)
+        self.plans: list[Plan] = []
+        self._scheduler = Scheduler(self.api, self.timeline)
+        self._watchers = watchers(self.system, self.queue)
+        self._settled_at = 0
+        self._said: set[str] = set()
+        for group in groups:
+            self.account.add_group(group, saved.aws("LaunchTemplateVersions"))
+        self.apply(saved)
+        self.account.start()
+        self.timeline.after(TICK, self._tick)
+
+    def apply(self, saved: Saved) -> None:
+        """Create these objects, or update those that exist."""
+        for kind, plural in PLURALS.items():
+            for each in saved.objects(kind):
+                item = json.loads(self.in_our_ids(json.dumps(each)))
+                namespace = item["metadata"].get("namespace", "")
+                if namespace and not self.api.find("namespaces", namespace):
+                    self.api.create("namespaces", {"metadata": {"name": namespace}})
+                if self.api.find(plural, item["metadata"]["name"], namespace):
+                    self.api.patch(plural, item, item)
+                else:
+                    self.api.create(plural, item)
+
+    def in_our_ids(self, text: str) -> str:
+        for saved, ours in self.account.aliases.items():
+            text = text.replace(saved, ours)
+        return text
+
+    def run(self, span: timedelta) -> None:
+        end = self.timeline.now() + span
+        while True:
+            self.settle()
+            pauses = [watcher.step(1) or QUIET.total_seconds() * watcher.is_holding for watcher in self._watchers]
+            if event := self.queue.receive():
+                self.invoke(event)
+                continue
+            if self.timeline.now() >= end:
+                return
+            wakes = [self.timeline.now() + timedelta(seconds=pause) for pause in pauses if pause]
+            self.timeline.skip_to(min(filter(None, (end, self.timeline.next_due(), self.queue.next_visible(), *wakes))))
+
+    def settle(self) -> None:
+        """Let the cluster and the account do what is due, with gpuscaler standing still."""
+        self.timeline.run_due()
+        while self._settled_at != self.api.version:
+            self._settled_at = self.api.version
+            self._scheduler.step()
+            self.kubelets.step()
+
+    def invoke(self, event: dict[str, Any]) -> Outcome | None:
+        began, place = self.timeline.now(), len(self.timeline.entries)
+        try:
+            outcome = handle_batch(event, self.system, self.queue)
+        except Killed:
+            self.timeline.note("gpuscaler", "is killed")
+            return None
+        self.queue.settle(event, outcome.response())
+        if outcome.error:
+            self.timeline.note("gpuscaler", f"returns its messages: {outcome.error}")
+        if outcome.plan:
+            self.plans.append(outcome.plan)
+            self.timeline.entries[place:place] = [Entry(began, *each) for each in self._news(event, outcome.plan)]
+        return outcome
+
+    def _news(self, event: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
+        """What this plan says that the last one did not."""
+        lines = {f"{pod.name} {pod.why.reason}": pod.why.message for pod in plan.pods if pod.verdict in _TOLD}
+        lines |= {
+            f"{each.instance} {each.why.reason}": each.why.message
+            for each in plan.nodes
+            if each.why.reason not in _PLAIN
+        }
+        lines |= {f"{each.subject} {each.why.reason}": each.why.message for each in plan.findings}
+        lines |= {each.why.message: each.why.message for each in plan.actions}
+        news, self._said = [line for key, line in lines.items() if key not in self._said], set(lines)
+        causes = set()
+        for record in event["Records"] if news else ():
+            with suppress(InputError):
+                causes.add(describe(parse_message(record["body"])))
+        return [("queue", cause) for cause in sorted(causes)] + [("gpuscaler", line) for line in news]
+
+    def launched(self) -> dict[str, int]:
+        """By group, the instances launched since the start."""
+        counts = {
+            name: len(group.launched.keys() - self.account.aliases.values())
+            for name, group in self.account.groups.items()
+        }
+        return {name: count for name, count in counts.items() if count}
+
+    def sizes(self) -> dict[str, int]:
+        return {name: count for name, group in self.account.groups.items() if (count := len(group.in_service()))}
+
+    def running(self) -> list[str]:
+        pods = [pod["metadata"] for pod in self.api.all("pods") if pod["status"]["phase"] == "Running"]
+        return [f"{pod['namespace']}/{pod['name']}" for pod in pods]
+
+    def _tick(self) -> None:
+        self.queue.tick()
+        self.timeline.after(TICK, self._tick)
