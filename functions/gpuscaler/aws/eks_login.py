@@ -38,5 +38,6 @@ class EksTokens:
 
 def read_secret(aws: Aws, name: str) -> bytes:
     with calling(f"reading the secret {name}"):
-        found = aws.session.client("secretsmanager", config=RETRIED).get_secret_value(SecretId=name)
+        region = name.split(":")[3] if name.startswith("arn:") else None
+        found = aws.session.client("secretsmanager", region_name=region, config=RETRIED).get_secret_value(SecretId=name)
     return found["SecretString"].encode() if "SecretString" in found else found["SecretBinary"]

@@ -16,6 +16,8 @@ from gpuscaler.reconcile.once import reconcile_since
 from gpuscaler.reconcile.system import System
 
 _BUSY_SECONDS = 2
+"""Twice this is the shortest steady pause. Under 3.6 s, a message could reach the queue's 1,000 receives within its
+hour of retention, and be dead-lettered though it is sound."""
 _LONGEST_PAUSE = 30
 
 

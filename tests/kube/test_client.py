@@ -1,0 +1,76 @@
+"""The real transport, against a server on loopback that misbehaves."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.client import PODS, KubeClient
+from gpuscaler.kube.kubeconfig import trusting
+from gpuscaler.kube.transport import Endpoint, HttpTransport, Identity
+from gpuscaler.sim.timeline import Timeline
+from tests.builders import NOW
+
+
+def page(name, more=""):
+    return json.dumps({"kind": "PodList", "metadata": {"continue": more}, "items": [{"name": name}]})
+
+
+@pytest.fixture
+def served():
+    """Give it replies, as (status, body); the last is repeated. Returns a client and the tokens that were sent."""
+    replies, tokens, tls = [], [], trusting(b"")
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = replies.pop(0) if len(replies) > 1 else replies[0]
+            tokens.append(self.headers["Authorization"])
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        def do_DELETE(self):
+            self.do_GET()
+
+    def serve(*given):
+        replies.extend(given)
+        endpoint = Endpoint(
+            f"http://127.0.0.1:{server.server_port}", lambda again: Identity(tls, "new" if again else "old")
+        )
+        return KubeClient(HttpTransport(endpoint), Timeline(NOW)), tokens
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield serve
+        server.shutdown()
+
+
+def test_a_read_is_retried_and_paged(served):
+    client, _ = served((429, "slow down"), (200, page("a", "more")), (503, ""), (200, page("b")))
+
+    assert client.items(PODS) == [{"name": "a"}, {"name": "b"}]
+
+
+@pytest.mark.parametrize("second", [(200, page("b")[:-9]), (200, "{}"), (200, "<html>"), (410, "{}"), (500, "")])
+def test_a_list_that_breaks_off_is_an_error_and_not_a_shorter_list(served, second):
+    client, _ = served((200, page("a", "more")), second)
+
+    with pytest.raises(UnavailableError):
+        client.items(PODS)
+
+
+def test_a_write_is_sent_once(served):
+    client, tokens = served((503, ""), (200, "{}"))
+
+    with pytest.raises(UnavailableError, match="503"):
+        client.write("DELETE", PODS)
+    assert len(tokens) == 1
+
+
+def test_a_refused_token_is_renewed(served):
+    client, tokens = served((401, "{}"), (200, page("a")))
+
+    assert client.items(PODS)
+    assert tokens == ["Bearer old", "Bearer new"]
