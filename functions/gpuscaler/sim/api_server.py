@@ -21,6 +21,8 @@ _KINDS = (
 PLURALS = {kind: kind.lower() + ("es" if kind.endswith("s") else "s") for kind in _KINDS}
 _KIND_OF = {plural: kind for kind, plural in PLURALS.items()}
 _CLUSTER_WIDE = ("nodes", "namespaces", "persistentvolumes", "storageclasses")
+_SELECTABLE = {"pods": ("spec.nodeName", "spec.schedulerName", "status.phase", "status.nominatedNodeName")}
+"""Beside the name and the namespace. The real server knows a few more."""
 
 
 class Address(NamedTuple):
@@ -157,6 +159,7 @@ class ApiServer:
         return self._store(address.plural, current, new)
 
     def _page(self, address: Address, query: Mapping[str, str]) -> Object:
+        _check_selector(address, query)
         if token := query.get("continue"):
             if token not in self._lists:
                 raise StatusError(410, "Expired", "the provided continue parameter is too old")
@@ -207,6 +210,13 @@ def _versioned(item: Object, version: int) -> Object:
 def _check_preconditions(current: Json, wanted: Json) -> None:
     if any(wanted.get(key) and wanted[key] != current["metadata"][key] for key in ("resourceVersion", "uid")):
         raise StatusError(409, "Conflict", "the object has been modified")
+
+
+def _check_selector(address: Address, query: Mapping[str, str]) -> None:
+    for term in filter(None, query.get("fieldSelector", "").split(",")):
+        field = term.partition("=")[0].rstrip("!")
+        if field not in ("metadata.name", "metadata.namespace", *_SELECTABLE.get(address.plural, ())):
+            raise StatusError(400, "BadRequest", f"field label not supported: {field}")
 
 
 def _selected(item: Json | None, address: Address, query: Mapping[str, str]) -> bool:

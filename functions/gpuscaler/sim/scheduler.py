@@ -1,8 +1,13 @@
 """A model of kube-scheduler: pods in queue order, each to the emptiest node that passes the filters."""
 
+from dataclasses import replace
+
 from gpuscaler.decide.capacity import real_host
 from gpuscaler.decide.demand import is_waiting, queue_order
 from gpuscaler.kube.cluster import PARSERS, ClusterBuilder
+from gpuscaler.model.constraints import Taint
+from gpuscaler.model.marks import CORDON_TAINT
+from gpuscaler.model.node import Node
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Pod
 from gpuscaler.model.resources import CPU, MEMORY
 from gpuscaler.schedule.fit import Host, why_barred
@@ -23,7 +28,7 @@ class Scheduler:
             builder.add(kind, self._api.all(PLURALS[kind]))
         cluster = builder.build()
         live = [pod for pod in cluster.pods if not pod.finished]
-        nodes = {node.name: node for node in cluster.nodes if not node.cordoned}
+        nodes = {node.name: node for node in map(_with_cordon_as_taint, cluster.nodes)}
         hosts = [real_host(node, (pod for pod in live if pod.node == name), None) for name, node in nodes.items()]
 
         def emptiness(host: Host) -> float:
@@ -44,6 +49,10 @@ class Scheduler:
         conditions = [{"type": "PodScheduled", "lastTransitionTime": stamp(self._timeline.now()), **condition}]
         item = {"metadata": {"namespace": pod.namespace, "name": pod.name}}
         self._api.patch("pods", item, {"spec": spec, "status": {"conditions": conditions}})
+
+
+def _with_cordon_as_taint(node: Node) -> Node:
+    return replace(node, taints=(*node.taints, Taint(CORDON_TAINT, "", "NoSchedule"))) if node.cordoned else node
 
 
 def _is_queued(pod: Pod) -> bool:
