@@ -42,3 +42,11 @@ def cluster(plane):
 def account(moto):
     yield moto
     moto.empty()
+
+
+@pytest.fixture
+def groups(account):
+    """Three empty groups. The cheapest, t4, is neither the first nor the last by name."""
+    account.add_group("a10g", "g5.xlarge")
+    account.add_group("t4", "g4dn.xlarge")
+    account.add_group("x-large-t4", "g4dn.12xlarge")

@@ -1,0 +1,54 @@
+"""`gpuscaler run` as a process, against a real control plane and plain moto, where every pricing call fails."""
+
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+
+from rig.cluster import NODES, PODS, gpu_pod, is_running
+from rig.kubelet import Boot, Kubelet
+from rig.processes import Process
+from rig.product import GPUSCALER, environment, reconcile_again
+
+pytestmark = [pytest.mark.xdist_group("e2e"), pytest.mark.usefixtures("groups")]
+
+
+@pytest.fixture
+def start(plane, cluster, account, tmp_path):
+    variables = environment(account, plane.kubeconfig(), tmp_path)
+    logs = (tmp_path / f"run-{number}.log" for number in count())
+    with ExitStack() as running:
+        yield lambda: running.enter_context(Process([GPUSCALER, "run"], next(logs), variables))
+
+
+def test_a_pod_whose_plugin_is_late_gets_one_node_of_the_cheapest_group(start, cluster, account):
+    with Kubelet(cluster, account, lambda group: Boot(advertises_after=None)) as kubelet:
+        scaler = start()
+        reconcile_again(cluster, scaler)
+        cluster.create(PODS, gpu_pod("asr"))
+        (node,) = scaler.wait_until("a node joins", lambda: cluster.items(NODES))
+
+        reconcile_again(cluster, scaler)
+        assert not is_running(cluster.get(f"{PODS}/asr"))
+        kubelet.advertise(node["metadata"]["name"])
+        scaler.wait_until("the pod runs", lambda: is_running(cluster.get(f"{PODS}/asr")))
+        reconcile_again(cluster, scaler)
+
+    assert account.resizes() == [("t4", 1)]
+    assert account.launched() == ["g4dn.xlarge"]
+    assert scaler.interrupt() == 0
+    assert "Traceback" not in scaler.output()
+
+
+def test_two_runs_at_once_launch_one_node(start, cluster, account):
+    first, second = start(), start()
+    for scaler in (first, second):
+        scaler.wait_until("it watches", lambda scaler=scaler: "watching" in scaler.output().lower())
+
+    cluster.create(PODS, gpu_pod("asr"))
+    first.wait_until("a group is resized", account.resizes)
+    reconcile_again(cluster, first)
+    assert first.interrupt() == 0
+    reconcile_again(cluster, second)
+
+    assert account.resizes() == [("t4", 1)]
