@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from enum import Enum, auto
+from typing import Any
 
 from aws_cdk import Aws
 from aws_cdk import aws_iam as iam
 
-from gpuscaler.model.marks import CLUSTER_TAG, MODE_TAG
+from gpuscaler.model.marks import CLUSTER_TAG, MODE_TAG, OWN_TAGS_TAG, TEMPLATE_TAG
 from gpuscaler_cdk.target import Target
 
 
@@ -14,6 +15,8 @@ class On(Enum):
     ANYTHING = auto()
     """For reads that IAM cannot limit to a resource."""
     SCALE_GROUPS = auto()
+    TEMPLATE_TAGS = auto()
+    NODE_GROUPS = auto()
     EKS_CLUSTER = auto()
     KUBECONFIG_SECRET = auto()
     QUEUE = auto()
@@ -38,6 +41,8 @@ ACTIONS = {
             "pricing:GetProducts",
         ],
         On.SCALE_GROUPS: ["autoscaling:SetDesiredCapacity"],
+        On.TEMPLATE_TAGS: ["autoscaling:CreateOrUpdateTags", "autoscaling:DeleteTags"],
+        On.NODE_GROUPS: ["eks:DescribeNodegroup"],
         On.QUEUE: ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"],
         On.DEAD_LETTERS: ["sqs:SendMessage"],
         **_BOTH,
@@ -56,19 +61,25 @@ def statements(
     resources = {
         On.ANYTHING: "*",
         On.SCALE_GROUPS: _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"),
+        On.TEMPLATE_TAGS: _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"),
+        On.NODE_GROUPS: _arn("eks", f"nodegroup/{target.cluster}/*") if target.is_on_eks else None,
         On.EKS_CLUSTER: _arn("eks", f"cluster/{target.cluster}") if target.is_on_eks else None,
         On.KUBECONFIG_SECRET: _secret_arn(target.kubeconfig_secret) if target.kubeconfig_secret else None,
         On.QUEUE: queue_arn,
         On.DEAD_LETTERS: dead_letters_arn,
         On.OWN_LOGS: logs_arn,
     }
-    conditions = {On.SCALE_GROUPS: _opted_in(target, "scale")}
+    our_keys = {"ForAllValues:StringLike": {"aws:TagKeys": [TEMPLATE_TAG + "*", OWN_TAGS_TAG]}}
+    conditions = {
+        On.SCALE_GROUPS: _opted_in(target, "scale"),
+        On.TEMPLATE_TAGS: _opted_in(target, ["assist", "scale"]) | our_keys,
+    }
     for on, actions in ACTIONS[function].items():
         if resource := resources[on]:
             yield iam.PolicyStatement(actions=actions, resources=[resource], conditions=conditions.get(on))
 
 
-def _opted_in(target: Target, mode: str) -> dict[str, dict[str, str]]:
+def _opted_in(target: Target, mode: str | list[str]) -> dict[str, Any]:
     tags = {CLUSTER_TAG: target.cluster, MODE_TAG: mode}
     return {"StringEquals": {f"autoscaling:ResourceTag/{key}": value for key, value in tags.items()}}
 

@@ -10,7 +10,7 @@ metadata:
   name: gpuscaler:watch
 rules:
   - apiGroups: [""]
-    resources: [pods]
+    resources: [nodes, pods]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -21,6 +21,22 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list]
+  # The usual names of the device plugin's and the MIG manager's configuration. If yours differs, a finding names it.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nvidia-device-plugin-configs, nvdp-nvidia-device-plugin-configs, time-slicing-config,
+                    time-slicing-config-all, default-mig-parted-config, custom-mig-config]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

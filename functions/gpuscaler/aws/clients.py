@@ -1,5 +1,6 @@
 """boto3 clients, each with the retries that suit its calls, and their errors in our terms."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -28,7 +29,10 @@ ONCE = Config(connect_timeout=3, read_timeout=7, retries={"mode": "standard", "t
 ONCE_SECONDS = 13
 """The longest that a call with ONCE takes: to connect, to shake hands, and to be answered."""
 
-_THROTTLED = ("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException")
+_PASSING = (
+    *("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException", "ResourceContention"),
+    *("RequestExpired", "ExpiredToken", "ExpiredTokenException", "AuthFailure", "ScalingActivityInProgress"),
+)
 _PRICING_REGIONS = {"eu": "eu-central-1", "ap": "ap-south-1"}
 
 
@@ -37,35 +41,43 @@ class Aws:
         with calling("finding the AWS profile"):
             self.session = session or boto3.Session()
         self._threads = threads
+        self.making = threading.Lock()
+        """Held to make a client: clients are thread-safe, and sessions are not."""
 
     @cached_property
     def autoscaling(self) -> "AutoScalingClient":
-        return self.session.client("autoscaling", config=RETRIED)
+        with self.making:
+            return self.session.client("autoscaling", config=RETRIED)
 
     @cached_property
     def resizing(self) -> "AutoScalingClient":
         """Calls that change a size have no token, so the SDK must not repeat them."""
-        return self.session.client("autoscaling", config=ONCE)
+        with self.making:
+            return self.session.client("autoscaling", config=ONCE)
 
     @cached_property
     def ec2(self) -> "EC2Client":
-        return self.session.client("ec2", config=RETRIED)
+        with self.making:
+            return self.session.client("ec2", config=RETRIED)
 
     @cached_property
     def eks(self) -> "EKSClient":
-        return self.session.client("eks", config=RETRIED)
+        with self.making:
+            return self.session.client("eks", config=RETRIED)
 
     @cached_property
     def sqs(self) -> "SQSClient":
-        return self.session.client("sqs", config=RETRIED)
+        with self.making:
+            return self.session.client("sqs", config=RETRIED)
 
     @cached_property
     def pricing(self) -> "PricingClient":
         region = _PRICING_REGIONS.get((self.session.region_name or "")[:2], "us-east-1")
-        return self.session.client("pricing", region_name=region, config=ONCE)
+        with self.making:
+            return self.session.client("pricing", region_name=region, config=ONCE)
 
     def each(self, call: Callable[[T], R], arguments: Sequence[T]) -> list[R]:
-        """Independent reads, side by side. Make the client first: clients are thread-safe, and sessions are not."""
+        """Independent reads, side by side."""
         if len(arguments) < 2 or self._threads < 2:
             return [call(argument) for argument in arguments]
         with ThreadPoolExecutor(self._threads) as pool:
@@ -89,7 +101,7 @@ def calling(what: str) -> Iterator[None]:
 
 def is_lasting(error: UnavailableError) -> bool:
     """Whether asking again would get the same no."""
-    return isinstance(error, RefusedError) and error.code not in _THROTTLED
+    return isinstance(error, RefusedError) and error.code not in _PASSING
 
 
 def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:

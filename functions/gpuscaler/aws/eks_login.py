@@ -26,7 +26,7 @@ class EksTokens:
         def name_the_cluster(request: Any, **_: Any) -> None:
             request.headers[_CLUSTER_HEADER] = cluster
 
-        with calling("preparing to sign an EKS token"):
+        with calling("preparing to sign an EKS token"), aws.making:
             self._sts = aws.session.client("sts")
         self._sts.meta.events.register("before-sign.sts.GetCallerIdentity", name_the_cluster)
 
@@ -37,7 +37,7 @@ class EksTokens:
 
 
 def read_secret(aws: Aws, name: str) -> bytes:
-    with calling(f"reading the secret {name}"):
+    with calling(f"reading the secret {name}"), aws.making:
         region = name.split(":")[3] if name.startswith("arn:") else None
         found = aws.session.client("secretsmanager", region_name=region, config=RETRIED).get_secret_value(SecretId=name)
     return found["SecretString"].encode() if "SecretString" in found else found["SecretBinary"]

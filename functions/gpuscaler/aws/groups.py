@@ -1,26 +1,19 @@
 """Replies about groups, templates and instances, live or saved, to one view of the account."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
 
 from gpuscaler.aws.catalogue import bundled
+from gpuscaler.aws.templates import TemplateRef, find_version, parse_boot, template_ref, template_refs
 from gpuscaler.errors import InputError
 from gpuscaler.model import marks
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, Instance, InstanceType
 from gpuscaler.model.snapshot import Account, Unreadable
-from gpuscaler.wire.fields import Json, flag, integer, moment, part, parts, required, text, texts
+from gpuscaler.wire.fields import Json, integer, moment, part, parts, required, text, text_map, texts
 from gpuscaler.wire.text import one_line
-
-
-class TemplateRef(NamedTuple):
-    id: str
-    name: str
-    version: str
-
-    def __str__(self) -> str:
-        return f"launch template {self.name or self.id} version {self.version}"
 
 
 @dataclass
@@ -30,6 +23,7 @@ class Replies:
     groups: list[Json] = field(default_factory=list)
     templates: list[Json] = field(default_factory=list)
     instances: list[Json] = field(default_factory=list)
+    node_groups: list[Json] = field(default_factory=list)
     refusals: dict[TemplateRef, str] = field(default_factory=dict)
 
 
@@ -50,21 +44,6 @@ def opted_in(groups: Sequence[Json], cluster: str | None) -> list[Json]:
     return [group for group in groups if cluster_of(group) in ([cluster] if cluster else named)]
 
 
-def template_refs(group: Json) -> list[tuple[str, TemplateRef]]:
-    """Each launch that the group may make: the type that it overrides, if any, and the template."""
-
-    def ref(spec: Json) -> TemplateRef:
-        version = text(spec, "Version", "$Default")
-        return TemplateRef(text(spec, "LaunchTemplateId"), text(spec, "LaunchTemplateName"), version)
-
-    mixed = part(group, "MixedInstancesPolicy", "LaunchTemplate")
-    base = part(mixed, "LaunchTemplateSpecification") or part(group, "LaunchTemplate")
-    return [
-        (text(override, "InstanceType"), ref(part(override, "LaunchTemplateSpecification") or base))
-        for override in parts(mixed, "Overrides") or [{}]
-    ]
-
-
 def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> Account:
     details = {str(each.get("InstanceId")): each for each in replies.instances}
     groups, unreadable = [], []
@@ -81,36 +60,71 @@ def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> A
     return Account(tuple(groups), types, prices, tuple(unreadable))
 
 
+def node_group_of(group: Json) -> tuple[str, str] | None:
+    """The cluster and the name of the managed node group that owns it."""
+    tags = tags_of(group)
+    names = tags.get("eks:cluster-name", ""), tags.get("eks:nodegroup-name", "")
+    return names if all(names) else None
+
+
 def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Group:
-    tags = tags_of(item)
-    instances = tuple(
-        sorted((_instance(each, details) for each in parts(item, "Instances")), key=lambda instance: instance.id)
-    )
-    launches = [(override, ref, _template(ref, replies.templates)) for override, ref in template_refs(item)]
-    types = [override or text(data or {}, "InstanceType") for override, _, data in launches]
-    unknown = ""
-    if not all(types):
-        tagged = tags.get(marks.LABEL_TAG + marks.INSTANCE_TYPE)
-        types = [tagged] if tagged else sorted({each.type for each in instances} - {""})
-        _, ref, data = launches[0]
-        if data is not None or any(replies.refusals.get(ref) for _, ref, _ in launches):
-            types = []
-        unknown = "" if types else _why_no_type(ref, data, replies)
+    name = required(item, "AutoScalingGroupName")
+    managed = next((each for each in replies.node_groups if _owns(each, item)), {})
+    launches = [(override, ref, find_version(ref, replies.templates)) for override, ref in template_refs(item)]
+    versions = [(ref, version or {}) for _, ref, version in launches]
+    instances = [_instance(each, details, versions) for each in parts(item, "Instances")]
+    suspended = tuple(sorted(text(each, "ProcessName") for each in parts(item, "SuspendedProcesses")))
+    if {"ReplaceUnhealthy", "Terminate"} & set(suspended):
+        # The group will neither end nor replace an instance for its health.
+        instances = [replace(each, healthy=True) for each in instances]
+    choices = _choices(launches, [*texts(managed, "instanceTypes")] or _types_in_use(item, instances), replies)
+    boots = [parse_boot(data, managed) for data in choices.values()]
+    if node_group_of(item) and not managed:
+        doubt = "its managed node group could not be read, or the output of eks describe-nodegroup was not given"
+        boots = [replace(boot, caps_pods=True, doubts=(*boot.doubts, doubt)) for boot in boots]
+    numbers = [(ref.id or ref.name, text(version, "VersionNumber", ref.version)) for ref, version in versions]
+    launched = numbers, text_map(managed, "labels"), parts(managed, "taints"), text(managed, "releaseVersion")
     return Group(
-        name=required(item, "AutoScalingGroupName"),
+        name=name,
         minimum=integer(item, "MinSize", None),
         maximum=integer(item, "MaxSize", None),
         desired=integer(item, "DesiredCapacity", None),
         zones=tuple(sorted(texts(item, "AvailabilityZones"))),
-        tags=Frozen(tags),
-        instances=instances,
-        types=tuple(dict.fromkeys(types)),
-        spot=_is_spot(item, launches[0][2] or {}),
-        suspended=tuple(sorted(text(each, "ProcessName") for each in parts(item, "SuspendedProcesses"))),
+        tags=Frozen(tags_of(item)),
+        instances=tuple(sorted(instances, key=lambda instance: instance.id)),
+        types=tuple(choices),
+        boots=tuple(boots),
+        revision=blake2b(json.dumps(launched, sort_keys=True).encode(), digest_size=6).hexdigest(),
+        spot=text(managed, "capacityType") == "SPOT" or _is_spot(item, part(versions[0][1], "LaunchTemplateData")),
+        suspended=suspended,
         deleting=bool(text(item, "Status")),
         weighted=_is_weighted(item),
-        unknown_because=unknown,
+        unknown_because="" if choices else _why_no_type(*launches[0][1:], replies),
     )
+
+
+def _owns(node_group: Json, group: Json) -> bool:
+    owned = [each.get("name") for each in parts(part(node_group, "resources"), "autoScalingGroups")]
+    names = node_group.get("clusterName"), node_group.get("nodegroupName")
+    return group["AutoScalingGroupName"] in owned or names == node_group_of(group)
+
+
+def _types_in_use(group: Json, instances: Sequence[Instance]) -> list[str]:
+    tagged = tags_of(group).get(marks.LABEL_TAG + marks.INSTANCE_TYPE)
+    return [tagged] if tagged else sorted({each.type for each in instances} - {""})
+
+
+def _choices(
+    launches: Sequence[tuple[str, TemplateRef, Json | None]], stand_ins: Sequence[str], replies: Replies
+) -> dict[str, Json]:
+    """By instance type, the template data that it is launched with."""
+    if any(ref in replies.refusals for _, ref, _ in launches):
+        return {}
+    data = [(override, part(version or {}, "LaunchTemplateData")) for override, _, version in launches]
+    choices = {override or text(each, "InstanceType"): each for override, each in data}
+    if all(choices):
+        return choices
+    return dict.fromkeys(stand_ins, data[0][1]) if launches[0][2] is None else {}
 
 
 def _why_no_type(ref: TemplateRef, data: Json | None, replies: Replies) -> str:
@@ -123,24 +137,7 @@ def _why_no_type(ref: TemplateRef, data: Json | None, replies: Replies) -> str:
     )
 
 
-def _template(ref: TemplateRef, versions: Sequence[Json]) -> Json | None:
-    key, value = ("LaunchTemplateId", ref.id) if ref.id else ("LaunchTemplateName", ref.name)
-    matching = [
-        each
-        for each in versions
-        if each.get(key) == value
-        and (
-            flag(each, "DefaultVersion")
-            if ref.version == "$Default"
-            else ref.version in ("$Latest", text(each, "VersionNumber"))
-        )
-    ]
-    if not matching:
-        return None
-    return part(max(matching, key=lambda each: integer(each, "VersionNumber")), "LaunchTemplateData")
-
-
-def _instance(member: Json, details: Mapping[str, Json]) -> Instance:
+def _instance(member: Json, details: Mapping[str, Json], versions: Sequence[tuple[TemplateRef, Json]]) -> Instance:
     detail = details.get(required(member, "InstanceId"), {})
     return Instance(
         id=required(member, "InstanceId"),
@@ -151,7 +148,19 @@ def _instance(member: Json, details: Mapping[str, Json]) -> Instance:
         power=text(part(detail, "State"), "Name"),
         launched=moment(detail, "LaunchTime"),
         private_dns=text(detail, "PrivateDnsName"),
+        private_ip=text(detail, "PrivateIpAddress"),
+        current=any(_came_from(member, detail, ref, version) for ref, version in versions),
     )
+
+
+def _came_from(member: Json, detail: Json, wanted: TemplateRef, version: Json) -> bool:
+    used = template_ref(part(member, "LaunchTemplate"))
+    if (used.id and wanted.id and used.id != wanted.id) or text(member, "LaunchConfigurationName"):
+        return not wanted.id and not wanted.name
+    if used.version.isdecimal():
+        return used.version == text(version, "VersionNumber", wanted.version)
+    launched, created = moment(detail, "LaunchTime"), moment(version, "CreateTime")
+    return not launched or not created or launched >= created
 
 
 def _is_spot(group: Json, template: Json) -> bool:

@@ -1,7 +1,7 @@
 """Live prices. They are kept in the state and refreshed after acting, so no launch waits for the Pricing API."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from gpuscaler.aws.clients import Aws, calling
@@ -22,7 +22,13 @@ _LINUX_ON_DEMAND = {
 }
 
 
-def refreshed_prices(aws: Aws, groups: Sequence[Group], known: Mapping[str, Price], now: datetime) -> dict[str, Price]:
+def refreshed_prices(
+    aws: Aws,
+    groups: Sequence[Group],
+    known: Mapping[str, Price],
+    now: datetime,
+    in_time: Callable[[], bool] = lambda: True,
+) -> dict[str, Price]:
     """The prices that these groups need. One that cannot be had keeps its last good figure."""
     wanted = {(name, "") for group in groups for name in group.types}
     wanted |= {(name, zone) for group in groups if group.spot for name in group.types for zone in group.zones}
@@ -30,8 +36,11 @@ def refreshed_prices(aws: Aws, groups: Sequence[Group], known: Mapping[str, Pric
     for name, zone in sorted(wanted):
         key, market = price_key(name, zone), "spot" if zone else "on-demand"
         old = known.get(key, Price(usd=None, next_check=now))
-        prices[key] = old if old.next_check > now else old.but(next_check=now + RETRY_AFTER)
-        if old.next_check > now or market in failed:
+        prices[key] = old
+        if old.next_check > now or not (market in failed or in_time()):
+            continue
+        prices[key] = old.but(next_check=now + RETRY_AFTER)
+        if market in failed:
             continue
         try:
             usd = _spot_price(aws, name, zone, now) if zone else _on_demand_price(aws, name)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpuscaler.aws.catalogue import parse_instance_type
 from gpuscaler.aws.clients import Aws, batches, calling, is_lasting
-from gpuscaler.aws.groups import Replies, TemplateRef, build_account, opted_in, template_refs
+from gpuscaler.aws.groups import Replies, build_account, node_group_of, opted_in
+from gpuscaler.aws.templates import TemplateRef, template_refs
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.log import logger
 from gpuscaler.model.group import InstanceType
@@ -27,6 +28,7 @@ class AccountReader:
     def read(self) -> Account:
         replies = Replies(groups=self.groups())
         self._read_templates(replies)
+        self._read_node_groups(replies)
         self._read_instances(replies)
         account = build_account(replies, self._types)
         if missing := sorted({name for group in account.groups for name in group.types} - self._asked):
@@ -66,6 +68,24 @@ class AccountReader:
                 replies.refusals[ref] = str(error)
 
         self._aws.each(read, sorted(refs))
+
+    def _read_node_groups(self, replies: Replies) -> None:
+        if not (names := sorted(set(filter(None, map(node_group_of, replies.groups))))):
+            return
+        eks = self._aws.eks
+
+        def read(name: tuple[str, str]) -> None:
+            try:
+                with calling(f"reading the managed node group {name[1]}"):
+                    replies.node_groups.append(
+                        eks.describe_nodegroup(clusterName=name[0], nodegroupName=name[1])["nodegroup"]
+                    )
+            except UnavailableError as error:
+                if not is_lasting(error):
+                    raise
+                logger.warning(str(error))
+
+        self._aws.each(read, names)
 
     def _read_instances(self, replies: Replies) -> None:
         ids = [each["InstanceId"] for group in replies.groups for each in group.get("Instances", ())]

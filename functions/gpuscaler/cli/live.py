@@ -10,7 +10,7 @@ from gpuscaler.aws.prices import refreshed_prices
 from gpuscaler.clock import Clock
 from gpuscaler.errors import RefusedError
 from gpuscaler.kube import kubeconfig
-from gpuscaler.kube.client import KubeClient
+from gpuscaler.kube.client import FORBIDDEN, KubeClient
 from gpuscaler.kube.transport import HttpTransport
 from gpuscaler.log import logger
 from gpuscaler.model.settings import Settings
@@ -34,7 +34,7 @@ def live_snapshot(settings: Settings) -> Snapshot:
     try:
         state = system.store.read().state
     except RefusedError as error:
-        if error.code != "403":
+        if error.code != FORBIDDEN:
             raise
         logger.warning(f"planning without the stored state: {error}")
         state = State()

@@ -53,6 +53,8 @@ def _group(group: GroupReport) -> dict[str, Any]:
         if shape
         else {},
         "labels": dict(sorted(shape.labels.items())) if shape else {},
+        "daemonSets": {name: quantity(name, value) for name, value in sorted(shape.daemons.items())} if shape else {},
+        "sources": dict(sorted(shape.sources.items())) if shape else {},
         "taints": [str(taint) for taint in shape.taints] if shape else [],
     }
 

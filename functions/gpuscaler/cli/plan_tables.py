@@ -1,14 +1,14 @@
 """A plan for people. Every cell is plain text: names come from the cluster, and must not act as markup."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from gpuscaler.model.plan import GroupReport, Launch, Plan
-from gpuscaler.model.resources import CPU, MEMORY, is_extended, rounded
+from gpuscaler.model.resources import is_extended, rounded
 from gpuscaler.model.words import hourly, some
 from gpuscaler.wire.text import one_line
 
@@ -43,7 +43,7 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
 
 def print_plan(plan: Plan) -> None:
     console = make_console()
-    print_table(console, ("GROUP", "MODE", "TYPE", "SIZE", "PRICE", "NEXT NODE"), map(_group_row, plan.groups))
+    print_table(console, ("GROUP", "MODE", "TYPE", "SIZE", "PRICE", "NEXT NODE", "FROM"), _group_rows(plan.groups))
     print_table(console, ("NODE", "GROUP", "WHY"), ((node.state, node.group, node.why.message) for node in plan.nodes))
     print_table(console, ("VERDICT", "PODS", "WHY"), _pod_rows(plan))
     print_table(console, ("FINDING", "WHY"), ((finding.severity, finding.why.message) for finding in plan.findings))
@@ -51,12 +51,18 @@ def print_plan(plan: Plan) -> None:
     console.print(_summary(plan))
 
 
-def _group_row(group: GroupReport) -> tuple[str, ...]:
-    offered = group.shape.allocatable if group.shape else {}
-    shown = [name for name in offered if is_extended(name)] + [name for name in (CPU, MEMORY) if name in offered]
-    next_node = ", ".join(f"{rounded(name, offered[name])} {name}" for name in shown) or "unknown"
-    price = "unknown" if group.hourly_price is None else hourly(group.hourly_price)
-    return group.name, group.mode, some(group.types), f"{group.size}/{group.maximum}", price, next_node
+def _group_rows(groups: Iterable[GroupReport]) -> Iterator[tuple[str, ...]]:
+    """A line for each source of the figures."""
+    for group in groups:
+        figures = defaultdict(list)
+        for name, value in (
+            sorted(group.shape.allocatable.items(), key=lambda each: not is_extended(each[0])) if group.shape else ()
+        ):
+            figures[group.shape.sources[name] if group.shape else ""].append(f"{rounded(name, value)} {name}")
+        price = "unknown" if group.hourly_price is None else hourly(group.hourly_price)
+        head = group.name, group.mode, some(group.types), f"{group.size}/{group.maximum}", price
+        for index, (source, shown) in enumerate((figures or {"": ["unknown"]}).items()):
+            yield *(("",) * len(head) if index else head), ", ".join(shown), source
 
 
 def _pod_rows(plan: Plan) -> list[tuple[str, str, str]]:

@@ -22,6 +22,7 @@ class Capacity:
 def capacity(view: View) -> Capacity:
     found = Capacity()
     ours = {member.node.name for member in view.members if member.node}
+    ours |= {each.host for each in view.snapshot.cluster.unreadable}
     for node in view.snapshot.cluster.nodes:
         if node.name not in ours and node.ready and not node.cordoned and not node.deleting:
             found.ready.append(real_host(node, view.bound.get(node.name, ()), None))
@@ -42,16 +43,18 @@ def real_host(node: Node, pods: Iterable[Pod], group: str | None) -> Host:
 
 
 def _add_member(found: Capacity, pool: Pool, member: Member) -> None:
+    shape = pool.shape_of(member.instance)
     if member.usable and member.node:
         host = real_host(member.node, member.pods, pool.name)
         found.ready.append(host)
-        if member.young and pool.shape and _is_settling(member.node, later := _promised(member, pool.shape)):
+        if member.young and shape and _is_settling(member.node, later := _promised(member, shape)):
             # The same room under the labels and taints that it should end up with.
             found.coming.append(replace(later, free=host.free))
-    elif member.state is NodeState.STARTING and pool.shape:
-        host = _promised(member, pool.shape)
+    elif member.state is NodeState.STARTING and shape:
+        host = _promised(member, shape)
         for pod in member.pods:
-            host.take(pod.needs.requests)
+            if not pod.is_daemon:
+                host.take(pod.needs.requests)
         found.coming.append(host)
 
 

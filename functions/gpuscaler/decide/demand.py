@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from hashlib import blake2b
 
-from gpuscaler.model.plan import Why
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Needs, Pod
+from gpuscaler.model.why import Why
 from gpuscaler.model.words import some
 
 _NOT_CREATED = datetime.max.replace(tzinfo=UTC)

@@ -7,13 +7,16 @@ from datetime import datetime, timedelta
 from gpuscaler.model import marks
 from gpuscaler.model.group import Group, Instance
 from gpuscaler.model.node import Node
-from gpuscaler.model.plan import NodeReport, NodeState, Why
+from gpuscaler.model.plan import NodeReport, NodeState
 from gpuscaler.model.pod import Pod
-from gpuscaler.model.resources import is_accelerator
+from gpuscaler.model.resources import is_accelerator, is_extended
+from gpuscaler.model.settings import GroupSettings
 from gpuscaler.model.shape import Shape
+from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, duration
-
-STARTUP_TIMEOUT = timedelta(minutes=15)
+from gpuscaler.predict import mig
+from gpuscaler.predict.draft import NODE
+from gpuscaler.predict.learning import accelerators
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,10 @@ def holds_device(pod: Pod, declared: Set[str]) -> bool:
     return not pod.is_daemon and bool(pod.needs.devices(declared))
 
 
+def startup_timeout(settings: GroupSettings, shape: Shape | None) -> timedelta:
+    return settings.startup_timeout or timedelta(minutes=30 if shape and shape.builds_driver else 15)
+
+
 def judge(
     group: Group,
     instance: Instance,
@@ -59,7 +66,7 @@ def judge(
     young = now - began < timeout
     if out := _out_of_service(instance, node):
         state, why = out
-    elif lack := _why_unusable(node, shape):
+    elif lack := _why_unusable(node, shape, young and instance.current):
         state = NodeState.STARTING if young else NodeState.UNHEALTHY
         why = Why(lack.reason, f"{lack.message}, {duration(now - began)} after its launch")
     elif working := sum(holds_device(pod, declared) for pod in pods):
@@ -83,15 +90,36 @@ def _out_of_service(instance: Instance, node: Node | None) -> tuple[NodeState, W
     return None
 
 
-def _why_unusable(node: Node | None, shape: Shape | None) -> Why | None:
+def _why_unusable(node: Node | None, shape: Shape | None, may_be_starting: bool) -> Why | None:
     if node is None:
         return Why("NotJoined", "has not joined the cluster")
     if not node.ready:
         return Why("NotReady", "is not Ready")
-    for name in shape.allocatable if shape else ():
-        if (is_accelerator(name) or "/" in name) and not node.allocatable.get(name):
-            return Why("DevicesMissing", f"is Ready but advertises no {name}")
+    if shape and (lack := _why_short_of_devices(node, shape, may_be_starting)):
+        return lack
     for taint in node.taints:
         if marks.is_startup_taint(taint.key):
             return Why("StartupTaint", f"still has the taint {taint}")
+    return None
+
+
+def _why_short_of_devices(node: Node, shape: Shape, may_be_starting: bool) -> Why | None:
+    """A node that works under another config is usable, but a new one may show whole GPUs before its slices."""
+    expected = accelerators(shape.allocatable) or shape.hardware
+    if expected and not accelerators(node.allocatable):
+        return Why("DevicesMissing", f"is Ready but advertises no {next(iter(expected))}")
+    if not may_be_starting and expected:
+        return None
+    shown, physical = sum(accelerators(node.allocatable).values()), sum(shape.hardware.values())
+    if shown < min(physical, sum(expected.values())):
+        return Why("DevicesMissing", f"is Ready but advertises only {shown} of its {physical} devices")
+    if shape.sliced_by_manager and node.labels.get(mig.STATE_LABEL) in ("pending", "rebooting", "failed"):
+        return Why("MigPending", "has not had its MIG layout applied")
+    for name, count in shape.allocatable.items():
+        has = node.allocatable.get(name, 0)
+        if is_accelerator(name):
+            if has < count and shape.sliced_by_manager and node.labels.get(mig.STATE_LABEL) != "success":
+                return Why("MigPending", "has not had its MIG layout applied")
+        elif is_extended(name) and not has and shape.sources.get(name) != NODE:
+            return Why("DevicesMissing", f"is Ready but advertises no {name}")
     return None

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from gpuscaler.model.group import Group
 from gpuscaler.model.marks import PRICE_TAG
-from gpuscaler.model.plan import Why
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import price_key
+from gpuscaler.model.why import Why
 
 
 def group_price(group: Group, snapshot: Snapshot) -> tuple[float | None, list[Why]]:

@@ -1,33 +1,104 @@
 """Why a group's next node is no use to a pod, and the verdict on a pod that no group serves."""
 
+import math
+
 from gpuscaler.decide.capacity import real_host
 from gpuscaler.decide.demand import Kind
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.model.group import Mode
-from gpuscaler.model.marks import CLUSTER_TAG, MODE_TAG
-from gpuscaler.model.plan import NodeState, Verdict, Why
+from gpuscaler.model.marks import CLUSTER_TAG, INSTANCE_TYPE, MODE_TAG
+from gpuscaler.model.plan import NodeState, Verdict
+from gpuscaler.model.pod import Needs
+from gpuscaler.model.resources import GIB, STORAGE, rounded
+from gpuscaler.model.shape import Shape
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import some
+from gpuscaler.predict.draft import NODE, TAG, TEMPLATE
 from gpuscaler.schedule.fit import expected_host, why_barred, why_too_small
 
 _NEAREST_FIRST = ("GroupAtMaximum", "PredictionWrong", "TooLarge", "TaintNotTolerated", "MayLandElsewhere")
 _FARTHEST_LAST = ("AffinityMismatch", "SelectorMismatch", "ResourceNotOffered")
 _GROUPS_NAMED = 3
+_MOST_CORDONED = 3
+_NAMES_THE_HARDWARE = ("/instance-type", "/gpu.product", "/gpu.memory", "/gpu.machine")
+_ON_ANY_GPU_NODE = (
+    *("kubernetes.io/", "beta.", "topology.", "feature.node.", "nvidia.com/gpu", "k8s.amazonaws.com/"),
+    "eks.amazonaws.com/capacityType",
+)
 
 
-def why_unsuited(kind: Kind, pool: Pool) -> Why | None:
+def why_unsuited(kind: Kind, pool: Pool, view: View) -> Why | None:
     """The message continues "the group ..."."""
-    if pool.shape is None:
+    shape, needs = pool.shape, kind.needs
+    if shape is None:
         return pool.closed
-    host = expected_host(f"{pool.name}#new", pool.shape, pool.name)
-    small = why_too_small(kind.needs.requests, host.free, pool.shape.notes)
+    host = expected_host(f"{pool.name}#new", shape, pool.name)
+    if shape.futile and any(_maker(name) in map(_maker, shape.hardware) for name in needs.requests):
+        return why_barred(needs, host) or shape.futile
+    small = _why_too_small(needs, shape)
     if small and small.reason == "ResourceNotOffered":
         return small
-    return why_barred(kind.needs, host) or small or _why_disproved(kind, pool)
+    return (
+        why_barred(needs, host)
+        or small
+        or why_rejected(needs, shape)
+        or _why_not_a_fraction(needs, shape, view)
+        or _why_disproved(kind, pool)
+    )
+
+
+def why_rejected(needs: Needs, shape: Shape) -> Why | None:
+    for name in shape.one_at_most:
+        if (count := needs.most_to_a_container.get(name, 0)) > 1:
+            return Why(
+                "RequestWouldBeRejected",
+                f"shares its GPUs with failRequestsGreaterThanOne, so the kubelet would fail a container that asks "
+                f"for {count} {name}; ask for 1, or switch that off",
+            )
+    return None
+
+
+def _maker(resource: str) -> str:
+    return resource.partition("/")[0]
+
+
+def _why_too_small(needs: Needs, shape: Shape) -> Why | None:
+    if not (short := why_too_small(needs.requests, shape.room)):
+        return None
+    name, (reason, message) = short
+    if taken := shape.daemons.get(name):
+        message += f" (DaemonSets take {rounded(name, taken)} of {rounded(name, shape.allocatable.get(name, 0))})"
+    if name == STORAGE and shape.volume_gib and shape.sources.get(name) != TAG:
+        # A tenth of each added GiB is kept free for eviction.
+        needed = shape.volume_gib + math.ceil((needs.requests[name] - shape.room.get(name, 0)) / GIB / 0.88)
+        message += f", on a {shape.volume_gib} GiB volume. A volume of {needed} GiB would fit it"
+    return Why(reason, message)
+
+
+def _why_not_a_fraction(needs: Needs, shape: Shape, view: View) -> Why | None:
+    """A fraction advertises itself as one whole GPU, so only a pod that singles it out may be given one."""
+    if not shape.fractional:
+        return None
+    terms = [term.labels for term in needs.node_affinity or () if term.matches("", shape.variants[0])]
+    asked = [each for selector in (needs.node_selector, *terms) for each in selector]
+    wholes = [
+        labels for pool in view.pools if pool.shape and not pool.shape.fractional for labels in pool.shape.variants
+    ]
+    for each in asked:
+        if each.key.endswith(_NAMES_THE_HARDWARE) and each.operator in ("In", "Gt", "Lt"):
+            return None
+        picks = each.operator in ("In", "Exists") and shape.sources.get(each.key) in (TEMPLATE, TAG, NODE)
+        if picks and not each.key.startswith(_ON_ANY_GPU_NODE) and not any(map(each.matches, wholes)):
+            return None
+    return Why(
+        "FractionalGpu", f"has only a fraction of a GPU; a pod that wants one must select it, as by {INSTANCE_TYPE}"
+    )
 
 
 def verdict_on_unserved(kind: Kind, view: View) -> tuple[Verdict, Why]:
     refusals, theirs = [], []
     for pool in view.pools:
-        why = why_unsuited(kind, pool)
+        why = why_unsuited(kind, pool, view)
         if pool.group.mode is Mode.SCALE:
             refusals.append((why is not None, pool, why or pool.closed or _at_maximum(pool)))
         elif why is None:
@@ -62,11 +133,15 @@ def _why_disproved(kind: Kind, pool: Pool) -> Why | None:
     """A node that came while the pod waited, and stands idle because the pod does not fit it, disproves the
     prediction. The next would be no better, and launching on would fill the group."""
     since = min((pod.created for pod in kind.pods if pod.created), default=None)
-    for member in pool.members:
-        if member.state is NodeState.IDLE and member.node and since and (member.node.created or since) > since:
+    later = [each for each in pool.members if each.node and since and (each.node.created or since) > since]
+    if len(cordoned := [each.name for each in later if each.why.reason == "Cordoned"]) >= _MOST_CORDONED:
+        return Why("PredictionWrong", f"launched {some(cordoned)} while the pod waited, and each was cordoned")
+    for member in later:
+        if member.state is NodeState.IDLE and member.node and member.instance.current:
             host = real_host(member.node, (pod for pod in member.pods if pod.is_daemon), pool.name)
             barred = None if member.young else why_barred(kind.needs, host)
-            if why := barred or why_too_small(kind.needs.requests, host.free, {}):
+            small = why_too_small(kind.needs.requests, host.free)
+            if why := barred or (small and small[1]):
                 cure = "correct the group's node-template tags"
                 return Why("PredictionWrong", f"launched {member.name}, which {why.message}; {cure}")
     return None

@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuscaler.decide.capacity import capacity
+from gpuscaler.decide.capacity import Capacity, capacity
 from gpuscaler.decide.demand import Kind, is_waiting, kinds_of, queue_order, why_ignored
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.refusals import verdict_on_unserved, why_unsuited
-from gpuscaler.model.plan import Launch, PodReport, Verdict, Why
+from gpuscaler.model.plan import Launch, PodReport, Verdict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.state import Load
+from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, hourly, some
 from gpuscaler.schedule.fit import Host, expected_host, why_barred
 from gpuscaler.schedule.pack import pack
@@ -36,8 +37,13 @@ def scale_up(view: View) -> ScaleUp:
             seating.report(pod, Verdict.IGNORED, why)
         else:
             demand.append(pod)
-    if kinds := kinds_of(demand):
-        room = capacity(view)
+    room = capacity(view) if demand else Capacity()
+    ready = {host.name: host for host in room.ready}
+    for pod in (pod for pod in demand if pod.nominated in ready):
+        ready[pod.nominated].take(pod.needs.requests)
+        why = Why("Preempting", f"waits for the pods that it preempts to leave {pod.nominated}")
+        seating.report(pod, Verdict.WAIT, why, ready[pod.nominated].group)
+    if kinds := kinds_of(pod for pod in demand if pod.nominated not in ready):
         seating.on_ready(kinds, room.ready)
         seating.as_launched(kinds, room.coming)
         seating.on_cheapest([kind for kind in kinds if kind.pods], room.coming)
@@ -105,8 +111,8 @@ class _Seating:
         for pool in self._view.pools:
             if pool.room and pool.shape:
                 price = _UNKNOWN_PRICE if pool.price is None else max(pool.price, _LEAST_PRICE)
-                bins.append(Bin(tuple(pool.shape.allocatable.get(name, 0) for name in names), price, pool.room))
-                takes.append(frozenset(kind for kind in kinds if not why_unsuited(kind, pool)))
+                bins.append(Bin(tuple(pool.shape.room.get(name, 0) for name in names), price, pool.room))
+                takes.append(frozenset(kind for kind in kinds if not why_unsuited(kind, pool, self._view)))
                 sources.append(pool)
         items = [
             Item(

@@ -1,5 +1,6 @@
 """The function that holds the watches. A schedule starts the next before this one ends."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
@@ -16,5 +17,5 @@ MARGIN = timedelta(seconds=10)
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
     system, queue = wired()
     until = system.clock.now() + timedelta(milliseconds=context.get_remaining_time_in_millis()) - MARGIN
-    for watcher in watchers(system, queue):
-        watcher.run(until)
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda watcher: watcher.run(until), watchers(system, queue)))

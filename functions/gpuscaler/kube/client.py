@@ -11,10 +11,11 @@ from gpuscaler.wire.text import one_line
 
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
+DAEMON_SETS = "/apis/apps/v1/daemonsets"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 UNBOUND = f"spec.nodeName=,{UNFINISHED}"
 
-NOT_FOUND, CONFLICT, GONE, TOO_MANY = "404", "409", "410", "429"
+FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TOO_MANY = "403", "404", "409", "410", "429"
 
 _PAUSES = (0.2, 1.0)
 

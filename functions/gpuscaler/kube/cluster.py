@@ -6,13 +6,25 @@ from contextlib import suppress
 from typing import Any
 
 from gpuscaler.errors import InputError
+from gpuscaler.kube.addons import PEER_STATUS, config_map_key, parse_config_map, parse_daemon_set, parse_peer_status
 from gpuscaler.kube.nodes import instance_of, parse_node
 from gpuscaler.kube.pods import parse_pod
+from gpuscaler.model.addons import ConfigMap, PeerStatus
 from gpuscaler.model.snapshot import Cluster, Unreadable
 from gpuscaler.wire.fields import Json, part, text
 from gpuscaler.wire.text import one_line
 
-PARSERS: dict[str, Callable[[Json], Any]] = {"Pod": parse_pod, "Node": parse_node}
+
+def _parse_config_map(item: Json) -> ConfigMap | PeerStatus:
+    return parse_peer_status(item) if config_map_key(item).endswith(f"/{PEER_STATUS}") else parse_config_map(item)
+
+
+PARSERS: dict[str, Callable[[Json], Any]] = {
+    "Pod": parse_pod,
+    "Node": parse_node,
+    "DaemonSet": parse_daemon_set,
+    "ConfigMap": _parse_config_map,
+}
 
 
 class ClusterBuilder:
@@ -28,11 +40,24 @@ class ClusterBuilder:
             except InputError as error:
                 self._unreadable.append(_unreadable(kind, item, error))
 
+    def mounted_config_maps(self) -> list[str]:
+        return sorted({daemon.source.config_map for daemon in self.parsed["DaemonSet"]} - {""})
+
     def build(self) -> Cluster:
         """In an order that does not depend on the order of the input."""
+        mounted = self.mounted_config_maps()
+        config_maps = [
+            each
+            for each in self.parsed["ConfigMap"]
+            if isinstance(each, ConfigMap)
+            and (each.key in mounted or "mig-configs:" in each.data.get("config.yaml", ""))
+        ]
         return Cluster(
             pods=tuple(sorted(self.parsed["Pod"], key=lambda pod: (pod.namespace, pod.name))),
             nodes=tuple(sorted(self.parsed["Node"], key=lambda node: node.name)),
+            daemon_sets=tuple(sorted(self.parsed["DaemonSet"], key=lambda daemon: daemon.key)),
+            config_maps=tuple(sorted(config_maps, key=lambda each: each.key)),
+            peers=tuple(sorted((each for each in self.parsed["ConfigMap"] if isinstance(each, PeerStatus)), key=repr)),
             unreadable=tuple(sorted(self._unreadable, key=lambda each: (each.kind, each.name))),
         )
 

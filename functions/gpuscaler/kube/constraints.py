@@ -2,8 +2,10 @@
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.constraints import OPERATORS, NodeTerm, Requirement, Selector, Taint, Toleration
+from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.marks import KEPT_ANNOTATIONS
 from gpuscaler.model.resources import amount
-from gpuscaler.wire.fields import Json, parts, required, text, text_map, texts
+from gpuscaler.wire.fields import Json, part, parts, required, text, text_map, texts
 
 
 def parse_resources(parent: Json, key: str) -> dict[str, int]:
@@ -45,3 +47,8 @@ def parse_taints(spec: Json) -> tuple[Taint, ...]:
     return tuple(
         Taint(required(each, "key"), text(each, "value"), text(each, "effect")) for each in parts(spec, "taints")
     )
+
+
+def parse_annotations(metadata: Json) -> Frozen[str]:
+    given = part(metadata, "annotations")
+    return Frozen({key: text(given, key) for key in given if key.startswith(KEPT_ANNOTATIONS)}) if given else NOTHING

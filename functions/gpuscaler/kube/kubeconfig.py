@@ -97,7 +97,10 @@ def _endpoint(files: Sequence[tuple[Json, Path | None]], clock: Clock) -> Endpoi
     cluster = find("cluster", required(context, "cluster"))
     user = find("user", text(context, "user")) if text(context, "user") else _Entry({}, None)
     server = required(cluster.fields, "server")
-    host = urlsplit(server).hostname or ""
+    try:
+        host = urlsplit(server).hostname or ""
+    except ValueError:
+        raise InputError("its server is not a valid address") from None
     if not server.startswith("https://") and not (server.startswith("http://") and host in _LOOPBACK):
         raise InputError("its server must be an https:// address")
     for key in _UNSUPPORTED:

@@ -3,15 +3,23 @@
 from gpuscaler.kube.constraints import parse_equalities, parse_node_terms, parse_resources, parse_tolerations
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.pod import Needs
-from gpuscaler.model.resources import PODS, total
+from gpuscaler.model.resources import PODS, is_accelerator, total
 from gpuscaler.wire.fields import Json, part, parts, text
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def parse_needs(spec: Json) -> Needs:
+    requests = _pod_requests(spec)
+    containers = (*parts(spec, "initContainers"), *parts(spec, "containers"))
+    most = {
+        name: max(_container_requests(container).get(name, 0) for container in containers) if count > 1 else count
+        for name, count in requests.items()
+        if is_accelerator(name) and containers
+    }
     return Needs(
-        requests=_pod_requests(spec),
+        requests=requests,
+        most_to_a_container=Frozen(most),
         node_selector=parse_equalities(spec, "nodeSelector"),
         node_affinity=parse_node_terms(part(spec, "affinity", "nodeAffinity", _REQUIRED)),
         tolerations=parse_tolerations(spec),

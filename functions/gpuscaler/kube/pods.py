@@ -26,6 +26,7 @@ def parse_pod(item: Json) -> Pod:
         created=moment(metadata, "creationTimestamp"),
         deleting=bool(metadata.get("deletionTimestamp")),
         gates=tuple(text(gate, "name") for gate in parts(spec, "schedulingGates")),
+        nominated=text(status, "nominatedNodeName"),
         unschedulable=not node and (not uid or bool(_refusal(status))),
     )
 

@@ -6,7 +6,9 @@ from datetime import datetime
 from enum import StrEnum
 
 from gpuscaler.model import marks
+from gpuscaler.model.boot import Boot
 from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.own_tags import own_tags
 from gpuscaler.model.resources import is_extended
 
 
@@ -47,6 +49,9 @@ class Instance:
     """EC2's own state, where it is known."""
     launched: datetime | None = None
     private_dns: str = ""
+    private_ip: str = ""
+    current: bool = True
+    """Whether it came from the version of the template that the group would launch now."""
 
     @property
     def ending(self) -> bool:
@@ -74,6 +79,10 @@ class Group:
     tags: Frozen[str] = NOTHING
     instances: tuple[Instance, ...] = ()
     types: tuple[str, ...] = ()
+    boots: tuple[Boot, ...] = ()
+    """One for each of `types`."""
+    revision: str = ""
+    """Changes when what the group launches does."""
     spot: bool = False
     """Whether every new instance is a spot instance."""
     suspended: tuple[str, ...] = ()
@@ -112,4 +121,10 @@ class Group:
         return frozenset(filter(is_extended, self.tagged(marks.RESOURCE_TAG)))
 
     def tagged(self, prefix: str) -> dict[str, str]:
-        return {key.removeprefix(prefix): value for key, value in self.tags.items() if key.startswith(prefix)}
+        """The operator's tags under a prefix."""
+        ours = own_tags(self.tags)
+        return {
+            key.removeprefix(prefix): value
+            for key, value in self.tags.items()
+            if key.startswith(prefix) and key not in ours
+        }

@@ -5,6 +5,7 @@ NAMESPACE = "gpuscaler"
 CLUSTER_TAG = "gpuscaler:cluster"
 MODE_TAG = "gpuscaler:mode"
 PRICE_TAG = "gpuscaler:hourly-price"
+OWN_TAGS_TAG = "gpuscaler:own-tags"
 TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template/"
 RESOURCE_TAG = TEMPLATE_TAG + "resources/"
 LABEL_TAG = TEMPLATE_TAG + "label/"
@@ -14,6 +15,13 @@ HOSTNAME = "kubernetes.io/hostname"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
+ZONE_LABELS = (ZONE, "failure-domain.beta.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone")
+REGION_LABELS = (REGION, "failure-domain.beta.kubernetes.io/region")
+ACCELERATOR_LABEL = "k8s.amazonaws.com/accelerator"
+
+LABELLED = "gpuscaler/labelled"
+KEPT_ANNOTATIONS = ("gpuscaler/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/do-not")
+"""Others are never read: kubectl keeps a whole manifest, environment values included, in one of them."""
 
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 PEER_REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
@@ -30,3 +38,8 @@ _STARTUP_TAINT_PREFIXES = (
 def is_startup_taint(key: str) -> bool:
     """Whether something on the node lifts this taint when it has come up, as Cilium and the CSI drivers do."""
     return key.startswith(_STARTUP_TAINT_PREFIXES) or key.endswith("/agent-not-ready")
+
+
+def accelerator_name(model: str) -> str:
+    """Cluster Autoscaler needs only the label's presence; the value is for people."""
+    return "nvidia-" + model.lower().replace(" ", "-")

@@ -20,7 +20,9 @@ class Condition:
 class Node:
     name: str
     instance: str = ""
+    internal_ip: str = ""
     labels: Frozen[str] = NOTHING
+    annotations: Frozen[str] = NOTHING
     taints: tuple[Taint, ...] = ()
     allocatable: Frozen[int] = NOTHING
     capacity: Frozen[int] = NOTHING
@@ -28,6 +30,8 @@ class Node:
     created: datetime | None = None
     cordoned: bool = False
     deleting: bool = False
+    minor_version: int = 0
+    """Of its kubelet."""
 
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == kind), None)

@@ -3,17 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, TypeAlias
 
+from gpuscaler.model.frozen import NOTHING, Frozen
 from gpuscaler.model.group import Mode
 from gpuscaler.model.shape import Shape
-from gpuscaler.model.state import Load
-
-
-class Why(NamedTuple):
-    reason: str
-    """A stable code for scripts; docs/interface.md lists them."""
-    message: str
+from gpuscaler.model.state import Learned, Load
+from gpuscaler.model.why import Why
 
 
 class Verdict(StrEnum):
@@ -50,7 +46,28 @@ class Launch:
     why: Why
 
 
-Action: TypeAlias = Launch
+@dataclass(frozen=True, slots=True)
+class Tag:
+    kind: ClassVar[str] = "tag"
+    group: str
+    set: Frozen[str]
+    delete: tuple[str, ...]
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """Labels and annotations for a node; None removes one."""
+
+    kind: ClassVar[str] = "mark"
+    group: str
+    node: str
+    why: Why
+    labels: Frozen[str | None] = NOTHING
+    annotations: Frozen[str | None] = NOTHING
+
+
+Action: TypeAlias = Launch | Tag | Mark
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +114,7 @@ class Plan:
     findings: tuple[Finding, ...] = ()
     loads: Mapping[str, tuple[Load, ...]] = field(default_factory=dict)
     """By group, what its nodes on their way are meant for once the actions are taken."""
+    learned: Mapping[str, Learned] = field(default_factory=dict)
 
     @property
     def launches(self) -> dict[str, int]:

@@ -17,6 +17,8 @@ class Needs:
 
     requests: Frozen[int]
     """As the scheduler counts them, with one of `pods` and no zeros."""
+    most_to_a_container: Frozen[int] = NOTHING
+    """Of each accelerator."""
     node_selector: Selector = ()
     node_affinity: tuple[NodeTerm, ...] | None = None
     tolerations: tuple[Toleration, ...] = ()
@@ -48,6 +50,8 @@ class Pod:
     deleting: bool = False
     gates: tuple[str, ...] = ()
     unschedulable: bool = False
+    nominated: str = ""
+    """The node on which the scheduler is preempting other pods for it."""
 
     @property
     def key(self) -> str:

@@ -20,6 +20,9 @@ AMD_GPU = "amd.com/gpu"
 GAUDI = "habana.ai/gaudi"
 NEURON = "aws.amazon.com/neuron"
 NEURON_CORE = "aws.amazon.com/neuroncore"
+EFA = "vpc.amazonaws.com/efa"
+PLAIN_DEVICE = {"NVIDIA": NVIDIA_GPU, "AMD": AMD_GPU, "Habana": GAUDI, "AWS": NEURON}
+"""By maker, the resource that counts whole devices."""
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from gpuscaler.model.constraints import Taint
 from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.resources import less
+from gpuscaler.model.why import Why
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,11 +15,30 @@ class Shape:
     variants: tuple[Frozen[str], ...]
     """Its labels, for each instance type and zone that the group may pick."""
     taints: tuple[Taint, ...] = ()
-    notes: Frozen[str] = NOTHING
-    """By resource, where the figure came from."""
+    sources: Frozen[str] = NOTHING
+    """Where each resource's figure and each label came from."""
+    daemons: Frozen[int] = NOTHING
+    """What its DaemonSets will request."""
+    hardware: Frozen[int] = NOTHING
+    """Its physical accelerators, under their plain resource names."""
+    configured: bool = False
+    """Whether a sharing config or a MIG layout settles its devices."""
+    sliced_by_manager: bool = False
+    """Whether the MIG manager has a layout to apply after boot."""
+    builds_driver: bool = False
+    one_at_most: tuple[str, ...] = ()
+    """Resources of which the kubelet gives a container one at most."""
+    fractional: bool = False
+    volume_gib: int = 0
+    futile: Why | None = None
+    """Why it would never advertise its devices. The message continues "the group ..."."""
 
     @property
     def labels(self) -> Frozen[str]:
         """The labels that it has whatever the group picks."""
         first, *others = self.variants
         return Frozen({key: value for key, value in first.items() if all(each.get(key) == value for each in others)})
+
+    @property
+    def room(self) -> dict[str, int]:
+        return less(self.allocatable, self.daemons)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from gpuscaler.model.addons import ConfigMap, DaemonSet, PeerStatus
 from gpuscaler.model.group import Group, InstanceType
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Pod
@@ -25,6 +26,10 @@ class Unreadable:
 class Cluster:
     pods: tuple[Pod, ...] = ()
     nodes: tuple[Node, ...] = ()
+    daemon_sets: tuple[DaemonSet, ...] = ()
+    config_maps: tuple[ConfigMap, ...] = ()
+    """Only those that configure a device plugin or a MIG manager."""
+    peers: tuple[PeerStatus, ...] = ()
     unreadable: tuple[Unreadable, ...] = ()
 
 

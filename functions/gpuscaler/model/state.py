@@ -1,10 +1,13 @@
 """What one reconcile leaves for the next. It is stored in a ConfigMap, and docs/interface.md gives the format."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
+
+from gpuscaler.model.group import Group
 
 INTENT_LIFE = timedelta(seconds=90)
 
@@ -40,9 +43,6 @@ class Intent(Stored):
     """The sizes that a stale read may still report. Any other size was set by someone else, and is believed."""
     until: AwareDatetime
 
-    def size_given(self, reported: int, now: datetime) -> int:
-        return self.size if now < self.until and reported in self.replaces else reported
-
 
 class Load(Stored):
     """The pods that some nodes were launched for, so that the next plan need not find the same packing again."""
@@ -58,14 +58,35 @@ class Price(Stored):
     next_check: AwareDatetime
 
 
+class Lesson(Stored):
+    """What healthy nodes of one instance type have shown."""
+
+    allocatable: dict[str, int]
+    labels: dict[str, str]
+
+
+class Learned(Stored):
+    revision: str
+    """Of the group's launch settings. Lessons of another revision are dropped."""
+    types: dict[str, Lesson]
+
+
 class State(Stored):
     version: Literal[1] = 1
     lease: Lease | None = None
     finished: Finished | None = None
     intents: dict[str, Intent] = {}
     loads: dict[str, tuple[Load, ...]] = {}
+    learned: dict[str, Learned] = {}
     prices: dict[str, Price] = {}
     """By `price_key`."""
+
+    def as_intended(self, group: Group, now: datetime) -> Group:
+        """The group with the size that it was told to have, where it still reports an earlier one."""
+        intent = self.intents.get(group.name)
+        if intent is None or now >= intent.until or group.desired not in intent.replaces:
+            return group
+        return replace(group, desired=intent.size)
 
 
 def price_key(instance_type: str, spot_zone: str = "") -> str:

@@ -1,22 +1,53 @@
-"""What the kubelet leaves of a machine for pods."""
+"""What the kubelet leaves of a machine for pods. Each guess errs low: one too high buys nodes that pods cannot use."""
 
+import math
+
+from gpuscaler.model.boot import Boot, Image
 from gpuscaler.model.group import InstanceType
-from gpuscaler.model.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE
+from gpuscaler.model.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE, amount
 
 VM_SHARE = 0.043
-"""Of nominal memory. Real GPU nodes lose 1.7 to 4.2%; a guess that is too high launches nodes that pods cannot use."""
+"""Of nominal memory. Real GPU nodes lose 1.7 to 4.2%."""
 
-
-def allocatable(kind: InstanceType) -> dict[str, int]:
-    memory_mib = int(kind.memory_mib * (1 - VM_SHARE)) - (255 + 11 * kind.eni_pods) - 100
-    return {
-        CPU: kind.vcpus * 1000 - reserved_cpu(kind.vcpus),
-        MEMORY: memory_mib * MIB,
-        PODS: kind.eni_pods,
-        STORAGE: 16 * GIB,
-    }
+_ARM_FIRMWARE = 64 * MIB
+_PARTITIONS = 80 * MIB
+_FILE_SYSTEM_SHARE = {Image.AL2023: 0.0, Image.AL2: 0.0, Image.BOTTLEROCKET: 0.02, Image.UNKNOWN: 0.035}
+_LOCAL_DISK_SHARE = 0.02
+_EVICTION = {MEMORY: "100Mi", STORAGE: "10%"}
 
 
 def reserved_cpu(vcpus: int) -> int:
     """In millicores: 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest."""
     return 60 + 10 * (vcpus > 1) + 5 * min(2, max(0, vcpus - 2)) + 5 * max(0, vcpus - 4) // 2
+
+
+def volume_gib(kind: InstanceType, boot: Boot) -> int:
+    """Of the volume that holds pods' files; 0 where the instance's own disks do."""
+    if boot.uses_local_disks and kind.local_disk_gb:
+        return 0
+    return boot.volume_gib or (18 if boot.image is Image.BOTTLEROCKET else 20)
+
+
+def allocatable(kind: InstanceType, boot: Boot, huge_pages: int) -> dict[str, int]:
+    cap = (110 if kind.vcpus < 30 else 250) if boot.caps_pods else kind.eni_pods
+    pods = boot.max_pods or min(kind.eni_pods, cap)
+    # Amazon Linux reserves for the pods that its network allows, whatever the kubelet is told.
+    reserved_for = pods if boot.image is Image.BOTTLEROCKET else kind.eni_pods
+    reserved = {
+        CPU: reserved_cpu(kind.vcpus),
+        MEMORY: (255 + 11 * reserved_for) * MIB,
+        STORAGE: GIB,
+    } | boot.kube_reserved
+    volume = volume_gib(kind, boot) * GIB * (1 - _FILE_SYSTEM_SHARE[boot.image])
+    capacity = {
+        CPU: kind.vcpus * 1000,
+        MEMORY: int(kind.memory_mib * MIB * (1 - VM_SHARE)) - _ARM_FIRMWARE * (kind.arch == "arm64"),
+        STORAGE: int(volume or kind.local_disk_gb * 10**9 * (1 - _LOCAL_DISK_SHARE)) - _PARTITIONS,
+    }
+    left = {PODS: pods}
+    for name, whole in capacity.items():
+        threshold = (_EVICTION | boot.eviction).get(name, "0")
+        evicted = math.ceil(whole * float(threshold[:-1]) / 100) if "%" in threshold else amount(name, threshold)
+        taken = reserved[name] + boot.system_reserved.get(name, 0) + evicted + huge_pages * (name == MEMORY)
+        left[name] = max(0, whole - taken) if name == CPU else max(0, whole - taken) // MIB * MIB
+    return left

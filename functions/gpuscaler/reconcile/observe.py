@@ -3,15 +3,18 @@
 from collections.abc import Callable
 
 from gpuscaler.decide.demand import why_ignored
-from gpuscaler.kube.client import NODES, PODS, UNBOUND, UNFINISHED
+from gpuscaler.errors import RefusedError
+from gpuscaler.kube.addons import PEER_STATUS
+from gpuscaler.kube.client import DAEMON_SETS, FORBIDDEN, NODES, PODS, UNBOUND, UNFINISHED, path_of
 from gpuscaler.kube.cluster import ClusterBuilder
+from gpuscaler.model.addons import ConfigMap
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.system import System
 
 
 def observe(system: System, state: State, between_pages: Callable[[], None] = lambda: None) -> Snapshot:
-    def read(cluster: ClusterBuilder, kind: str, path: str, fields: str = "") -> None:
+    def read(kind: str, path: str, fields: str = "") -> None:
         for page in system.kube.pages(path, fields):
             cluster.add(kind, page["items"])
             between_pages()
@@ -24,10 +27,25 @@ def observe(system: System, state: State, between_pages: Callable[[], None] = la
     cluster = ClusterBuilder()
     has_nodes = any(group.instances for group in account.groups)
     if not has_nodes:
-        read(cluster, "Pod", PODS, UNBOUND)
+        read("Pod", PODS, UNBOUND)
     if has_nodes or any(not why_ignored(pod, declared) for pod in cluster.parsed["Pod"]):
         # One list for waiting and running pods alike: between two, a pod could be bound and be counted twice.
         cluster = ClusterBuilder()
-        read(cluster, "Pod", PODS, UNFINISHED)
-        read(cluster, "Node", NODES)
+        read("Pod", PODS, UNFINISHED)
+    read("Node", NODES)
+    read("DaemonSet", DAEMON_SETS)
+    read("ConfigMap", path_of("configmaps"), f"metadata.name={PEER_STATUS}")
+    for key in cluster.mounted_config_maps():
+        _read_config_map(system, key, cluster)
     return Snapshot(now, cluster.build(), account, state)
+
+
+def _read_config_map(system: System, key: str, cluster: ClusterBuilder) -> None:
+    try:
+        found = system.kube.get(path_of("configmaps", *key.split("/", 1)))
+    except RefusedError as error:
+        if error.code != FORBIDDEN:
+            raise
+        cluster.parsed["ConfigMap"].append(ConfigMap(key, forbidden=True))
+    else:
+        cluster.add("ConfigMap", [found] if found else [])

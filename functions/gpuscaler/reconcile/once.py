@@ -15,6 +15,8 @@ from gpuscaler.reconcile.system import System
 PATIENCE = timedelta(seconds=3)
 CLOCK_SKEW = timedelta(milliseconds=100)
 """Allowed between the queue's clock and ours. If it is ever more, the next tick makes up for it."""
+HOUSEKEEPING = timedelta(milliseconds=500)
+"""How long one reconcile may hold the lease to refresh prices. The next one goes on where it stopped."""
 _POLL_SECONDS = 0.1
 
 
@@ -50,10 +52,14 @@ def _reconcile(system: System, lease: HeldLease, queue: str) -> Plan:
     plan = decide(snapshot, system.settings)
     act(system, lease, snapshot, plan)
     lease.keep()
+    enough = system.clock.now() + HOUSEKEEPING
     lease.release(
         finished=Finished(began=snapshot.now, queue=queue),
         intents={name: intent for name, intent in lease.state.intents.items() if intent.until > snapshot.now},
         loads=dict(plan.loads),
-        prices=refreshed_prices(system.aws, snapshot.account.groups, lease.state.prices, snapshot.now),
+        learned=dict(plan.learned),
+        prices=refreshed_prices(
+            system.aws, snapshot.account.groups, lease.state.prices, snapshot.now, lambda: system.clock.now() < enough
+        ),
     )
     return plan

@@ -21,7 +21,8 @@ from gpuscaler.reconcile.system import System
 class Resizer:
     def __init__(self, system: System, lease: HeldLease, snapshot: Snapshot) -> None:
         self._system, self._lease = system, lease
-        self._decided_on = {group.name: group for group in snapshot.account.groups}
+        self._now = snapshot.now
+        self._sizes = {group.name: self._as_intended(group).size for group in snapshot.account.groups}
 
     def launch(self, action: Launch, **state: Any) -> None:
         group = self._unchanged(action.group)
@@ -40,11 +41,12 @@ class Resizer:
         found = [parse_group(item, Replies(), {}) for item in self._system.account.groups(name)]
         if not found or found[0].mode is not Mode.SCALE:
             raise UnavailableError(f"group {name} left scale mode while deciding")
-        intent = self._lease.state.intents.get(name)
-        ours = (intent.size, *intent.replaces) if intent else ()
-        if found[0].desired not in (self._decided_on[name].desired, *ours):
-            raise UnavailableError(f"group {name} was resized by someone else while deciding")
+        if self._as_intended(found[0]).size != self._sizes[name]:
+            raise UnavailableError(f"the size of group {name} changed while deciding")
         return found[0]
+
+    def _as_intended(self, group: Group) -> Group:
+        return self._lease.state.as_intended(group, self._now)
 
     def _resize(self, group: Group, size: int, send: Callable[[], object], state: dict[str, Any]) -> None:
         now, before = self._system.clock.now(), self._lease.state.intents
@@ -61,3 +63,4 @@ class Resizer:
         except RefusedError:
             self._lease.save(intents=before)
             raise
+        self._sizes[group.name] = size

@@ -107,6 +107,7 @@ class Saved:
             groups=opted_in(self.aws("AutoScalingGroups"), settings.cluster),
             templates=self.aws("LaunchTemplateVersions"),
             instances=self.aws("Reservations"),
+            node_groups=self.aws("nodegroup"),
         )
         stored = self._objects.get(("ConfigMap", NAMESPACE, state_name(settings.dry_run)))
         try:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from gpuscaler.model.constraints import Labels, Taint
 from gpuscaler.model.marks import HOSTNAME
-from gpuscaler.model.plan import Why
 from gpuscaler.model.pod import Needs
-from gpuscaler.model.resources import Resources, is_extended, rounded
+from gpuscaler.model.resources import Resources, is_accelerator, is_extended, rounded
 from gpuscaler.model.shape import Shape
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import some
 
 
 @dataclass(slots=True, eq=False)
@@ -33,7 +34,7 @@ class Host:
 
 def expected_host(name: str, shape: Shape, group: str) -> Host:
     variants = [{HOSTNAME: name, **labels} for labels in shape.variants]
-    return Host(name, variants, shape.taints, dict(shape.allocatable), group)
+    return Host(name, variants, shape.taints, shape.room, group)
 
 
 def why_barred(needs: Needs, host: Host) -> Why | None:
@@ -49,18 +50,21 @@ def why_barred(needs: Needs, host: Host) -> Why | None:
     return None
 
 
-def why_too_small(requests: Resources, free: Resources, notes: Labels) -> Why | None:
+def why_too_small(requests: Resources, free: Resources) -> tuple[str, Why] | None:
+    """The resource that is short, and by how much."""
     short = [name for name, value in requests.items() if value > free.get(name, 0)]
     if not short:
         return None
     if absent := [name for name in short if name not in free]:
-        return Why("ResourceNotOffered", f"offers no {absent[0]}")
+        others = [name for name in free if is_accelerator(name)] if is_accelerator(absent[0]) else []
+        return absent[0], Why(
+            "ResourceNotOffered", f"offers no {absent[0]}" + (f", only {some(others)}" if others else "")
+        )
     name = min(short, key=lambda name: not is_extended(name))
-    note = f" ({notes[name]})" if name in notes else ""
     offered, asked = rounded(name, max(0, free[name])), rounded(name, requests[name])
     if offered == asked:
         offered = f"just under {asked}"
-    return Why("TooLarge", f"offers {offered} of {name}{note}, and the pod asks for {asked}")
+    return name, Why("TooLarge", f"offers {offered} of {name} where the pod asks for {asked}")
 
 
 def _why_unselected(needs: Needs, name: str, labels: Labels) -> Why | None:

@@ -18,6 +18,19 @@ class Item:
     count: int
     bins: frozenset[int]
     """The indexes of the bins that it may go into."""
+    priority: int = 0
+    """Where not everything can be packed, higher priority is served first."""
+    queue: tuple[int, ...] = ()
+    """For each of them, its place in the queue from which the scheduler will fill the nodes as they arrive."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """A bound on the bins together, such as dollars or a quota of vCPUs."""
+
+    amount: float
+    weights: tuple[float, ...]
+    """What one of each bin takes of it."""
 
 
 class Fill(NamedTuple):

@@ -150,6 +150,14 @@ class SimAccount:
         ]
         return {"Reservations": [{"Instances": [each | {"LaunchTime": times[each["InstanceId"]]} for each in found]}]}
 
+    def _create_or_update_tags(self, request: Json) -> Reply:
+        new = {tag["Key"] for tag in request["Tags"]}
+        keys = new | set(tags_of(self.groups[request["Tags"][0]["ResourceId"]].describe()))
+        too_long = any(len(tag["Key"]) > 128 or len(tag["Value"]) > 256 for tag in request["Tags"])
+        if len(new) > 25 or sum(not key.startswith("aws:") for key in keys) > 50 or too_long:
+            raise refusal("LimitExceeded", "too many tags, or one that is too long")
+        return self.moto("autoscaling", "CreateOrUpdateTags", **request)
+
     def _set_desired_capacity(self, request: Json) -> Reply:
         self.groups[request["AutoScalingGroupName"]].resize(request["DesiredCapacity"])
         return {}

@@ -32,6 +32,10 @@ class Step(Strict):
     """A file that is sent to the queue as it is."""
     delete: list[str] = []
     """Pods, as namespace/name."""
+    resize: dict[str, int] = {}
+    """Groups' desired sizes, set by hand."""
+    advertise: dict[str, dict[str, int]] = {}
+    """By instance, the devices that it shows from now on."""
 
 
 class Expected(Strict):
@@ -107,6 +111,11 @@ def _prepared(step: Step, folder: Path, world: Simulation) -> Callable[[], None]
             world.apply(objects)
         if body is not None:
             world.queue.send(world.in_our_ids(body))
+        for name, size in step.resize.items():
+            world.timeline.note("user", f"resizes group {name}")
+            world.account.groups[name].resize(size)
+        for instance, devices in step.advertise.items():
+            world.kubelets.advertise(world.in_our_ids(instance), devices)
         for key in step.delete:
             namespace, _, name = key.partition("/")
             if pod := world.api.find("pods", name, namespace):

@@ -1,0 +1,96 @@
+"""Base64, gzip and MIME to the parts inside, each given to the reader of its format."""
+
+import base64
+import email
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+
+from gpuscaler.aws.user_data import bottlerocket
+from gpuscaler.aws.user_data.kubelet_flags import Draft
+from gpuscaler.aws.user_data.nodeadm import read_node_configs
+from gpuscaler.aws.user_data.shell import Script
+from gpuscaler.errors import InputError
+from gpuscaler.model.boot import Boot
+from gpuscaler.wire.documents import document
+from gpuscaler.wire.fields import parts, text
+from gpuscaler.wire.text import decode
+
+MAX_BYTES = 256 * 1024
+"""Unpacked. EC2 allows 16 KiB as it is stored."""
+_MAX_DEPTH = 5
+_MIME = re.compile(r"(content-type|mime-version):", re.IGNORECASE)
+_TOML = re.compile(r"^[ \t]*\[?\"?settings\"?[.\]]", re.MULTILINE)
+
+
+def parse_user_data(encoded: str) -> Boot:
+    draft = Draft()
+    try:
+        contents = list(_unwrapped(_from_base64(encoded), 0, [MAX_BYTES])) if encoded else []
+    except InputError as error:
+        return Boot(doubts=(f"its user data cannot be read: {error}",))
+    script, node_configs = Script(draft), []
+    try:
+        for content in contents:
+            if content.startswith("#!"):
+                script.read(content)
+            elif content.startswith("#cloud-config"):
+                _read_cloud_config(content, script)
+            elif "NodeConfig" in content:
+                node_configs.append(content)
+            elif _TOML.search(content):
+                bottlerocket.read_settings(content, draft)
+            else:
+                script.read(content)
+        read_node_configs(node_configs, draft)
+    except InputError:
+        # The parser's own words could quote it.
+        return Boot(doubts=("its user data cannot be read: it is not valid YAML, TOML or shell of the expected form",))
+    if contents and not draft.image and not draft.labels and not draft.taints:
+        draft.doubts.append("its user data is not for nodeadm, bootstrap.sh or Bottlerocket")
+    return draft.boot()
+
+
+def _from_base64(encoded: str) -> bytes:
+    if len(encoded) > MAX_BYTES:
+        raise InputError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
+    try:
+        return base64.b64decode("".join(encoded.split()), validate=True)
+    except ValueError:
+        raise InputError("it is not base64") from None
+
+
+def _unwrapped(data: bytes, depth: int, budget: list[int]) -> Iterator[str]:
+    content = decode(data, MAX_BYTES).lstrip()
+    if not _MIME.match(content):
+        budget[0] -= len(content)
+        if budget[0] < 0:
+            raise InputError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
+        yield from filter(None, [content])
+        return
+    try:
+        leaves = [each.get_payload(decode=True) for each in email.message_from_string(content).walk()]
+    except (RecursionError, ValueError):
+        depth = _MAX_DEPTH
+    if depth >= _MAX_DEPTH:
+        raise InputError("its MIME parts are damaged or nested too deeply")
+    for leaf in leaves:
+        if isinstance(leaf, bytes):
+            yield from _unwrapped(leaf, depth + 1, budget)
+
+
+def _read_cloud_config(content: str, script: Script) -> None:
+    config = document(content)
+    for file in parts(config, "write_files"):
+        body = text(file, "content")
+        if "64" in text(file, "encoding"):
+            with suppress(InputError):
+                body = decode(_from_base64(body), MAX_BYTES // 8)
+        if text(file, "path").endswith("kubelet.env"):
+            script.read_eksctl_environment(body)
+        elif body.startswith("#!") and "eksctl" not in text(file, "path"):
+            script.read(body)
+    commands = config.get("runcmd")
+    for command in commands if isinstance(commands, list) else ():
+        script.read(shlex.join(map(str, command)) if isinstance(command, list) else str(command))

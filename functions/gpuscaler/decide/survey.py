@@ -1,0 +1,158 @@
+"""From a snapshot to the view: predict each group, judge its members, learn from the healthy ones, predict again."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gpuscaler.decide.members import Member, judge, startup_timeout
+from gpuscaler.decide.pools import Pool, View
+from gpuscaler.decide.pricing import group_price
+from gpuscaler.model import marks
+from gpuscaler.model.group import Group, Mode
+from gpuscaler.model.plan import Finding, NodeState, Severity
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import Learned, Lesson
+from gpuscaler.model.why import Why
+from gpuscaler.predict.daemons import LiveDaemons
+from gpuscaler.predict.learning import lesson_from
+from gpuscaler.predict.shape import Prediction, predict
+
+MAX_FAILED = 3
+_DISCOVERY_TAG = "k8s.io/cluster-autoscaler/enabled"
+
+
+def survey(snapshot: Snapshot, settings: Settings) -> View:
+    return _Survey(snapshot, settings).view()
+
+
+class _Survey:
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self._snapshot, self._settings = snapshot, settings
+        self._bound: dict[str, list[Pod]] = defaultdict(list)
+        for pod in snapshot.cluster.pods:
+            if pod.node and not pod.finished:
+                self._bound[pod.node].append(pod)
+        # A cluster with no cloud provider gives its nodes no instance id.
+        self._nodes = {
+            name: node
+            for node in snapshot.cluster.nodes
+            for name in ((node.instance,) if node.instance else (node.name, node.internal_ip))
+            if name
+        }
+        self._unreadable = {each.host for each in snapshot.cluster.unreadable if each.host}
+        self._declared = frozenset(name for group in snapshot.account.groups for name in group.declared_resources)
+        self._daemons = LiveDaemons(snapshot.cluster.pods)
+
+    def view(self) -> View:
+        state, now = self._snapshot.state, self._snapshot.now
+        pools = tuple(self._pool(state.as_intended(group, now)) for group in self._snapshot.account.groups)
+        return View(self._snapshot, self._settings, pools, dict(self._bound), self._declared)
+
+    def _pool(self, group: Group) -> Pool:
+        snapshot = self._snapshot
+        stored = snapshot.state.learned.get(group.name)
+        earlier = stored.types if stored and stored.revision == group.revision else {}
+        prediction = predict(group, snapshot, earlier, self._daemons, set())
+        members = self._members(group, prediction)
+        lessons = self._lessons(group, members, earlier)
+        if members:
+            peers = {member.name for member in members if member.instance.current}
+            prediction = predict(group, snapshot, lessons, self._daemons, peers)
+        price, price_doubts = group_price(group, snapshot)
+        shared = any(peer.manages(group.name, snapshot.now) for peer in snapshot.cluster.peers)
+        closed = _why_closed(group, prediction, members)
+        doubts = [*(prediction.doubts if prediction.shape else ()), *price_doubts, *_mode_doubts(group)]
+        if shared and group.mode is Mode.SCALE:
+            if self._settings.dry_run:
+                doubts.append(Why("ManagedByPeer", f"this dry run plans as if it were ours, but it {_handover(group)}"))
+            else:
+                closed = Why("ManagedByPeer", _handover(group))
+        return Pool(
+            group=group,
+            settings=self._settings.for_group(group.name),
+            shape=prediction.shape,
+            shapes=prediction.by_type,
+            price=price,
+            members=members,
+            # A template that could not be read has not changed.
+            learned=Learned(revision=group.revision, types=lessons)
+            if lessons
+            else None
+            if prediction.shape
+            else stored,
+            shared_with_peer=shared and not self._settings.dry_run,
+            closed=closed,
+            findings=_findings(group, doubts, closed),
+        )
+
+    def _members(self, group: Group, prediction: Prediction) -> tuple[Member, ...]:
+        timeout = startup_timeout(self._settings.for_group(group.name), prediction.shape)
+        members = []
+        for instance in group.instances:
+            names = instance.id, instance.private_dns, instance.private_dns.partition(".")[0], instance.private_ip
+            node = next((self._nodes[name] for name in names if name in self._nodes), None)
+            pods = self._bound.get(node.name, ()) if node else ()
+            shape = prediction.by_type.get(instance.type, prediction.shape)
+            member = judge(group, instance, node, pods, shape, self._declared, timeout, self._snapshot.now)
+            if not instance.ending and not self._unreadable.isdisjoint((instance.id, member.name)):
+                why = Why("Unreadable", "is left alone, since it or a pod on it cannot be read")
+                member = replace(member, state=NodeState.MAINTENANCE, why=why)
+            members.append(member)
+        return tuple(members)
+
+    def _lessons(self, group: Group, members: Sequence[Member], earlier: Mapping[str, Lesson]) -> dict[str, Lesson]:
+        lessons = {}
+        for name in group.types:
+            teachers = [each.node for each in members if each.node and _may_teach(each) and each.instance.type == name]
+            kind = self._snapshot.account.instance_types.get(name)
+            if kind and (lesson := lesson_from(teachers, kind, earlier.get(name))):
+                lessons[name] = lesson
+        return lessons
+
+
+def _may_teach(member: Member) -> bool:
+    return member.usable and member.instance.current
+
+
+def _why_closed(group: Group, prediction: Prediction, members: Sequence[Member]) -> Why | None:
+    if prediction.shape is None:
+        return Why(prediction.doubts[0].reason, f"cannot be predicted: {prediction.doubts[0].message}")
+    if prediction.shape.futile:
+        return prediction.shape.futile
+    if group.deleting:
+        return Why("GroupDeleting", "is being deleted")
+    if "Launch" in group.suspended:
+        return Why(
+            "LaunchSuspended", "has its Launch process suspended; resume it with aws autoscaling resume-processes"
+        )
+    if group.weighted:
+        return Why("WeightedGroup", "counts its size in weights and not in instances; remove the weights")
+    if (failed := sum(member.state is NodeState.UNHEALTHY for member in members)) >= MAX_FAILED:
+        return Why("NodesFailing", f"has {failed} unhealthy nodes; mend or terminate them")
+    return None
+
+
+def _handover(group: Group) -> str:
+    return (
+        "is also managed by a running Cluster Autoscaler, so its size is left alone. To hand it over, take it out of "
+        f"the --nodes flags, or delete a tag that discovery needs: aws autoscaling delete-tags --tags "
+        f"{shlex.quote(f'ResourceId={group.name},ResourceType=auto-scaling-group,Key={_DISCOVERY_TAG}')}"
+    )
+
+
+def _mode_doubts(group: Group) -> list[Why]:
+    if (value := group.tags.get(marks.MODE_TAG, group.mode)) == group.mode:
+        return []
+    return [Why("BadTag", f"{marks.MODE_TAG} is {value!r}, not one of {', '.join(Mode)}, so it is only observed")]
+
+
+def _findings(group: Group, doubts: Sequence[Why], closed: Why | None) -> tuple[Finding, ...]:
+    found = [(Severity.WARNING, why.reason, f": {why.message}") for why in doubts]
+    found += [(Severity.ERROR, closed.reason, f" {closed.message}")] if closed else []
+    return tuple(
+        Finding(f"group/{group.name}", severity, Why(reason, f"group {group.name}{message}"))
+        for severity, reason, message in found
+    )

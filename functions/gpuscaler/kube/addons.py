@@ -1,0 +1,108 @@
+"""DaemonSets and the few ConfigMaps that matter, to model values."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from datetime import datetime
+
+from gpuscaler.errors import InputError
+from gpuscaler.kube.needs import parse_needs
+from gpuscaler.model.addons import CONFIG_LABEL, ConfigMap, ConfigSource, DaemonSet, PeerStatus, Role
+from gpuscaler.model.frozen import Frozen
+from gpuscaler.wire.fields import Json, moment, part, parts, required, text, text_map, texts
+
+PEER_STATUS = "cluster-autoscaler-status"
+
+_ROLES = (
+    ("node-feature-discovery|nfd-worker", Role.NFD),
+    ("mps-control-daemon", Role.MPS),
+    ("gpu-feature-discovery", Role.GFD),
+    ("nvidia-mig-manager", Role.MIG_MANAGER),
+    ("nvidia-operator-validator", Role.VALIDATOR),
+    ("nvidia-container-toolkit", Role.TOOLKIT),
+    ("nvidia-driver-daemonset|nvidia-gpu-driver|nvidia-driver-ctr", Role.DRIVER),
+    ("amdgpu-(dp|device-plugin)|rocm/k8s-device-plugin:(?!label)", Role.AMD_PLUGIN),
+    ("neuron-device-plugin", Role.NEURON_PLUGIN),
+    ("habana[-a-z]*device-plugin", Role.GAUDI_PLUGIN),
+    ("efa-k8s-device-plugin", Role.EFA_PLUGIN),
+    ("nvidia-device-plugin|nvidia/k8s-device-plugin", Role.PLUGIN),
+)
+"""The first match wins: the plugin's chart puts its own name and image on the others that it installs."""
+
+
+def role_of(name: str, spec: Json) -> Role:
+    words = " ".join([name, *(f"{text(each, 'name')} {text(each, 'image')}" for each in parts(spec, "containers"))])
+    return next((role for pattern, role in _ROLES if re.search(pattern, words)), Role.OTHER)
+
+
+def parse_daemon_set(item: Json) -> DaemonSet:
+    metadata, spec = part(item, "metadata"), part(item, "spec", "template", "spec")
+    namespace, name = text(metadata, "namespace", "default"), required(metadata, "name")
+    role = role_of(name, spec)
+    source = _config_source(namespace, spec, role) if role in (Role.PLUGIN, Role.MIG_MANAGER) else ConfigSource()
+    return DaemonSet(namespace, name, parse_needs(spec), role, source)
+
+
+def config_map_key(item: Json) -> str:
+    metadata = part(item, "metadata")
+    return f"{text(metadata, 'namespace', 'default')}/{text(metadata, 'name')}"
+
+
+def parse_config_map(item: Json) -> ConfigMap:
+    return ConfigMap(config_map_key(item), Frozen(text_map(item, "data")))
+
+
+def parse_peer_status(item: Json) -> PeerStatus:
+    """It has been YAML since Cluster Autoscaler 1.30, and was prose before; both name a group on a line of its own."""
+    status = text(part(item, "data"), "status")
+    listed = re.split(r"(?im)^nodegroups:", status, maxsplit=1)[1:]
+    names = re.findall(r"(?im)^[- ]{0,8}name: +(.+)$", "".join(listed))
+    updated = text(part(item, "metadata", "annotations"), "cluster-autoscaler.kubernetes.io/last-updated")
+    return PeerStatus(tuple(name.strip(" \r\"'") for name in names), _go_time(updated) or _go_time(status))
+
+
+def _go_time(content: str) -> datetime | None:
+    found = re.search(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)[.\d]* ?(Z|[-+]\d\d:?\d\d)", content)
+    try:
+        return moment({"time": f"{found[1]}T{found[2]}{found[3]}"}, "time") if found else None
+    except InputError:
+        return None
+
+
+def _config_source(namespace: str, spec: Json, role: Role) -> ConfigSource:
+    containers = [*parts(spec, "initContainers"), *parts(spec, "containers")]
+    options = _options(containers)
+    config_maps = {text(each, "name"): text(part(each, "configMap"), "name") for each in parts(spec, "volumes")}
+    mounts = {
+        text(mount, "mountPath").rstrip("/"): (config_maps[text(mount, "name")], text(mount, "subPath"))
+        for container in containers
+        for mount in parts(container, "volumeMounts")
+        if config_maps.get(text(mount, "name"))
+    }
+    folder, file = posixpath.split(options.get("CONFIG_FILE", ""))
+    name, fixed_key = mounts.get(options.get("CONFIG_FILE_SRCDIR", "/available-configs"), ("", ""))
+    if role is Role.MIG_MANAGER:
+        name = config_maps.get("mig-parted-config", "")
+    elif not name and file:
+        name, fixed_key = mounts.get(f"{folder}/{file}") or (mounts.get(folder, ("", ""))[0], file)
+    images = " ".join(text(each, "image") for each in containers if "plugin" in text(each, "image"))
+    version = re.search(r":v(\d{1,4})\.(\d{1,4})", images)
+    return ConfigSource(
+        config_map=f"{namespace}/{name}" if name else "",
+        fixed_key=fixed_key,
+        node_label=options.get("NODE_LABEL") or CONFIG_LABEL,
+        default_key=options.get("DEFAULT_CONFIG", ""),
+        fallbacks=tuple(filter(None, map(str.strip, options.get("FALLBACK_STRATEGIES", "").split(",")))),
+        mig_strategy=options.get("MIG_STRATEGY", ""),
+        version=tuple(map(int, version.groups())) if version else (),
+    )
+
+
+def _options(containers: Sequence[Json]) -> dict[str, str]:
+    """The environment, overlaid with the flags that mean the same."""
+    options = {text(each, "name"): text(each, "value") for container in containers for each in parts(container, "env")}
+    for container in containers:
+        words = " ".join((*texts(container, "command"), *texts(container, "args")))
+        for name, value in re.findall(r"--(mig-strategy|config-file)[= ]+([-\w./]+)", words):
+            options[name.upper().replace("-", "_")] = value
+    return options

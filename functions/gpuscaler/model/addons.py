@@ -1,0 +1,79 @@
+"""What is installed in the cluster that shapes a GPU node: DaemonSets, their configuration, and a peer autoscaler."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.pod import Needs
+
+CONFIG_LABEL = "nvidia.com/device-plugin.config"
+_STATUS_LIFE = timedelta(minutes=10)
+
+
+class Role(StrEnum):
+    OTHER = ""
+    NFD = "Node Feature Discovery"
+    DRIVER = "driver"
+    TOOLKIT = "container toolkit"
+    VALIDATOR = "validator"
+    PLUGIN = "device plugin"
+    GFD = "GPU Feature Discovery"
+    MPS = "MPS daemon"
+    MIG_MANAGER = "MIG manager"
+    AMD_PLUGIN = "AMD device plugin"
+    NEURON_PLUGIN = "Neuron device plugin"
+    GAUDI_PLUGIN = "Gaudi device plugin"
+    EFA_PLUGIN = "EFA device plugin"
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigSource:
+    """Where a device plugin or a MIG manager takes its configuration from."""
+
+    config_map: str = ""
+    """As namespace/name."""
+    fixed_key: str = ""
+    """Set where the file is mounted directly, and no label chooses it."""
+    node_label: str = CONFIG_LABEL
+    default_key: str = ""
+    fallbacks: tuple[str, ...] = ()
+    mig_strategy: str = ""
+    """From a flag or the environment, either of which beats the file."""
+    version: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class DaemonSet:
+    namespace: str
+    name: str
+    needs: Needs
+    role: Role = Role.OTHER
+    source: ConfigSource = ConfigSource()
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_operand(self) -> bool:
+        """Whether the GPU Operator manages it."""
+        return any(each.key.startswith("nvidia.com/gpu.deploy.") for each in self.needs.node_selector)
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigMap:
+    key: str
+    data: Frozen[str] = NOTHING
+    forbidden: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class PeerStatus:
+    """What Cluster Autoscaler last wrote about itself."""
+
+    groups: tuple[str, ...]
+    written: datetime | None
+
+    def manages(self, group: str, now: datetime) -> bool:
+        return group in self.groups and (self.written is None or now - self.written < _STATUS_LIFE)

@@ -1,0 +1,54 @@
+"""What a launch template and a managed node group say about a node. User data itself is never kept."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gpuscaler.model.constraints import Taint
+from gpuscaler.model.frozen import NOTHING, Frozen
+
+
+class Image(StrEnum):
+    UNKNOWN = ""
+    AL2023 = "Amazon Linux 2023"
+    AL2 = "Amazon Linux 2"
+    BOTTLEROCKET = "Bottlerocket"
+
+
+@dataclass(frozen=True, slots=True)
+class Sharing:
+    """The part of the NVIDIA device plugin's configuration that changes what a node advertises."""
+
+    strategy: str = "none"
+    """none, time-slicing or mps."""
+    replicas: Frozen[int] = NOTHING
+    """By the resource's own name."""
+    renames: bool = False
+    one_at_most: bool = False
+    """Whether a container that asks for more than one replica is rejected."""
+    mig_strategy: str = "none"
+
+
+@dataclass(frozen=True, slots=True)
+class Boot:
+    image: Image = Image.UNKNOWN
+    minor_version: int = 0
+    """Of Kubernetes, where a managed node group states it."""
+    labels: Frozen[str] = NOTHING
+    taints: tuple[Taint, ...] = ()
+    max_pods: int = 0
+    caps_pods: bool = False
+    """EKS limits the pods of a managed group that has no image of its own."""
+    kube_reserved: Frozen[int] = NOTHING
+    system_reserved: Frozen[int] = NOTHING
+    eviction: Frozen[str] = NOTHING
+    volume_gib: int = 0
+    uses_local_disks: bool = False
+    efa_interfaces: int = 0
+    huge_pages: Frozen[int] = NOTHING
+    """In bytes, by resource."""
+    host_plugin: Sharing | None = None
+    """Bottlerocket runs the device plugin as a service of the host."""
+    host_plugin_fault: str = ""
+    host_mig: Frozen[str] = NOTHING
+    """Bottlerocket's profile, or number of slices, by GPU model."""
+    doubts: tuple[str, ...] = ()

@@ -1,0 +1,33 @@
+"""Which node-template tags gpuscaler wrote.
+
+One more tag holds a short digest of each key and value that is ours. It travels with the group into a saved dump,
+and a tag whose value an operator edits becomes the operator's.
+"""
+
+import base64
+from collections.abc import Mapping
+from hashlib import sha256
+
+from gpuscaler.model.marks import OWN_TAGS_TAG, TEMPLATE_TAG
+
+_VERSION = "1:"
+_WIDTH = 5
+"""A tag's value holds 256 characters, which is enough for all 50 tags."""
+
+
+def mark_for(ours: Mapping[str, str]) -> str:
+    return _VERSION + "".join(sorted(_digest(key, value) for key, value in ours.items()))
+
+
+def own_tags(tags: Mapping[str, str]) -> dict[str, str]:
+    mark = tags.get(OWN_TAGS_TAG, "")
+    if not mark.startswith(_VERSION):
+        return {}
+    digests = {mark[start : start + _WIDTH] for start in range(len(_VERSION), len(mark), _WIDTH)}
+    return {
+        key: value for key, value in tags.items() if key.startswith(TEMPLATE_TAG) and _digest(key, value) in digests
+    }
+
+
+def _digest(key: str, value: str) -> str:
+    return base64.urlsafe_b64encode(sha256(f"{key}={value}".encode(errors="replace")).digest())[:_WIDTH].decode()

@@ -1,0 +1,36 @@
+"""What DaemonSets will take of a new node."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Set
+
+from gpuscaler.model.pod import Needs, Pod
+from gpuscaler.model.resources import Resources, total
+from gpuscaler.predict.draft import NodeDraft
+
+
+class LiveDaemons:
+    """The requests of running DaemonSet pods, which a LimitRange, a webhook or a VPA may have changed."""
+
+    def __init__(self, pods: Iterable[Pod]) -> None:
+        self._nodes: dict[str, dict[Resources, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for pod in pods:
+            if pod.node and pod.owner and pod.is_daemon and not pod.finished:
+                name = pod.name.removesuffix(f"-{pod.node}") if pod.owner.kind == "Node" else pod.owner.name
+                self._nodes[f"{pod.namespace}/{name}"][pod.needs.requests].add(pod.node)
+
+    def share(self, node: NodeDraft, peers: Set[str]) -> dict[str, int]:
+        """`peers` names the group's own nodes, whose pods are the best evidence."""
+        known = {daemon.key: daemon for daemon in node.cluster.daemon_sets}
+        # Static pods, and the pods of a DaemonSet that a dump leaves out.
+        shares: list[Resources] = [self._live(key, peers) for key in self._nodes if key not in known]
+        shares += [self._requests(key, each.needs, peers) for key, each in known.items() if not node.why_not(each)]
+        return total(shares)
+
+    def _requests(self, key: str, template: Needs, peers: Set[str]) -> Resources:
+        return self._live(key, peers) or self._live(key, None) or template.requests
+
+    def _live(self, key: str, peers: Set[str] | None) -> dict[str, int]:
+        seen = [
+            each for each, nodes in self._nodes.get(key, {}).items() if peers is None or not nodes.isdisjoint(peers)
+        ]
+        return {name: max(each.get(name, 0) for each in seen) for requests in seen for name in requests}

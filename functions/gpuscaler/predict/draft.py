@@ -1,0 +1,80 @@
+"""A prediction for one instance type while it is being made, with where each part came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpuscaler.model.addons import DaemonSet, Role
+from gpuscaler.model.boot import Boot
+from gpuscaler.model.constraints import Taint
+from gpuscaler.model.group import InstanceType
+from gpuscaler.model.marks import ZONE_LABELS
+from gpuscaler.model.snapshot import Cluster
+from gpuscaler.model.why import Why
+from gpuscaler.schedule.fit import Host, why_barred
+
+FORMULA = "formula"
+HARDWARE = "hardware"
+TEMPLATE = "launch template"
+TAG = "operator's tag"
+NODE = "a healthy node"
+
+
+@dataclass
+class NodeDraft:
+    kind: InstanceType
+    boot: Boot
+    zones: tuple[str, ...]
+    cluster: Cluster
+    taints: tuple[Taint, ...]
+    proven: bool
+    """Whether a node like it has been seen to advertise its devices."""
+    labels: dict[str, str] = field(default_factory=dict)
+    resources: dict[str, int] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    configured: bool = False
+    sliced_by_manager: bool = False
+    builds_driver: bool = False
+    one_at_most: tuple[str, ...] = ()
+    futile: Why | None = None
+    doubts: list[Why] = field(default_factory=list)
+
+    def label(self, labels: Mapping[str, str], source: str, *, override: bool = True) -> None:
+        for key, value in labels.items():
+            if override or key not in self.labels:
+                self.labels[key], self.sources[key] = value, source
+
+    def offer(self, resources: Mapping[str, int], source: str) -> None:
+        self.resources |= resources
+        self.sources |= dict.fromkeys(resources, source)
+
+    def doubt(self, reason: str, message: str) -> None:
+        self.doubts.append(Why(reason, message))
+
+    def variants(self) -> list[dict[str, str]]:
+        return [self.labels | dict.fromkeys(ZONE_LABELS if zone else (), zone) for zone in self.zones or ("",)]
+
+    def why_not(self, daemon: DaemonSet) -> Why | None:
+        """Why the DaemonSet has no pod here. One that would have one in some of the zones counts as running."""
+        whys = [why_barred(daemon.needs, Host("", (labels,), self.taints, {})) for labels in self.variants()]
+        return whys[0] if all(whys) else None
+
+    def installed(self, role: Role) -> list[DaemonSet]:
+        return [daemon for daemon in self.cluster.daemon_sets if daemon.role is role]
+
+    def running(self, role: Role) -> DaemonSet | None:
+        return next((daemon for daemon in self.installed(role) if not self.why_not(daemon)), None)
+
+    def require(self, role: Role) -> None:
+        """Give up on the devices if this is installed and is known not to run here."""
+        daemons = self.installed(role)
+        if not daemons or self.running(role) or self.proven or self.futile:
+            return
+        whys = [(why, daemon) for daemon in daemons if (why := self.why_not(daemon))]
+        why, daemon = min(whys, key=lambda each: each[0].reason != "TaintNotTolerated")
+        tainted = why.reason == "TaintNotTolerated"
+        cause = f"the {role}, DaemonSet {daemon.key}, cannot run on a node that {why.message.replace('the pod', 'it')}"
+        if tainted or (self.boot.image and not self.boot.doubts):
+            cure = "add the toleration to the DaemonSet" if tainted else "label the group's nodes, or install what does"
+            self.futile = Why("PluginCannotRun", f"would never get its devices: {cause}; {cure}")
+        else:
+            self.doubt("PluginUnseen", f"{cause}, unless its image sets labels that we cannot see")

@@ -1,0 +1,56 @@
+"""What healthy nodes teach about the next one. The caller decides which nodes are healthy."""
+
+from collections.abc import Mapping, Sequence
+
+from gpuscaler.model import marks
+from gpuscaler.model.addons import CONFIG_LABEL
+from gpuscaler.model.group import InstanceType
+from gpuscaler.model.node import Node
+from gpuscaler.model.resources import NEURON_CORE, Resources, is_accelerator
+from gpuscaler.model.state import Lesson
+from gpuscaler.predict.mig import LAYOUT_LABEL
+
+STEERING_LABELS = (CONFIG_LABEL, LAYOUT_LABEL)
+"""People set these on single nodes, so one node's say nothing of the next."""
+
+_OF_ONE_NODE = (
+    *(marks.HOSTNAME, marks.ACCELERATOR_LABEL, "nvidia.com/gfd.timestamp", "nvidia.com/gpu-driver-upgrade"),
+    *("nvidia.com/gpu.clique", "topology.k8s.aws/", "gpuscaler/", *marks.ZONE_LABELS),
+)
+
+
+def accelerators(resources: Resources) -> dict[str, int]:
+    return {name: count for name, count in resources.items() if count and is_accelerator(name)}
+
+
+def lesson_from(nodes: Sequence[Node], kind: InstanceType, earlier: Lesson | None) -> Lesson | None:
+    """The least that these nodes offer, the labels that they agree on, and the most devices that any has shown."""
+    whole = [node for node in nodes if _has_every_device(node, kind)]
+    if not whole:
+        return earlier
+    offered = {
+        name: min(node.allocatable.get(name, 0) for node in whole)
+        for name in whole[0].allocatable
+        if not is_accelerator(name)
+    }
+    devices = max((accelerators(node.allocatable) for node in whole), key=_count)
+    # A lost GPU can look like fewer replicas. Only the plain hardware count shows that sharing was switched off.
+    if earlier and kind.devices != _count(devices) < _count(accelerators(earlier.allocatable)):
+        devices = accelerators(earlier.allocatable)
+    labels = {
+        key: value
+        for key, value in whole[0].labels.items()
+        if not key.startswith(_OF_ONE_NODE) and all(node.labels.get(key) == value for node in whole)
+    }
+    return Lesson(allocatable={name: value for name, value in (offered | devices).items() if value}, labels=labels)
+
+
+def _count(devices: Mapping[str, int]) -> int:
+    return sum(count for name, count in devices.items() if name != NEURON_CORE)
+
+
+def _has_every_device(node: Node, kind: InstanceType) -> bool:
+    devices = accelerators(node.allocatable)
+    if devices != accelerators(node.capacity or node.allocatable) or _count(devices) < kind.devices:
+        return False
+    return not kind.devices or len(devices) > 1 or _count(devices) % kind.devices == 0

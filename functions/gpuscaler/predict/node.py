@@ -1,0 +1,92 @@
+"""The next node of one instance type, from each source of evidence in its order of trust."""
+
+from gpuscaler.model import marks
+from gpuscaler.model.addons import Role
+from gpuscaler.model.boot import Boot
+from gpuscaler.model.group import Group, InstanceType
+from gpuscaler.model.resources import EFA, MEMORY, MIB, NEURON_CORE, PLAIN_DEVICE, is_accelerator
+from gpuscaler.model.snapshot import Cluster
+from gpuscaler.model.state import Lesson
+from gpuscaler.predict import kubelet
+from gpuscaler.predict.draft import FORMULA, HARDWARE, NODE, TAG, TEMPLATE, NodeDraft
+from gpuscaler.predict.learning import STEERING_LABELS, accelerators
+from gpuscaler.predict.nvidia import start_nvidia
+from gpuscaler.predict.tagged import Tagged
+
+_PLUGINS = {"AMD": Role.AMD_PLUGIN, "AWS": Role.NEURON_PLUGIN, "Habana": Role.GAUDI_PLUGIN}
+_EFA_HUGE_PAGES = {"hugepages-2Mi": 5128 * 2 * MIB}
+"""The EFA driver sets them aside."""
+_FOLLOW_THE_CONFIG = ("nvidia.com/gpu.", "nvidia.com/mig", "nvidia.com/mps")
+
+
+def draft_node(
+    group: Group, kind: InstanceType, boot: Boot, tagged: Tagged, lesson: Lesson | None, cluster: Cluster
+) -> NodeDraft:
+    proven = lesson is not None and bool(accelerators(lesson.allocatable))
+    node = NodeDraft(kind, boot, group.zones, cluster, tagged.taints_over(boot.taints), proven)
+    node.label(_kubelet_labels(kind, group), HARDWARE)
+    node.label(boot.labels, TEMPLATE)
+    node.label(tagged.labels, TAG)
+    if lesson:
+        kept_out = STEERING_LABELS if boot.image and not boot.doubts else ()
+        early = {key: value for key, value in lesson.labels.items() if not key.startswith(_FOLLOW_THE_CONFIG)}
+        early |= {key: value for key, value in lesson.labels.items() if key in STEERING_LABELS or ".deploy." in key}
+        node.label({key: value for key, value in early.items() if key not in kept_out}, NODE)
+    _offer_the_machine(node, tagged)
+    _offer_the_devices(node, tagged)
+    if lesson:
+        _apply_lesson(node, lesson)
+    return node
+
+
+def _kubelet_labels(kind: InstanceType, group: Group) -> dict[str, str]:
+    labels = {"kubernetes.io/os": "linux", "kubernetes.io/arch": kind.arch, marks.INSTANCE_TYPE: kind.name}
+    labels |= {f"beta.kubernetes.io/{key.partition('/')[2]}": value for key, value in labels.items()}
+    return labels | dict.fromkeys(marks.REGION_LABELS if group.region else (), group.region)
+
+
+def _offer_the_machine(node: NodeDraft, tagged: Tagged) -> None:
+    pages = (_EFA_HUGE_PAGES if node.boot.efa_interfaces else {}) | node.boot.huge_pages
+    node.offer(pages, TEMPLATE)
+    pages |= {name: size for name, size in tagged.resources.items() if name.startswith("hugepages-")}
+    node.offer(kubelet.allocatable(node.kind, node.boot, sum(pages.values())), FORMULA)
+    node.offer({name: value for name, value in tagged.resources.items() if not is_accelerator(name)}, TAG)
+    if MEMORY in tagged.resources and tagged.resources[MEMORY] >= node.kind.memory_mib * MIB:
+        node.doubt("BadTag", f"its memory tag gives all of a {node.kind.name}'s memory or more, which no pod can have")
+
+
+def _offer_the_devices(node: NodeDraft, tagged: Tagged) -> None:
+    kind = node.kind
+    if kind.maker == "NVIDIA":
+        start_nvidia(node)
+    elif kind.maker in _PLUGINS:
+        node.require(_PLUGINS[kind.maker])
+        if not node.installed(_PLUGINS[kind.maker]) and not node.proven:
+            node.doubt("PluginUnseen", f"no {_PLUGINS[kind.maker]} can be seen; it must run on the host")
+        cores = {NEURON_CORE: kind.devices * kind.device_cores} if kind.device_cores else {}
+        node.offer({} if node.futile else {PLAIN_DEVICE[kind.maker]: kind.devices} | cores, HARDWARE)
+    if node.boot.efa_interfaces and EFA not in tagged.resources:
+        if node.running(Role.EFA_PLUGIN) or not node.installed(Role.EFA_PLUGIN):
+            node.offer({EFA: node.boot.efa_interfaces}, TEMPLATE)
+        else:
+            node.doubt("PluginCannotRun", f"the {Role.EFA_PLUGIN} cannot run on its nodes, so they offer no {EFA}")
+    devices = {name: count for name, count in tagged.resources.items() if is_accelerator(name)}
+    if devices and not node.configured and not node.futile:
+        _replace_devices(node, devices, TAG)
+
+
+def _apply_lesson(node: NodeDraft, lesson: Lesson) -> None:
+    node.offer({name: value for name, value in lesson.allocatable.items() if not is_accelerator(name)}, NODE)
+    devices = accelerators(lesson.allocatable)
+    if devices and not node.configured and not node.futile:
+        _replace_devices(node, devices, NODE)
+    if devices == accelerators(node.resources):
+        late = {key: value for key, value in lesson.labels.items() if key.startswith(_FOLLOW_THE_CONFIG)}
+        node.label({key: value for key, value in late.items() if key not in STEERING_LABELS}, NODE)
+
+
+def _replace_devices(node: NodeDraft, devices: dict[str, int], source: str) -> None:
+    """NVIDIA's names are ways to cut up the same GPUs, so evidence of one of them stands for all."""
+    if any(name.startswith("nvidia.com/") for name in devices):
+        node.resources = {name: value for name, value in node.resources.items() if not is_accelerator(name)}
+    node.offer(devices, source)

@@ -1,0 +1,165 @@
+"""An NVIDIA node's start, step by step: NFD and the operator label it, and the DaemonSets that then match run."""
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.addons import ConfigMap, DaemonSet, Role
+from gpuscaler.model.boot import Image, Sharing
+from gpuscaler.model.why import Why
+from gpuscaler.predict import mig
+from gpuscaler.predict.advertised import advertised, discovered_labels
+from gpuscaler.predict.draft import HARDWARE, NodeDraft
+from gpuscaler.predict.gpus import Gpu, gpu_of
+from gpuscaler.predict.plugin_config import chosen_key, parse_config
+
+_PRESENT = "nvidia.com/gpu.present"
+_DEPLOY = "nvidia.com/gpu.deploy."
+_PCI = "feature.node.kubernetes.io/pci-{}10de.present"
+_OPERANDS = (
+    *("driver", "container-toolkit", "device-plugin", "gpu-feature-discovery", "operator-validator"),
+    *("dcgm", "dcgm-exporter", "node-status-exporter", "client"),
+)
+_NODEADM_LABELS_GPUS = 35
+"""The minor version of Kubernetes from which nodeadm sets gpu.present."""
+_OPERATOR = "GPU Operator"
+
+
+def start_nvidia(node: NodeDraft) -> None:
+    gpu = gpu_of(node.kind)
+    _label_the_hardware(node)
+    sharing, origin = _sharing(node)
+    whole: mig.Layout = [None] * node.kind.devices
+    layout = _layout(node, gpu, sharing) or whole
+    if gfd := node.running(Role.GFD):
+        # On Bottlerocket it does not read the host's config.
+        seen = Sharing(mig_strategy=sharing.mig_strategy) if node.boot.host_plugin else sharing
+        node.label(discovered_labels(node.kind, gpu, seen, layout), gfd.role, override=False)
+    if sharing.strategy == "mps" and not node.boot.host_plugin:
+        _require_mps_daemon(node)
+    if layout != whole:
+        origin = " and ".join(filter(None, (origin, "the MIG layout")))
+    try:
+        resources, shared = advertised(sharing, layout, gpu)
+    except InputError as error:
+        _give_up(node, "PluginConfigInvalid", f"{origin or 'its config'} cannot work: {error}")
+    else:
+        node.offer({} if node.futile else resources, origin or HARDWARE)
+        node.one_at_most = tuple(shared) if sharing.one_at_most else ()
+    node.configured = bool(origin)
+
+
+def _give_up(node: NodeDraft, reason: str, cause: str) -> None:
+    node.futile = node.futile or Why(reason, f"would never get its devices: {cause}")
+
+
+def _label_the_hardware(node: NodeDraft) -> None:
+    version = node.boot.minor_version or max((each.minor_version for each in node.cluster.nodes), default=0)
+    if node.boot.image is Image.BOTTLEROCKET or (node.boot.image is Image.AL2023 and version >= _NODEADM_LABELS_GPUS):
+        node.label({_PRESENT: "true"}, node.boot.image, override=False)
+    operator = any(daemon.is_operand for daemon in node.cluster.daemon_sets)
+    nfd = node.running(Role.NFD)
+    # The operator does not work without NFD, so one that we cannot see is taken to be there.
+    if nfd or (operator and not node.installed(Role.NFD)):
+        node.label({_PCI.format(""): "true"}, Role.NFD, override=False)
+        if nfd and "nvidia" not in nfd.key and "gpu" not in nfd.key:
+            node.label({_PCI.format("0302_"): "true"}, Role.NFD, override=False)
+    elif operator and not node.boot.host_plugin and not node.running(Role.PLUGIN):
+        node.require(Role.NFD)
+    if operator and any(node.labels.get(_PCI.format(kind)) == "true" for kind in ("", "0302_", "0300_")):
+        node.label({_PRESENT: "true"}, _OPERATOR)
+        if node.labels.get(_DEPLOY + "operands") != "false":
+            node.label({_DEPLOY + name: "true" for name in _OPERANDS}, _OPERATOR, override=False)
+    node.builds_driver = node.running(Role.DRIVER) is not None
+    if node.boot.image is Image.AL2023 and not version and _needs_only_the_label(node):
+        node.label({_PRESENT: "true"}, node.boot.image)
+        node.doubt("PluginUnseen", f"the plugin needs {_PRESENT}, which nodeadm sets only from 1.35 on")
+
+
+def _needs_only_the_label(node: NodeDraft) -> bool:
+    if node.running(Role.PLUGIN) or _PRESENT in node.labels:
+        return False
+    node.labels[_PRESENT] = "true"
+    runs = node.running(Role.PLUGIN) is not None
+    del node.labels[_PRESENT]
+    return runs
+
+
+def _sharing(node: NodeDraft) -> tuple[Sharing, str]:
+    """The plugin's config, and its name if there is one to speak of."""
+    if host := node.boot.host_plugin:
+        origin = "Bottlerocket's settings"
+        if node.boot.host_plugin_fault:
+            _give_up(node, "PluginConfigInvalid", f"in {origin}, {node.boot.host_plugin_fault}")
+        return host, origin if host.replicas else ""
+    plugin = node.running(Role.PLUGIN)
+    if plugin is None:
+        node.require(Role.PLUGIN)
+        if not node.installed(Role.PLUGIN) and not node.proven:
+            node.doubt("PluginUnseen", "no NVIDIA device plugin can be seen; it must run on the host")
+        return Sharing(), ""
+    for role in (Role.DRIVER, Role.TOOLKIT, Role.VALIDATOR) if plugin.is_operand else ():
+        whys = [node.why_not(daemon) for daemon in node.installed(role)]
+        if all(why and why.reason == "TaintNotTolerated" for why in whys):
+            node.require(role)
+    return _plugin_config(node, plugin)
+
+
+def _plugin_config(node: NodeDraft, plugin: DaemonSet) -> tuple[Sharing, str]:
+    source, origin = plugin.source, f"the DaemonSet {plugin.key}"
+    try:
+        if not source.config_map or not (config_map := _config_map(node, plugin)):
+            return parse_config("", source), ""
+        origin = f"the ConfigMap {source.config_map}"
+        if key := chosen_key(source, config_map, node.labels):
+            origin = f"key {key} of {origin}"
+        return parse_config(config_map.data.get(key, ""), source), origin
+    except InputError as error:
+        _give_up(node, "PluginConfigInvalid", f"the device plugin would exit on {origin}: {error}")
+        return Sharing(), origin
+
+
+def _config_map(node: NodeDraft, daemon: DaemonSet) -> ConfigMap | None:
+    name = daemon.source.config_map
+    found = next((each for each in node.cluster.config_maps if each.key == name), None)
+    if found is None:
+        cure = "create it, or add it to the files if they are a dump"
+        _give_up(node, "PluginConfigMissing", f"the ConfigMap {name}, which {daemon.key} mounts, is missing; {cure}")
+    elif found.forbidden:
+        node.doubt("PluginUnseen", f"we may not read the ConfigMap {name}, so it is not accounted for")
+        return None
+    return found
+
+
+def _layout(node: NodeDraft, gpu: Gpu | None, sharing: Sharing) -> mig.Layout | None:
+    name = node.labels.get(mig.LAYOUT_LABEL, mig.DISABLED)
+    if not gpu or not gpu.profiles:
+        return None
+    try:
+        if node.boot.host_plugin:
+            name = "of its Bottlerocket settings"
+            sliced = sharing.mig_strategy == "single"
+            return mig.bottlerocket_layout(node.boot.host_mig, gpu, node.kind.devices) if sliced else None
+        if node.labels.get(_DEPLOY + "device-plugin") == "true" and node.running(Role.GFD):
+            node.label({_DEPLOY + "mig-manager": "true", mig.LAYOUT_LABEL: name}, _OPERATOR, override=False)
+        if name == mig.DISABLED:
+            return None
+        if not (manager := node.running(Role.MIG_MANAGER)):
+            node.doubt("PluginUnseen", f"no MIG manager runs on its nodes to apply the layout {name}")
+            return None
+        node.sliced_by_manager = True
+        node.label({mig.STATE_LABEL: "success"}, manager.role)
+        return mig.named_layout(name, gpu, node.kind.devices, _mig_config(node, manager, name))
+    except InputError as error:
+        _give_up(node, "MigLayoutInvalid", f"the MIG layout {name} cannot be applied: {error}")
+        return None
+
+
+def _mig_config(node: NodeDraft, manager: DaemonSet, layout: str) -> ConfigMap | None:
+    mounted = manager.source.config_map
+    if mounted and not mounted.endswith("/default-mig-parted-config"):
+        return _config_map(node, manager)
+    return next((each for each in node.cluster.config_maps if f"{layout}:" in each.data.get("config.yaml", "")), None)
+
+
+def _require_mps_daemon(node: NodeDraft) -> None:
+    node.require(Role.MPS)
+    if not node.installed(Role.MPS):
+        _give_up(node, "PluginCannotRun", "its config uses MPS, and no MPS control daemon is installed")

@@ -1,0 +1,34 @@
+"""Writing a group's tags. Each call leaves the mark true, so a crash between two disowns nothing."""
+
+from gpuscaler.aws.clients import Aws, batches, calling
+from gpuscaler.model.group import Group
+from gpuscaler.model.marks import OWN_TAGS_TAG
+from gpuscaler.model.own_tags import mark_for, own_tags
+from gpuscaler.model.plan import Tag
+
+_TAGS_A_CALL = 25
+
+
+def write_tags(aws: Aws, group: Group, action: Tag) -> None:
+    ours = {key: value for key, value in own_tags(group.tags).items() if key not in action.delete}
+    changes = [(key, value) for key, value in action.set.items() if key != OWN_TAGS_TAG]
+    with calling(f"tagging group {group.name}"):
+        for keys in batches(sorted(action.delete, key=lambda key: key == OWN_TAGS_TAG), _TAGS_A_CALL):
+            aws.autoscaling.delete_tags(
+                Tags=[{"ResourceId": group.name, "ResourceType": "auto-scaling-group", "Key": key} for key in keys]
+            )
+        for batch in batches(changes, _TAGS_A_CALL - 1) or [[]] * bool(action.set):
+            ours |= batch
+            mark = [(OWN_TAGS_TAG, mark_for(ours))] if OWN_TAGS_TAG in action.set else []
+            aws.autoscaling.create_or_update_tags(
+                Tags=[
+                    {
+                        "ResourceId": group.name,
+                        "ResourceType": "auto-scaling-group",
+                        "Key": key,
+                        "Value": value,
+                        "PropagateAtLaunch": False,
+                    }
+                    for key, value in (*batch, *mark)
+                ]
+            )
