@@ -224,3 +224,62 @@ def test_a_malformed_pod_costs_only_itself():
 
     assert plan.launches == {"t4": 1}
     assert "2 gigs" in plan.pod("typo").why.message
+
+
+def test_a_preemption_launches_one_node_for_the_victims_replacement():
+    world = World(group("t4"))
+    host = world.join("t4")
+    world.submit(pod("victim", on=host, metadata={"deletionTimestamp": "2026-12-01T12:00:20Z"}), pod("replacement"))
+
+    plan = world.submit(pod("urgent", priority=100, status={"nominatedNodeName": host})).plan()
+
+    assert plan.launches == {"t4": 1}
+    assert plan.verdict("urgent") is Verdict.WAIT
+
+
+def test_a_node_with_no_provider_id_is_known_by_its_host_name():
+    world = World(group("t4"))
+    instance = world.launch("t4", minutes(60))
+    world.instances[0]["PrivateDnsName"] = "ip-10-0-1-7.ec2.internal"
+
+    assert states(world.submit(node("ip-10-0-1-7", providerID="k3s://a")).plan()) == {instance: NodeState.IDLE}
+
+
+def test_nodes_that_come_up_cordoned_do_not_fill_the_group():
+    world = World(group("t4")).submit(pod("asr", age=minutes(10)))
+    for _ in range(3):
+        world.join("t4", age=minutes(2), unschedulable=True)
+
+    assert world.plan().launches == {}
+
+
+def test_an_instance_on_its_way_counts_after_its_template_has_changed():
+    world = World(group("t4", "g4dn.12xlarge"), group("a10g", "g5.12xlarge")).submit(pod("train", gpus=4))
+    world.launch("t4")
+    world.templates[0]["LaunchTemplateData"]["InstanceType"] = "g4dn.xlarge"
+
+    assert world.plan().verdict("train") is Verdict.WAIT
+
+
+def test_a_young_node_with_some_of_its_gpus_is_still_starting():
+    world = World(group("t4", "g4dn.12xlarge")).submit(pod("train", gpus=4, age=minutes(3)))
+    world.join("t4", gpus=3, age=minutes(2))
+
+    assert world.plan().verdict("train") is Verdict.WAIT
+
+
+def test_no_replacement_is_expected_from_a_group_that_will_not_replace():
+    world = World(group("t4", SuspendedProcesses=[{"ProcessName": "ReplaceUnhealthy"}]))
+    world.join("t4", ready=False, member={"HealthStatus": "Unhealthy"})
+
+    assert world.submit(pod("asr")).plan().launches == {"t4": 1}
+
+
+def test_a_node_with_an_unreadable_pod_is_neither_idle_nor_room():
+    world = World(group("t4"))
+    host = world.join("t4")
+
+    plan = world.submit(pod("odd", on=host, cpu="lots"), pod("asr")).plan()
+
+    assert states(plan) == {host: NodeState.MAINTENANCE}
+    assert plan.launches == {"t4": 1}

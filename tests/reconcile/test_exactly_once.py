@@ -44,7 +44,7 @@ def test_a_reconcile_that_stalls_past_its_lease_cannot_resize(sim):
         sim.timeline.sleep(40)
         second_invocation(sim)
 
-    once(sim, "after", "LIST nodes", stall)
+    once(sim, "after", "LIST daemonsets", stall)
 
     assert ends_with_one_launch(sim)
     assert sim.timeline.calls.count(RESIZE) == 1
@@ -109,7 +109,7 @@ def test_a_throttled_resize_is_tried_again_within_seconds(sim):
 
 def test_a_size_set_by_hand_while_deciding_is_not_undone():
     with World(group("t4")).submit(pod("asr")).simulated() as sim:
-        once(sim, "after", "LIST nodes", lambda: sim.account.groups["t4"].resize(4))
+        once(sim, "after", "LIST daemonsets", lambda: sim.account.groups["t4"].resize(4))
         sim.run(seconds(30))
 
         assert sim.account.groups["t4"].desired == 4
@@ -117,7 +117,7 @@ def test_a_size_set_by_hand_while_deciding_is_not_undone():
 
 def test_the_mode_tag_is_a_brake_even_while_deciding(sim):
     tags = [{"ResourceId": name, "Key": "gpuscaler:mode", "Value": "observe"} for name in ("t4", "l4")]
-    once(sim, "after", "LIST nodes", lambda: sim.account.moto("autoscaling", "CreateOrUpdateTags", Tags=tags))
+    once(sim, "after", "LIST daemonsets", lambda: sim.account.moto("autoscaling", "CreateOrUpdateTags", Tags=tags))
     sim.run(minutes(2))
 
     assert sim.launched() == {}
@@ -170,3 +170,18 @@ def test_a_quiet_cluster_is_not_listed():
         second_invocation(sim)
 
         assert sim.timeline.calls.count("LIST pods") == 1
+
+
+def test_a_read_that_is_two_sizes_behind_cannot_lower_the_size():
+    with World(group("t4")).simulated() as sim:
+        t4 = sim.account.groups["t4"]
+        behind = t4.describe()
+        t4.resize(3)
+        submit(sim, pods("job", 4))
+        sim.run(seconds(2))
+        sim.api.remove("pods", pod("job-0"))
+        sim.account.answers["DescribeAutoScalingGroups"] = lambda _: {"AutoScalingGroups": [behind]}
+        once(sim, "after", "LIST daemonsets", sim.account.answers.clear)
+
+        assert "changed while deciding" in str(second_invocation(sim).error)
+        assert t4.desired == 4
