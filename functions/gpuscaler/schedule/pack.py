@@ -1,37 +1,88 @@
-"""A cheap fleet for a set of items: fill the bin that gives the most for its price, and repeat."""
+"""The cheapest fleet that serves as many items as the limits allow. docs/packing.md says how it is found."""
 
 from collections.abc import Sequence
+from math import prod
 
-from gpuscaler.schedule.problem import Bin, Fill, Item
+from gpuscaler.schedule.packing.afresh import on_paid_nodes, origins_of, unbought
+from gpuscaler.schedule.packing.coarse import classes_of, coarsened, refine
+from gpuscaler.schedule.packing.exact import exactly
+from gpuscaler.schedule.packing.first_fit import first_fit, tidy
+from gpuscaler.schedule.packing.fleet import Fleet
+from gpuscaler.schedule.packing.search import search
+from gpuscaler.schedule.packing.task import Effort, Task
+from gpuscaler.schedule.problem import Bin, Fill, Item, Limit
 
-
-def pack(items: Sequence[Item], bins: Sequence[Bin]) -> list[Fill]:
-    left, room = [item.count for item in items], [each.limit for each in bins]
-    worth = [
-        min((max(bins[b].price, 1e-3) / max(1, _holds(bins[b].capacity, item.size)) for b in item.bins), default=0.0)
-        for item in items
-    ]
-    order = sorted(range(len(items)), key=lambda index: -worth[index])
-    fills: list[Fill] = []
-    while True:
-        options = []
-        for index, each in enumerate(bins):
-            free, contents = list(each.capacity), []
-            for i in order if room[index] else ():
-                if index in items[i].bins and (count := min(left[i], _holds(free, items[i].size))):
-                    contents.append((i, count))
-                    free = [have - count * need for have, need in zip(free, items[i].size, strict=True)]
-            if contents:
-                options.append((each.price / sum(worth[i] * count for i, count in contents), index, tuple(contents)))
-        if not options:
-            return fills
-        _, index, chosen = min(options)
-        times = min(room[index], *(left[i] // count for i, count in chosen))
-        room[index] -= times
-        for i, count in chosen:
-            left[i] -= count * times
-        fills.append(Fill(index, chosen, times))
+_EFFORT = 4_000_000
+_EXACT_EFFORT = 1_000_000
+_EXACT_ITEMS, _EXACT_SUBSETS = 24, 256
+_MOST_SHAPES, _MOST_PAID_BINS = 80, 60
+"""Each is a row of the linear program."""
+_MOST_PRIORITIES = 4
 
 
-def _holds(capacity: Sequence[int], size: Sequence[int]) -> int:
-    return max(0, min(have // need for have, need in zip(capacity, size, strict=True) if need))
+def pack(items: Sequence[Item], bins: Sequence[Bin], limits: Sequence[Limit] = ()) -> list[Fill]:
+    """Higher priority is served first, then as many as can be, then the earliest in the queue; then cost decides."""
+    return _best(Task(items, bins, limits)).fills() if items and bins else []
+
+
+def _best(task: Task) -> Fleet:
+    start = Fleet(task)
+    if not any(start.left):
+        return start
+    is_small = sum(start.left) <= _EXACT_ITEMS and prod(count + 1 for count in start.left) <= _EXACT_SUBSETS
+    if is_small and (patterns := exactly(start, Effort(_EXACT_EFFORT))) is not None:
+        start.add(patterns)
+        tidy(start)
+        return start
+    fleet = _cheap(start, Effort(_EFFORT))
+    if any(fleet.left) and len(task.priorities) > 1:
+        fleet = min(fleet, _by_priority(start), key=Fleet.score)
+    if fleet.cost and (origins := origins_of(task)):
+        again = on_paid_nodes(task, origins, _best(unbought(task, origins)))
+        tidy(again)
+        fleet = min(fleet, again, key=Fleet.score)
+    return fleet
+
+
+def _cheap(start: Fleet, effort: Effort) -> Fleet:
+    """Shrinks the problem to a size that the search can take, and searches."""
+    fleet, task = start.rest(), start.task
+    if sum(not task.prices[b] for b in task.by_price) > _MOST_PAID_BINS:
+        first_fit(fleet, buy=False)
+    if 0 < len(fleet.waiting()) <= _MOST_SHAPES:
+        fleet.add(search(fleet, effort).patterns())
+    elif classes := classes_of(fleet, _MOST_SHAPES):
+        effort.left //= 2
+        refine(fleet, classes, search(coarsened(fleet, classes), effort))
+    first_fit(fleet)
+    tidy(fleet)
+    return fleet
+
+
+def _by_priority(start: Fleet) -> Fleet:
+    """Admits one priority at a time. What was served so far may be packed anew, but never gives way."""
+    task, fleet = start.task, start.rest()
+    wanted = [0] * len(start.left)
+    fleet.left = list(wanted)
+    for priority in task.priorities[:_MOST_PRIORITIES]:
+        for index, item in enumerate(task.items):
+            if item.priority == priority:
+                wanted[index] = fleet.left[index] = start.left[index]
+        first_fit(fleet)
+        trial = start.rest()
+        trial.left = [
+            count - (left if item.priority > priority else 0)
+            for item, count, left in zip(task.items, wanted, fleet.left, strict=True)
+        ]
+        fleet = min(fleet, _within(start, wanted, _cheap(trial, Effort(_EFFORT // _MOST_PRIORITIES))), key=Fleet.score)
+    fleet = _within(start, start.left, fleet)
+    first_fit(fleet)
+    return fleet
+
+
+def _within(start: Fleet, wanted: Sequence[int], fleet: Fleet) -> Fleet:
+    """The same nodes, measured against another demand."""
+    other = start.rest()
+    other.left = list(wanted)
+    other.add(fleet.patterns())
+    return other
