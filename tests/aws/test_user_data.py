@@ -38,7 +38,9 @@ ARGS="--node-labels team=${TEAM},lifecycle=$LIFE
   --register-with-taints=gpu=yes:NoSchedule"
 /etc/eks/bootstrap.sh prod --kubelet-extra-args "$ARGS --max-pods=${PODS:-40}"
 """,
-    "exported": f'#!/bin/bash\ncat <<EOF > /etc/profile.d/x.sh\nexport KUBELET_EXTRA_ARGS="{FLAGS}"\nEOF\n',
+    "appended": "#!/bin/bash\nread a <<< 'x'\nset -e; readonly A='--node-labels=team=speech'\nA+=' --max-pods=40'\n"
+    '/etc/eks/bootstrap.sh prod --kubelet-extra-args "$A --register-with-taints=gpu=yes:NoSchedule"; echo done',
+    "exported": f'#!/bin/bash\ncat <<EOF > /etc/profile.d/x.sh\n  export KUBELET_EXTRA_ARGS="{FLAGS}"\nEOF\n',
     "here document": f"#!/bin/bash\ncat > /tmp/node.yaml <<'EOF'\n{NODEADM}EOF\nnodeadm init -c file:///tmp/node.yaml",
     "eksctl": "#cloud-config\n" + yaml.safe_dump({"write_files": [EKSCTL]}),
     "bottlerocket": """[settings.kubernetes]
@@ -66,6 +68,7 @@ UNREADABLE = {
     "toml": "[settings.kubernetes]\ntoken = s3cret",
     "bomb": gzip.compress(b"s3cret" * 1_000_000),
     "binary": b"s3cret\0\1",
+    "computed": '#!/bin/sh\n/etc/eks/bootstrap.sh prod --kubelet-extra-args "$(cat s3cret)"',
     "foreign": "#!/bin/sh\nkubeadm join --token s3cret",
 }
 

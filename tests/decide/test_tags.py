@@ -71,12 +71,27 @@ def test_of_an_operators_tags_only_a_contradicted_device_count_is_corrected():
     assert written(world).items() >= (theirs | {GPUS: "4"}).items()
 
 
-def test_a_broken_config_leaves_the_tags_as_they_were():
+def test_a_group_whose_plugin_would_exit_is_tagged_with_no_gpus():
     world = World(group("t4")).submit(helm({"a": shared(4)}))
-    before = written(world)
+    written(world)
     world.objects[1] = config_map("sharing", {"a": shared(1)})
 
+    assert written(world)[GPUS] == "0"
+
+
+def test_user_data_that_cannot_be_read_leaves_the_tags_as_they_were():
+    world = World(group("t4", user_data=USER_DATA))
+    before = written(world)
+    world.templates[:] = [group("t4", user_data="kind: NodeConfig\nspec: [")[1]]
+
     assert written(world) == before
+
+
+def test_an_operators_count_of_a_name_that_is_not_advertised_is_zeroed_and_kept():
+    world = World(group("t4", tags={GPUS + ".shared": "4"})).submit(helm({"a": shared(4)}))
+
+    assert written(world)[GPUS + ".shared"] == "0"
+    assert tag_actions(world) == []
 
 
 @pytest.mark.parametrize(("others", "kept"), [(44, 3), (47, 0), (48, 0)])

@@ -99,3 +99,12 @@ def test_a_node_gets_longer_where_the_operator_builds_the_driver(driver, verdict
     world.join("t4", gpus=0, age=minutes(20))
 
     assert world.plan().verdict("asr") is verdict
+
+
+@pytest.mark.parametrize("label", ["nvidia.com/gpu.family", "k8s.amazonaws.com/accelerator"])
+def test_a_plugin_may_select_on_a_label_that_is_set_after_boot(label):
+    world = World(group("t4", user_data=nodeadm())).submit(
+        helm(affinity=node_affinity([(label, "Exists")])), pod("asr")
+    )
+
+    assert world.plan().launches == {"t4": 1}

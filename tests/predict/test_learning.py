@@ -55,6 +55,7 @@ def test_a_lesson_outlives_the_node_and_not_the_template():
         {"gpus": 7, "capacity": {GPU: "8"}},
         {"gpus": 7},
         {"ready": False},
+        {"conditions": [{"type": "AcceleratedHardwareReady", "status": "False"}]},
         {"unschedulable": True},
         {"member": {"lifecycle": "Terminating"}},
         {"member": {"version": "7"}},
@@ -83,3 +84,19 @@ def test_a_config_label_put_on_one_node_by_hand_says_nothing_of_the_next():
 
     assert devices(shape_of(world)) == {"gpu": 1}
     assert shape_of(world).labels["nvidia.com/gpu.product"] == "Tesla-T4"
+
+
+def test_what_was_learned_of_devices_goes_when_the_plugin_changes():
+    world = World(group("t4")).submit(helm({"a": shared(4)}))
+    world.join("t4", gpus=4, allocatable={"memory": "12Gi"})
+    emptied(world).objects[:] = helm()
+
+    assert devices(shape_of(world)) == {"gpu": 1}
+    assert shape_of(world).allocatable["memory"] == 12 * GIB
+
+
+def test_a_node_that_is_a_gpu_short_of_its_tag_does_not_lower_the_count():
+    world = World(group("a10g", "g5.12xlarge", tags={TAG + "resources/" + GPU: "16"}))
+    world.join("a10g", gpus=12)
+
+    assert devices(shape_of(world)) == {"gpu": 16}

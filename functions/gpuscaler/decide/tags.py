@@ -30,17 +30,24 @@ _MOST_SELECTED = ("nvidia.com/gpu.product", "nvidia.com/gpu.memory", "nvidia.com
 
 def retag(pool: Pool) -> Iterator[Tag | Finding]:
     group, shape = pool.group, pool.shape
-    # A prediction that is in doubt leaves the tags as they were.
-    if group.mode is Mode.OBSERVE or not pool.settings.write_tags or not shape or shape.futile or group.deleting:
+    if group.mode is Mode.OBSERVE or not pool.settings.write_tags or not shape or group.deleting:
         return
     ours = own_tags(group.tags)
     corrected = _corrections(shape, {key: value for key, value in group.tags.items() if key not in ours})
-    theirs = group.tags.keys() - ours.keys() - corrected.keys() - {marks.OWN_TAGS_TAG}
-    wanted = corrected | {key: value for key, value in _wanted(shape) if key not in theirs}
+    # A corrected count becomes ours, so that it follows the config from then on. A corrected 0 stays theirs.
+    taken_over = corrected.keys() & dict(_wanted(shape)).keys()
+    theirs = group.tags.keys() - ours.keys() - taken_over - {marks.OWN_TAGS_TAG}
+    wanted = {key: value for key, value in _wanted(shape) if key not in theirs}
+    if any(boot.unreadable for boot in group.boots):
+        # What cannot be read may still be true, so only the device counts change.
+        wanted |= {
+            key: value for key, value in ours.items() if not is_accelerator(key.removeprefix(marks.RESOURCE_TAG))
+        }
     room = MAX_TAGS - sum(not key.startswith("aws:") for key in theirs) - 1
     kept = dict([(key, value) for key, value in wanted.items() if len(key) <= MAX_KEY][: max(0, room)])
     goal = kept | ({marks.OWN_TAGS_TAG: mark_for(kept)} if kept else {}) | corrected
-    if len(goal) > room + 1:  # No place for the mark, but a correction takes none.
+    if len(theirs | goal.keys()) - sum(key.startswith("aws:") for key in theirs) > MAX_TAGS:
+        # No place for the mark, but a correction takes none.
         goal = corrected
     changed = {key: value for key, value in goal.items() if group.tags.get(key) != value}
     stale = sorted(key for key in (*ours, marks.OWN_TAGS_TAG) if key in group.tags and key not in goal)
@@ -83,7 +90,7 @@ def _is_worth_a_tag(key: str, shape: Shape) -> bool:
 def _corrections(shape: Shape, theirs: dict[str, str]) -> dict[str, str]:
     """The one thing of an operator's that is changed: a device count that the sharing config contradicts."""
     corrected = {}
-    for key, value in theirs.items() if shape.configured else ():
+    for key, value in theirs.items() if shape.configured and not shape.futile else ():
         name = key.removeprefix(marks.RESOURCE_TAG)
         if key != name and name.startswith("nvidia.com/") and is_accelerator(name):
             true = shape.allocatable.get(name, 0)

@@ -52,3 +52,5 @@ class Boot:
     host_mig: Frozen[str] = NOTHING
     """Bottlerocket's profile, or number of slices, by GPU model."""
     doubts: tuple[str, ...] = ()
+    unreadable: bool = False
+    """Whether a whole source of labels and taints is missing."""

@@ -28,6 +28,7 @@ class NodeDraft:
     taints: tuple[Taint, ...]
     proven: bool
     """Whether a node like it has been seen to advertise its devices."""
+    ours_to_label: bool
     labels: dict[str, str] = field(default_factory=dict)
     resources: dict[str, int] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)

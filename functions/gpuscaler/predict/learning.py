@@ -1,13 +1,15 @@
 """What healthy nodes teach about the next one. The caller decides which nodes are healthy."""
 
 from collections.abc import Mapping, Sequence
+from hashlib import blake2b
 
 from gpuscaler.model import marks
-from gpuscaler.model.addons import CONFIG_LABEL
+from gpuscaler.model.addons import CONFIG_LABEL, Role
 from gpuscaler.model.group import InstanceType
 from gpuscaler.model.node import Node
 from gpuscaler.model.resources import NEURON_CORE, Resources, is_accelerator
-from gpuscaler.model.state import Lesson
+from gpuscaler.model.snapshot import Cluster
+from gpuscaler.model.state import Learned, Lesson
 from gpuscaler.predict.mig import LAYOUT_LABEL
 
 STEERING_LABELS = (CONFIG_LABEL, LAYOUT_LABEL)
@@ -25,7 +27,7 @@ def accelerators(resources: Resources) -> dict[str, int]:
 
 def lesson_from(nodes: Sequence[Node], kind: InstanceType, earlier: Lesson | None) -> Lesson | None:
     """The least that these nodes offer, the labels that they agree on, and the most devices that any has shown."""
-    whole = [node for node in nodes if _has_every_device(node, kind)]
+    whole = [node for node in nodes if _has_every_device(node, kind) and not node.complaints]
     if not whole:
         return earlier
     offered = {
@@ -54,3 +56,24 @@ def _has_every_device(node: Node, kind: InstanceType) -> bool:
     if devices != accelerators(node.capacity or node.allocatable) or _count(devices) < kind.devices:
         return False
     return not kind.devices or len(devices) > 1 or _count(devices) % kind.devices == 0
+
+
+def plugin_digest(cluster: Cluster) -> str:
+    installed = [each for each in cluster.daemon_sets if "plugin" in each.role or each.role is Role.MIG_MANAGER]
+    mounted = {each.source.config_map for each in installed}
+    configs = [(each.key, sorted(each.data.items())) for each in cluster.config_maps if each.key in mounted]
+    return blake2b(repr((installed, configs)).encode(), digest_size=5).hexdigest()
+
+
+def still_true(learned: Learned | None, revision: str, plugins: str) -> dict[str, Lesson]:
+    if learned is None or learned.revision != revision:
+        return {}
+    if learned.plugins == plugins:
+        return learned.types
+    return {
+        name: Lesson(
+            allocatable={key: value for key, value in each.allocatable.items() if not is_accelerator(key)},
+            labels={key: value for key, value in each.labels.items() if not key.startswith("nvidia.com/")},
+        )
+        for name, each in learned.types.items()
+    }

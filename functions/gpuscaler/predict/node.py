@@ -3,7 +3,7 @@
 from gpuscaler.model import marks
 from gpuscaler.model.addons import Role
 from gpuscaler.model.boot import Boot
-from gpuscaler.model.group import Group, InstanceType
+from gpuscaler.model.group import Group, InstanceType, Mode
 from gpuscaler.model.resources import EFA, MEMORY, MIB, NEURON_CORE, PLAIN_DEVICE, is_accelerator
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.state import Lesson
@@ -17,13 +17,16 @@ _PLUGINS = {"AMD": Role.AMD_PLUGIN, "AWS": Role.NEURON_PLUGIN, "Habana": Role.GA
 _EFA_HUGE_PAGES = {"hugepages-2Mi": 5128 * 2 * MIB}
 """The EFA driver sets them aside."""
 _FOLLOW_THE_CONFIG = ("nvidia.com/gpu.", "nvidia.com/mig", "nvidia.com/mps")
+_SET_BY_THE_CONFIG = (".sharing-strategy", ".replicas", "/mps.capable", "/mig.strategy")
 
 
 def draft_node(
     group: Group, kind: InstanceType, boot: Boot, tagged: Tagged, lesson: Lesson | None, cluster: Cluster
 ) -> NodeDraft:
     proven = lesson is not None and bool(accelerators(lesson.allocatable))
-    node = NodeDraft(kind, boot, group.zones, cluster, tagged.taints_over(boot.taints), proven)
+    node = NodeDraft(
+        kind, boot, group.zones, cluster, tagged.taints_over(boot.taints), proven, group.mode is not Mode.OBSERVE
+    )
     node.label(_kubelet_labels(kind, group), HARDWARE)
     node.label(boot.labels, TEMPLATE)
     node.label(tagged.labels, TAG)
@@ -78,15 +81,20 @@ def _offer_the_devices(node: NodeDraft, tagged: Tagged) -> None:
 def _apply_lesson(node: NodeDraft, lesson: Lesson) -> None:
     node.offer({name: value for name, value in lesson.allocatable.items() if not is_accelerator(name)}, NODE)
     devices = accelerators(lesson.allocatable)
-    if devices and not node.configured and not node.futile:
+    # Fewer than a tag says, yet not the physical count, is a lost GPU.
+    lowers = node.kind.devices != sum(devices.values()) < sum(accelerators(node.resources).values()) and TAG in map(
+        node.sources.get, devices
+    )
+    if devices and not node.configured and not node.futile and not lowers:
         _replace_devices(node, devices, NODE)
     if devices == accelerators(node.resources):
         late = {key: value for key, value in lesson.labels.items() if key.startswith(_FOLLOW_THE_CONFIG)}
+        late = {key: value for key, value in late.items() if not (node.configured and key.endswith(_SET_BY_THE_CONFIG))}
         node.label({key: value for key, value in late.items() if key not in STEERING_LABELS}, NODE)
 
 
 def _replace_devices(node: NodeDraft, devices: dict[str, int], source: str) -> None:
     """NVIDIA's names are ways to cut up the same GPUs, so evidence of one of them stands for all."""
-    if any(name.startswith("nvidia.com/") for name in devices):
+    if any(count and name.startswith("nvidia.com/") for name, count in devices.items()):
         node.resources = {name: value for name, value in node.resources.items() if not is_accelerator(name)}
     node.offer(devices, source)

@@ -1,8 +1,11 @@
 """An NVIDIA node's start, step by step: NFD and the operator label it, and the DaemonSets that then match run."""
 
+from dataclasses import replace
+
 from gpuscaler.errors import InputError
 from gpuscaler.model.addons import ConfigMap, DaemonSet, Role
 from gpuscaler.model.boot import Image, Sharing
+from gpuscaler.model.marks import ACCELERATOR_LABEL
 from gpuscaler.model.why import Why
 from gpuscaler.predict import mig
 from gpuscaler.predict.advertised import advertised, discovered_labels
@@ -25,8 +28,13 @@ _OPERATOR = "GPU Operator"
 def start_nvidia(node: NodeDraft) -> None:
     gpu = gpu_of(node.kind)
     _label_the_hardware(node)
-    sharing, origin = _sharing(node)
     whole: mig.Layout = [None] * node.kind.devices
+    # A plugin may select on labels that come before it does, so it is chosen as if they were set.
+    stated = node.labels
+    early = discovered_labels(node.kind, gpu, Sharing(), whole) if node.running(Role.GFD) else {}
+    node.labels = early | stated
+    sharing, origin = _sharing(node)
+    node.labels = stated
     layout = _layout(node, gpu, sharing) or whole
     if gfd := node.running(Role.GFD):
         # On Bottlerocket it does not read the host's config.
@@ -68,18 +76,19 @@ def _label_the_hardware(node: NodeDraft) -> None:
         if node.labels.get(_DEPLOY + "operands") != "false":
             node.label({_DEPLOY + name: "true" for name in _OPERANDS}, _OPERATOR, override=False)
     node.builds_driver = node.running(Role.DRIVER) is not None
-    if node.boot.image is Image.AL2023 and not version and _needs_only_the_label(node):
+    if (
+        node.boot.image is Image.AL2023
+        and not version
+        and not node.running(Role.PLUGIN)
+        and _plugin_with(node, _PRESENT)
+    ):
         node.label({_PRESENT: "true"}, node.boot.image)
         node.doubt("PluginUnseen", f"the plugin needs {_PRESENT}, which nodeadm sets only from 1.35 on")
 
 
-def _needs_only_the_label(node: NodeDraft) -> bool:
-    if node.running(Role.PLUGIN) or _PRESENT in node.labels:
-        return False
-    node.labels[_PRESENT] = "true"
-    runs = node.running(Role.PLUGIN) is not None
-    del node.labels[_PRESENT]
-    return runs
+def _plugin_with(node: NodeDraft, label: str) -> DaemonSet | None:
+    """The plugin that would run if the node had one more label."""
+    return replace(node, labels={label: "true"} | node.labels).running(Role.PLUGIN)
 
 
 def _sharing(node: NodeDraft) -> tuple[Sharing, str]:
@@ -89,7 +98,7 @@ def _sharing(node: NodeDraft) -> tuple[Sharing, str]:
         if node.boot.host_plugin_fault:
             _give_up(node, "PluginConfigInvalid", f"in {origin}, {node.boot.host_plugin_fault}")
         return host, origin if host.replicas else ""
-    plugin = node.running(Role.PLUGIN)
+    plugin = node.running(Role.PLUGIN) or (_plugin_with(node, ACCELERATOR_LABEL) if node.ours_to_label else None)
     if plugin is None:
         node.require(Role.PLUGIN)
         if not node.installed(Role.PLUGIN) and not node.proven:
@@ -156,7 +165,9 @@ def _mig_config(node: NodeDraft, manager: DaemonSet, layout: str) -> ConfigMap |
     mounted = manager.source.config_map
     if mounted and not mounted.endswith("/default-mig-parted-config"):
         return _config_map(node, manager)
-    return next((each for each in node.cluster.config_maps if f"{layout}:" in each.data.get("config.yaml", "")), None)
+    # The <node>-mig-config maps that the manager derives hold the built-in layouts, for one node's GPUs alone.
+    usable = [each for each in node.cluster.config_maps if each.key == mounted or not layout.startswith("all-")]
+    return next((each for each in usable if f"{layout}:" in each.data.get("config.yaml", "")), None)
 
 
 def _require_mps_daemon(node: NodeDraft) -> None:

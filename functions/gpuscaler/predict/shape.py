@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuscaler.model import marks
 from gpuscaler.model.boot import Boot
 from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.group import Group, Mode
+from gpuscaler.model.group import Group
 from gpuscaler.model.resources import NVIDIA_GPU, PLAIN_DEVICE
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.snapshot import Snapshot
@@ -40,7 +40,7 @@ def predict(
         if name in types
     }
     for node in nodes.values():
-        if group.mode is not Mode.OBSERVE and node.resources.get(NVIDIA_GPU):
+        if node.ours_to_label and node.resources.get(NVIDIA_GPU):
             node.label({marks.ACCELERATOR_LABEL: marks.accelerator_name(node.kind.model)}, "gpuscaler", override=False)
     shares = {name: daemons.share(node, peers) for name, node in nodes.items()}
     by_type = {name: _common([node], [shares[name]]) for name, node in nodes.items()}
@@ -73,6 +73,12 @@ def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> Shape:
             {key: first.sources[key] for key in first.labels} | {name: least[name].sources[name] for name in offered}
         ),
         daemons=Frozen({name: max(each.get(name, 0) for each in shares) for share in shares for name in share}),
+        daemon_ports=tuple(
+            port
+            for each in first.cluster.daemon_sets
+            if each.needs.ports and not first.why_not(each)
+            for port in each.needs.ports
+        ),
         hardware=Frozen({plain: min(node.kind.devices for node in drafts)} if plain else {}),
         configured=all(node.configured for node in drafts),
         sliced_by_manager=all(node.sliced_by_manager for node in drafts),

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from itertools import pairwise
+from itertools import dropwhile, groupby, pairwise
 
 from gpuscaler.aws.user_data.kubelet_flags import UNKNOWN, Draft
 from gpuscaler.aws.user_data.nodeadm import read_node_configs
@@ -12,10 +12,12 @@ from gpuscaler.model.boot import Image
 _LONGEST_LINE = 16 * 1024
 _KUBELET_DEFAULT_PODS = 110
 _COMMAND = re.compile(r"\$\([^()]{0,2000}\)|`[^`]{0,2000}`")
-_VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^{}]{0,2000}))?\}|\$(\w+)")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_HERE_DOCUMENT = re.compile(r"<<-? ?['\"]?(\w+)")
+_VARIABLE = re.compile(r"\$\{(\w+)(?:\[[@*]\]|:?-([^{}]{0,2000}))?\}|\$(\w+)")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
+_DECLARING = ("export", "readonly", "declare", "local", "then", "else", "do")
+_HERE_DOCUMENT = re.compile(r"(?<!<)<<(?!<)-? ?['\"]?(\w+)")
 _HUGE_PAGES = re.compile(r"vm\.nr_hugepages ?= ?([0-9]+)")
+_OTHER_OPTIONS = ("--b64-cluster-ca", "--apiserver-endpoint", "--dns-cluster-ip", "--service-ipv4-cidr", "--cluster-id")
 _EKSCTL = {"NODE_LABELS": "--node-labels", "NODE_TAINTS": "--register-with-taints", "MAX_PODS": "--max-pods"}
 
 
@@ -32,12 +34,14 @@ class Script:
         for line in lines:
             pending = f"{pending} {line}"[:_LONGEST_LINE]
             try:
-                words = shlex.split(self._expanded(pending), comments=True)
+                words = _words(self._expanded(pending))
             except ValueError:  # A quotation goes on in the next line.
                 if len(pending) < _LONGEST_LINE // 4:
                     continue
                 words = []
-            self._command(words)
+            for ends, command in groupby(words, lambda word: bool(word) and not word.strip(";&|")):
+                if not ends:
+                    self._command(list(command))
             if words and (here := _HERE_DOCUMENT.search(pending)):
                 body = []
                 while (inner := next(lines, here[1])).strip() != here[1]:
@@ -58,7 +62,7 @@ class Script:
             # YAML cannot carry the usual stand-in, and no label can carry this one.
             read_node_configs([self._expanded(body).replace(UNKNOWN, "$")], self._draft)
         else:
-            for line in body.splitlines():
+            for line in map(str.strip, body.splitlines()):
                 if line.startswith(("export ", "KUBELET_EXTRA_ARGS=", "vm.nr_hugepages")) and "<<" not in line:
                     self.read(line)
 
@@ -78,12 +82,16 @@ class Script:
     def _command(self, words: list[str]) -> None:
         if pages := _HUGE_PAGES.search(" ".join(words)):
             self._draft.set_huge_pages(pages[1])
-        for word in words[words[:1] == ["export"] :]:
+        for word in dropwhile(lambda word: word in _DECLARING or word.startswith("-"), words):
             if not (assigned := _ASSIGNMENT.fullmatch(word)):
                 break
-            self._variables[assigned[1]] = assigned[2].replace('"', "").replace("'", "")[:_LONGEST_LINE]
+            before = self._variables.get(assigned[1], "") if assigned[2] else ""
+            value = UNKNOWN if assigned[3].startswith("(") else assigned[3].replace('"', "").replace("'", "")
+            self._variables[assigned[1]] = (before + value)[:_LONGEST_LINE]
             if assigned[1] == "KUBELET_EXTRA_ARGS":
                 self._draft.take_flags(self._variables[assigned[1]].split())
+        if words[:1] in (["jq"], ["sed"], ["echo"]) and any("kubelet-config" in word for word in words):
+            self._draft.doubts.append("its script edits the kubelet's config file")
         if any(word.endswith("bootstrap.sh") for word in words):
             self._bootstrap(" ".join(words).replace("--kubelet-extra-args=", "").split())
 
@@ -94,3 +102,14 @@ class Script:
             self._draft.max_pods = self._draft.max_pods or _KUBELET_DEFAULT_PODS
         self._draft.uses_local_disks |= options.get("--local-disks") == "raid0"
         self._draft.take_flags(words)
+        extra = list(dropwhile(lambda word: word != "--kubelet-extra-args", words))
+        if any(
+            UNKNOWN in word and "=" not in word and before not in _OTHER_OPTIONS for before, word in pairwise(extra)
+        ):
+            self._draft.doubts.append("some of its kubelet flags are only known at boot")
+
+
+def _words(line: str) -> list[str]:
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|")
+    lexer.whitespace_split = True
+    return list(lexer)

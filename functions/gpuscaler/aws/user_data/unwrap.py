@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from gpuscaler.aws.user_data import bottlerocket
 from gpuscaler.aws.user_data.kubelet_flags import Draft
-from gpuscaler.aws.user_data.nodeadm import read_node_configs
+from gpuscaler.aws.user_data.nodeadm import read_kubelet_config, read_node_configs
 from gpuscaler.aws.user_data.shell import Script
 from gpuscaler.errors import InputError
 from gpuscaler.model.boot import Boot
@@ -29,14 +29,14 @@ def parse_user_data(encoded: str) -> Boot:
     try:
         contents = list(_unwrapped(_from_base64(encoded), 0, [MAX_BYTES])) if encoded else []
     except InputError as error:
-        return Boot(doubts=(f"its user data cannot be read: {error}",))
+        return Boot(unreadable=True, doubts=(f"its user data cannot be read: {error}",))
     script, node_configs = Script(draft), []
     try:
         for content in contents:
             if content.startswith("#!"):
                 script.read(content)
             elif content.startswith("#cloud-config"):
-                _read_cloud_config(content, script)
+                _read_cloud_config(content, script, draft)
             elif "NodeConfig" in content:
                 node_configs.append(content)
             elif _TOML.search(content):
@@ -46,7 +46,10 @@ def parse_user_data(encoded: str) -> Boot:
         read_node_configs(node_configs, draft)
     except InputError:
         # The parser's own words could quote it.
-        return Boot(doubts=("its user data cannot be read: it is not valid YAML, TOML or shell of the expected form",))
+        return Boot(
+            unreadable=True,
+            doubts=("its user data cannot be read: it is not valid YAML, TOML or shell of the expected form",),
+        )
     if contents and not draft.image and not draft.labels and not draft.taints:
         draft.doubts.append("its user data is not for nodeadm, bootstrap.sh or Bottlerocket")
     return draft.boot()
@@ -80,7 +83,7 @@ def _unwrapped(data: bytes, depth: int, budget: list[int]) -> Iterator[str]:
             yield from _unwrapped(leaf, depth + 1, budget)
 
 
-def _read_cloud_config(content: str, script: Script) -> None:
+def _read_cloud_config(content: str, script: Script, draft: Draft) -> None:
     config = document(content)
     for file in parts(config, "write_files"):
         body = text(file, "content")
@@ -89,6 +92,8 @@ def _read_cloud_config(content: str, script: Script) -> None:
                 body = decode(_from_base64(body), MAX_BYTES // 8)
         if text(file, "path").endswith("kubelet.env"):
             script.read_eksctl_environment(body)
+        elif text(file, "path").endswith(("kubelet-extra.json", "eksctl/kubelet.yaml")):
+            read_kubelet_config(document(body), draft)
         elif body.startswith("#!") and "eksctl" not in text(file, "path"):
             script.read(body)
     commands = config.get("runcmd")
