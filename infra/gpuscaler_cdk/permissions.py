@@ -34,13 +34,16 @@ ACTIONS = {
     "reconcile": {
         On.ANYTHING: [
             "autoscaling:DescribeAutoScalingGroups",
+            "autoscaling:DescribeScalingActivities",
             "ec2:DescribeInstances",
+            "ec2:DescribeInstanceTypeOfferings",
             "ec2:DescribeInstanceTypes",
             "ec2:DescribeLaunchTemplateVersions",
             "ec2:DescribeSpotPriceHistory",
             "pricing:GetProducts",
+            "servicequotas:GetServiceQuota",
         ],
-        On.SCALE_GROUPS: ["autoscaling:SetDesiredCapacity"],
+        On.SCALE_GROUPS: ["autoscaling:SetDesiredCapacity", "autoscaling:SetInstanceProtection"],
         On.TEMPLATE_TAGS: ["autoscaling:CreateOrUpdateTags", "autoscaling:DeleteTags"],
         On.NODE_GROUPS: ["eks:DescribeNodegroup"],
         On.QUEUE: ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"],

@@ -19,8 +19,14 @@ metadata:
   name: gpuscaler:reconcile
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
     verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]

@@ -16,7 +16,29 @@ VERSION_1 = {
     "finished": {"began": "2026-12-01T11:59:00Z", "queue": "arn:aws:sqs:us-east-1:123456789012:q"},
     "intents": {"t4": {"size": 2, "replaces": [0], "until": "2026-12-01T12:01:30Z"}},
     "loads": {"t4": [{"nodes": 2, "pods": {"0a1b2c3d4e": 1}}]},
-    "prices": {"g4dn.xlarge": {"usd": 0.526, "nextCheck": "2026-12-02T12:00:00Z"}},
+    "learned": {
+        "t4": {
+            "revision": "ab",
+            "plugins": "cd",
+            "types": {"g4dn.xlarge": {"allocatable": {"cpu": 3920}, "labels": {"a": "b"}}},
+        }
+    },
+    "facts": {
+        "price/g4dn.xlarge": {"value": 0.526, "nextCheck": "2026-12-02T12:00:00Z"},
+        "zones/g4dn.xlarge": {"value": ["us-east-1a"], "nextCheck": "2026-12-02T12:00:00Z"},
+    },
+    "backoffs": {
+        "quota/L-DB2E81BA": {
+            "at": "2026-12-01T11:59:00Z",
+            "until": "2026-12-01T12:09:00Z",
+            "strikes": 1,
+            "reason": "QuotaExceeded",
+            "message": "m",
+        }
+    },
+    "protected": ["i-1"],
+    "standoffs": {"uid": {"since": "2026-12-01T11:59:00Z", "launched": True}},
+    "told": {"uid": "0a1b2c"},
 }
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client
     from types_boto3_eks import EKSClient
     from types_boto3_pricing import PricingClient
+    from types_boto3_service_quotas import ServiceQuotasClient
     from types_boto3_sqs import SQSClient
 
 T = TypeVar("T")
@@ -75,6 +76,11 @@ class Aws:
         region = _PRICING_REGIONS.get((self.session.region_name or "")[:2], "us-east-1")
         with self.making:
             return self.session.client("pricing", region_name=region, config=ONCE)
+
+    @cached_property
+    def quotas(self) -> "ServiceQuotasClient":
+        with self.making:
+            return self.session.client("service-quotas", config=ONCE)
 
     def each(self, call: Callable[[T], R], arguments: Sequence[T]) -> list[R]:
         """Independent reads, side by side."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 
+from gpuscaler.aws.activities import standing_failure
 from gpuscaler.aws.catalogue import bundled
 from gpuscaler.aws.templates import TemplateRef, find_version, parse_boot, template_ref, template_refs
 from gpuscaler.errors import InputError
@@ -12,7 +13,7 @@ from gpuscaler.model import marks
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, Instance, InstanceType
 from gpuscaler.model.snapshot import Account, Unreadable
-from gpuscaler.wire.fields import Json, integer, moment, part, parts, required, text, text_map, texts
+from gpuscaler.wire.fields import Json, flag, integer, moment, part, parts, required, text, text_map, texts
 from gpuscaler.wire.text import one_line
 
 
@@ -24,6 +25,7 @@ class Replies:
     templates: list[Json] = field(default_factory=list)
     instances: list[Json] = field(default_factory=list)
     node_groups: list[Json] = field(default_factory=list)
+    activities: list[Json] = field(default_factory=list)
     refusals: dict[TemplateRef, str] = field(default_factory=dict)
 
 
@@ -55,7 +57,7 @@ def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> A
     catalogue = bundled()
     known = {**catalogue.types, **live_types}
     used = {name for group in groups for name in (*group.types, *(each.type for each in group.instances))}
-    types = {name: kind for name, kind in sorted(known.items()) if name in used}
+    types = {name: kind for name, kind in sorted(known.items()) if name in used or kind.devices}
     prices = {name: catalogue.prices[name] for name in sorted(used | set(types)) if name in catalogue.prices}
     return Account(tuple(groups), types, prices, tuple(unreadable))
 
@@ -81,7 +83,7 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
     boots = [parse_boot(data, managed) for data in choices.values()]
     if node_group_of(item) and not managed:
         doubt = "its managed node group could not be read, or the output of eks describe-nodegroup was not given"
-        boots = [replace(boot, caps_pods=True, doubts=(*boot.doubts, doubt)) for boot in boots]
+        boots = [replace(boot, caps_pods=True, unreadable=True, doubts=(*boot.doubts, doubt)) for boot in boots]
     numbers = [(ref.id or ref.name, text(version, "VersionNumber", ref.version)) for ref, version in versions]
     launched = numbers, text_map(managed, "labels"), parts(managed, "taints"), text(managed, "releaseVersion")
     return Group(
@@ -96,6 +98,8 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         boots=tuple(boots),
         revision=blake2b(json.dumps(launched, sort_keys=True).encode(), digest_size=6).hexdigest(),
         spot=text(managed, "capacityType") == "SPOT" or _is_spot(item, part(versions[0][1], "LaunchTemplateData")),
+        mixes_markets=_mixes_markets(item),
+        failure=standing_failure([each for each in replies.activities if each.get("AutoScalingGroupName") == name]),
         suspended=suspended,
         deleting=bool(text(item, "Status")),
         weighted=_is_weighted(item),
@@ -149,6 +153,7 @@ def _instance(member: Json, details: Mapping[str, Json], versions: Sequence[tupl
         launched=moment(detail, "LaunchTime"),
         private_dns=text(detail, "PrivateDnsName"),
         private_ip=text(detail, "PrivateIpAddress"),
+        protected=flag(member, "ProtectedFromScaleIn"),
         current=any(_came_from(member, detail, ref, version) for ref, version in versions),
     )
 
@@ -168,6 +173,12 @@ def _is_spot(group: Json, template: Json) -> bool:
         past_the_base = integer(group, "DesiredCapacity") >= integer(shares, "OnDemandBaseCapacity")
         return past_the_base and integer(shares, "OnDemandPercentageAboveBaseCapacity", 100) == 0
     return text(part(template, "InstanceMarketOptions"), "MarketType") == "spot"
+
+
+def _mixes_markets(group: Json) -> bool:
+    shares = part(group, "MixedInstancesPolicy", "InstancesDistribution")
+    on_demand = integer(shares, "OnDemandPercentageAboveBaseCapacity", 100)
+    return on_demand < 100 and (on_demand > 0 or integer(shares, "OnDemandBaseCapacity") > 0)
 
 
 def _is_weighted(group: Json) -> bool:

@@ -1,8 +1,10 @@
 """Reads the account afresh. Only what cannot change, the facts of an instance type, is remembered."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from gpuscaler.aws.activities import activity_of
 from gpuscaler.aws.catalogue import parse_instance_type
 from gpuscaler.aws.clients import Aws, batches, calling, is_lasting
 from gpuscaler.aws.groups import Replies, build_account, node_group_of, opted_in
@@ -25,11 +27,13 @@ class AccountReader:
         self._types: dict[str, InstanceType] = {}
         self._asked: set[str] = set()
 
-    def read(self) -> Account:
+    def read(self, news: Sequence[Json] = ()) -> Account:
         replies = Replies(groups=self.groups())
         self._read_templates(replies)
         self._read_node_groups(replies)
         self._read_instances(replies)
+        self._read_activities(replies)
+        replies.activities += filter(None, map(activity_of, news))
         account = build_account(replies, self._types)
         if missing := sorted({name for group in account.groups for name in group.types} - self._asked):
             self._read_types(missing)
@@ -98,6 +102,23 @@ class AccountReader:
                 replies.instances += [
                     each for page in pages for held in page["Reservations"] for each in held["Instances"]
                 ]
+
+    def _read_activities(self, replies: Replies) -> None:
+        """Only of groups that lack an instance."""
+
+        def read(name: str) -> None:
+            try:
+                with calling(f"reading the activities of group {name}"):
+                    reply = self._aws.autoscaling.describe_scaling_activities(AutoScalingGroupName=name, MaxRecords=100)
+                replies.activities.extend(reply["Activities"])
+            except UnavailableError as error:
+                logger.warning(f"a failed launch may go unnoticed for now: {error}")
+
+        def is_short(group: Json) -> bool:
+            states = [each["LifecycleState"] for each in group.get("Instances", ())]
+            return bool(group["DesiredCapacity"] > sum(state.startswith(("InService", "Pending")) for state in states))
+
+        self._aws.each(read, [group["AutoScalingGroupName"] for group in replies.groups if is_short(group)])
 
     def _read_types(self, names: list[str]) -> None:
         try:

@@ -18,11 +18,11 @@ def read_settings(path: Path | None) -> Settings:
         raise InputError(f"{path}: {error}") from None
 
 
-def read_snapshot(files: Sequence[Path], settings: Settings, at: str | None) -> Snapshot:
+def read_snapshot(files: Sequence[Path], settings: Settings, at: str | None, everything: bool = False) -> Snapshot:
     if files:
         return Saved(files).snapshot(settings, moment({"--at": at}, "--at") or Clock().now())
     if at:
         raise InputError("--at sets the clock for saved files, and none were given")
     from gpuscaler.cli.live import live_snapshot
 
-    return live_snapshot(settings)
+    return live_snapshot(settings, everything)

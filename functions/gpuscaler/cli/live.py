@@ -6,7 +6,7 @@ from dataclasses import replace
 import boto3
 
 from gpuscaler.aws.clients import Aws, calling
-from gpuscaler.aws.prices import refreshed_prices
+from gpuscaler.aws.facts import refreshed_facts
 from gpuscaler.clock import Clock
 from gpuscaler.errors import RefusedError
 from gpuscaler.kube import kubeconfig
@@ -29,7 +29,7 @@ def live_system(settings: Settings) -> System:
     return System(settings, kube, Aws(session), clock)
 
 
-def live_snapshot(settings: Settings) -> Snapshot:
+def live_snapshot(settings: Settings, everything: bool) -> Snapshot:
     system = live_system(settings)
     try:
         state = system.store.read().state
@@ -38,6 +38,6 @@ def live_snapshot(settings: Settings) -> Snapshot:
             raise
         logger.warning(f"planning without the stored state: {error}")
         state = State()
-    snapshot = observe(system, state)
-    prices = refreshed_prices(system.aws, snapshot.account.groups, state.prices, snapshot.now)
-    return replace(snapshot, state=state.but(prices=prices))
+    snapshot = observe(system, state, everything=everything)
+    facts = refreshed_facts(system.aws, snapshot.account.groups, state.facts, snapshot.now, lambda: True)
+    return replace(snapshot, state=state.but(facts=facts))

@@ -58,6 +58,22 @@ def plan(files: Files = None, config: Config = None, at: At = None, output: Form
 
 
 @app.command()
+def explain(
+    subject: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
+    files: Files = None,
+    config: Config = None,
+    at: At = None,
+) -> None:
+    """Say why a pod waits, group by group."""
+    from gpuscaler.cli import inputs
+    from gpuscaler.cli.explain import print_explanation
+
+    with _exit_on_error():
+        settings = inputs.read_settings(config)
+        print_explanation(subject, inputs.read_snapshot(files or [], settings, at, everything=True), settings)
+
+
+@app.command()
 def run(config: Config = None) -> None:
     """Watch and scale a live cluster from this process, until interrupted. No stack is needed."""
     from gpuscaler.cli import inputs

@@ -8,7 +8,7 @@ from gpuscaler.cli.live import live_system
 from gpuscaler.handlers.batch import handle_batch
 from gpuscaler.handlers.bells import watchers
 from gpuscaler.log import logger
-from gpuscaler.model.plan import Plan, Severity, Verdict
+from gpuscaler.model.plan import Plan, Severity
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.words import some
 from gpuscaler.sim.queue import MemoryQueue
@@ -58,8 +58,7 @@ def _stop_on_signal() -> list[int]:
 
 
 def _log_news(plan: Plan, said: set[str]) -> set[str]:
-    whys = [pod.why for pod in plan.pods if pod.verdict is Verdict.BLOCKED]
-    whys += [finding.why for finding in plan.findings if finding.severity is not Severity.INFO]
+    whys = [finding.why for finding in plan.findings if finding.severity is not Severity.INFO]
     for why in whys:
         if why.message not in said:
             logger.warning(why.message, extra={"reason": why.reason})

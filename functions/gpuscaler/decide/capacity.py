@@ -1,61 +1,57 @@
 """The room that exists, and the room that is on its way."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.model import marks
 from gpuscaler.model.node import Node
 from gpuscaler.model.plan import NodeState
-from gpuscaler.model.pod import Pod
 from gpuscaler.model.shape import Shape
 from gpuscaler.schedule.fit import Host, expected_host
+from gpuscaler.schedule.layout import Layout
 
 
-@dataclass(slots=True)
-class Capacity:
-    ready: list[Host] = field(default_factory=list)
-    coming: list[Host] = field(default_factory=list)
+class Capacity(NamedTuple):
+    layout: Layout
+    ready: list[Host]
+    coming: list[Host]
 
 
 def capacity(view: View) -> Capacity:
-    found = Capacity()
-    ours = {member.node.name for member in view.members if member.node}
-    ours |= {each.host for each in view.snapshot.cluster.unreadable}
-    for node in view.snapshot.cluster.nodes:
-        if node.name not in ours and node.ready and not node.cordoned and not node.deleting:
-            found.ready.append(real_host(node, view.bound.get(node.name, ()), None))
+    cluster = view.snapshot.cluster
+    coming = [host for pool in view.pools for host in _on_their_way(pool)]
+    layout = Layout(cluster, coming)
+    others = {member.node.name for member in view.members if member.node} | {each.host for each in cluster.unreadable}
+    ready = [
+        layout.hosts[node.name]
+        for node in cluster.nodes
+        if node.name not in others and node.ready and not node.cordoned and not node.deleting
+    ]
     for pool in view.pools:
         for member in pool.members:
-            _add_member(found, pool, member)
+            if member.usable and member.node:
+                ready.append(host := layout.hosts[member.name])
+                host.group, shape = pool.name, pool.shape_of(member.instance)
+                if member.young and shape and _is_settling(member.node, later := _promised(member, shape)):
+                    # The same room under the labels and taints that it should end up with.
+                    coming.append(replace(later, free=host.free, ports=host.ports))
+    return Capacity(layout, ready, coming)
+
+
+def _on_their_way(pool: Pool) -> Iterator[Host]:
+    for member in pool.members:
+        if member.state is NodeState.STARTING and (shape := pool.shape_of(member.instance)):
+            host = _promised(member, shape)
+            for pod in member.pods:
+                if not pod.is_daemon:
+                    host.take(pod.needs)
+            yield host
+    for index in range(pool.undelivered):
         if pool.shape:
-            names = (f"{pool.name}#{index}" for index in range(pool.undelivered))
-            found.coming += [expected_host(name, pool.shape, pool.name) for name in names]
-    return found
-
-
-def real_host(node: Node, pods: Iterable[Pod], group: str | None) -> Host:
-    host = Host(node.name, (node.labels,), node.taints, dict(node.allocatable), group)
-    for pod in pods:
-        host.take(pod.needs.requests)
-    return host
-
-
-def _add_member(found: Capacity, pool: Pool, member: Member) -> None:
-    shape = pool.shape_of(member.instance)
-    if member.usable and member.node:
-        host = real_host(member.node, member.pods, pool.name)
-        found.ready.append(host)
-        if member.young and shape and _is_settling(member.node, later := _promised(member, shape)):
-            # The same room under the labels and taints that it should end up with.
-            found.coming.append(replace(later, free=host.free))
-    elif member.state is NodeState.STARTING and shape:
-        host = _promised(member, shape)
-        for pod in member.pods:
-            if not pod.is_daemon:
-                host.take(pod.needs.requests)
-        found.coming.append(host)
+            yield expected_host(f"{pool.name}#{index}", pool.shape, pool.name)
 
 
 def _promised(member: Member, shape: Shape) -> Host:

@@ -10,6 +10,7 @@ from hashlib import blake2b
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Needs, Pod
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import some
+from gpuscaler.schedule.topology import Identity, Topology
 
 _NOT_CREATED = datetime.max.replace(tzinfo=UTC)
 
@@ -18,8 +19,13 @@ _NOT_CREATED = datetime.max.replace(tzinfo=UTC)
 class Kind:
     needs: Needs
     priority: int
+    identity: Identity | None
+    entangled: bool = False
+    """Whether where one of them can go depends on where other waiting pods do."""
     pods: deque[Pod] = field(default_factory=deque)
-    """Those that have no place yet, oldest first."""
+    """Those that have no seat yet, oldest first."""
+    places: list[int] = field(default_factory=list)
+    """Where each of its pods, seated or not, stands in the scheduler's queue."""
 
     @cached_property
     def digest(self) -> str:
@@ -36,7 +42,7 @@ def is_waiting(pod: Pod) -> bool:
 def why_ignored(pod: Pod, declared: Set[str]) -> Why | None:
     if pod.deleting:
         return Why("BeingDeleted", "it is being deleted")
-    if not pod.needs.devices(declared):
+    if not pod.wants_device(declared):
         return Why("NoDevice", "it asks for no accelerator, and for no resource that an opted-in group declares")
     if pod.gates:
         return Why("Gated", f"it is held back by the scheduling gate {some(pod.gates)}")
@@ -52,11 +58,16 @@ def queue_order(pod: Pod) -> tuple[int, datetime, str, str]:
     return -pod.priority, pod.created or _NOT_CREATED, pod.namespace, pod.name
 
 
-def kinds_of(pods: Iterable[Pod]) -> list[Kind]:
-    kinds: dict[tuple[Needs, int], Kind] = {}
-    for pod in sorted(pods, key=queue_order):
-        key = pod.needs, pod.priority
+def kinds_of(pods: Iterable[Pod], topology: Topology) -> list[Kind]:
+    kinds: dict[tuple[Needs, int, Identity | None], Kind] = {}
+    for place, pod in enumerate(sorted(pods, key=queue_order)):
+        key = pod.needs, pod.priority, topology.identity(pod)
         if (kind := kinds.get(key)) is None:
             kind = kinds[key] = Kind(*key)
         kind.pods.append(pod)
+        kind.places.append(place)
+    terms = {term for kind in kinds.values() for term in kind.needs.terms}
+    for kind in kinds.values():
+        matched = (topology.matches(term, kind.identity) for term in terms if kind.identity)
+        kind.entangled = bool(kind.needs.ports or kind.needs.terms) or any(matched)
     return list(kinds.values())

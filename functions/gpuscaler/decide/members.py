@@ -30,6 +30,7 @@ class Member:
     """Whether it is still within its startup timeout."""
     state: NodeState
     why: Why
+    protected_by_us: bool = False
 
     @property
     def name(self) -> str:
@@ -45,7 +46,7 @@ class Member:
 
 
 def holds_device(pod: Pod, declared: Set[str]) -> bool:
-    return not pod.is_daemon and bool(pod.needs.devices(declared))
+    return not pod.is_daemon and pod.wants_device(declared)
 
 
 def startup_timeout(settings: GroupSettings, shape: Shape | None) -> timedelta:

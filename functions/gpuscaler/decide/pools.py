@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from gpuscaler.decide.members import Member
 from gpuscaler.model.group import Group, Instance, Mode
@@ -10,13 +11,18 @@ from gpuscaler.model.pod import Pod
 from gpuscaler.model.settings import GroupSettings, Settings
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.snapshot import Snapshot
-from gpuscaler.model.state import Learned
+from gpuscaler.model.state import Backoff, Learned
 from gpuscaler.model.why import Why
+from gpuscaler.schedule.fit import Host, expected_host
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Pool:
     group: Group
+    """With the size that it has once `cancelled` is taken back."""
+    cancelled: int
+    stuck: bool
+    """Whether EC2 has failed to deliver what it still lacks."""
     settings: GroupSettings
     shape: Shape | None
     shapes: Mapping[str, Shape]
@@ -35,23 +41,36 @@ class Pool:
         return self.group.name
 
     @property
+    def is_ours(self) -> bool:
+        """Whether we may change its size."""
+        return self.group.mode is Mode.SCALE and not self.shared_with_peer
+
+    @cached_property
+    def blank(self) -> Host:
+        """Its next node with only its DaemonSets on it, to ask about and never to fill."""
+        assert self.shape
+        return expected_host(f"{self.name}#next", self.shape, self.name)
+
+    @property
     def room(self) -> int:
         """How many more instances we may ask for."""
-        if self.closed or self.group.mode is not Mode.SCALE:
+        if self.closed or not self.is_ours:
             return 0
         return max(0, self.group.maximum - self.group.size)
 
     @property
     def undelivered(self) -> int:
         """Instances that were asked for, and that can be expected."""
-        return 0 if "Launch" in self.group.suspended or self.group.deleting else self.group.undelivered
+        return 0 if self.stuck or "Launch" in self.group.suspended or self.group.deleting else self.group.undelivered
 
     def shape_of(self, instance: Instance) -> Shape | None:
         return self.shapes.get(instance.type, self.shape)
 
     def report(self) -> GroupReport:
         group = self.group
-        return GroupReport(group.name, group.mode, group.types, group.size, group.maximum, self.price, self.shape)
+        return GroupReport(
+            group.name, group.mode, group.types, group.size + self.cancelled, group.maximum, self.price, self.shape
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +83,7 @@ class View:
     bound: Mapping[str, Sequence[Pod]]
     """Unfinished pods, by node."""
     declared: frozenset[str]
+    backoffs: Mapping[str, Backoff]
 
     @property
     def members(self) -> Iterator[Member]:

@@ -33,8 +33,8 @@ def price_of(group: Group, types: Sequence[str], zones: Sequence[str], snapshot:
 def _list_price(name: str, spot_zone: str, snapshot: Snapshot) -> float | None:
     """Spot never costs more than on-demand, which therefore stands in for it."""
     for key in (price_key(name, spot_zone), price_key(name)):
-        if (live := snapshot.state.prices.get(key)) and live.usd is not None:
-            return live.usd
+        if isinstance(live := snapshot.state.fact(key), float):
+            return live
     return snapshot.account.list_prices.get(name)
 
 

@@ -2,21 +2,23 @@
 
 import math
 
-from gpuscaler.decide.capacity import real_host
 from gpuscaler.decide.demand import Kind
 from gpuscaler.decide.pools import Pool, View
+from gpuscaler.decide.seating import Seating
+from gpuscaler.decide.suggest import suggestion
 from gpuscaler.model.group import Mode
-from gpuscaler.model.marks import CLUSTER_TAG, INSTANCE_TYPE, MODE_TAG
+from gpuscaler.model.marks import CLUSTER_TAG, INSTANCE_TYPE, MODE_TAG, RESOURCE_TAG
 from gpuscaler.model.plan import NodeState, Verdict
 from gpuscaler.model.pod import Needs
-from gpuscaler.model.resources import GIB, STORAGE, rounded
+from gpuscaler.model.resources import GIB, STORAGE, is_accelerator, rounded
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import some
 from gpuscaler.predict.draft import NODE, TAG, TEMPLATE
-from gpuscaler.schedule.fit import expected_host, why_barred, why_too_small
+from gpuscaler.schedule.fit import real_host, why_barred, why_too_small
 
-_NEAREST_FIRST = ("GroupAtMaximum", "PredictionWrong", "TooLarge", "TaintNotTolerated", "MayLandElsewhere")
+_TAKEN = Why("GroupAtMaximum", "has no room left within the limits")
+_NEAREST_FIRST = ("CostLimit", "GroupAtMaximum", "PredictionWrong", "TooLarge", "TaintNotTolerated", "MayLandElsewhere")
 _FARTHEST_LAST = ("AffinityMismatch", "SelectorMismatch", "ResourceNotOffered")
 _GROUPS_NAMED = 3
 _MOST_CORDONED = 3
@@ -27,22 +29,23 @@ _ON_ANY_GPU_NODE = (
 )
 
 
-def why_unsuited(kind: Kind, pool: Pool, view: View) -> Why | None:
+def why_unsuited(kind: Kind, pool: Pool, seating: Seating) -> Why | None:
     """The message continues "the group ..."."""
     shape, needs = pool.shape, kind.needs
     if shape is None:
         return pool.closed
-    host = expected_host(f"{pool.name}#new", shape, pool.name)
+    host = pool.blank
     if shape.futile and any(_maker(name) in map(_maker, shape.hardware) for name in needs.requests):
         return why_barred(needs, host) or shape.futile
-    small = _why_too_small(needs, shape)
+    small = None if host.holds(needs.requests) else _why_too_small(needs, shape)
     if small and small.reason == "ResourceNotOffered":
         return small
     return (
         why_barred(needs, host)
         or small
         or why_rejected(needs, shape)
-        or _why_not_a_fraction(needs, shape, view)
+        or _why_not_a_fraction(needs, shape, seating.view)
+        or seating.layout.topology.why_not(kind.pods[0], host)
         or _why_disproved(kind, pool)
     )
 
@@ -66,7 +69,9 @@ def _why_too_small(needs: Needs, shape: Shape) -> Why | None:
     if not (short := why_too_small(needs.requests, shape.room)):
         return None
     name, (reason, message) = short
-    if taken := shape.daemons.get(name):
+    if reason == "ResourceNotOffered" and not is_accelerator(name):
+        message += f"; if something adds it after boot, declare it with the tag {RESOURCE_TAG}{name}"
+    elif taken := shape.daemons.get(name):
         message += f" (DaemonSets take {rounded(name, taken)} of {rounded(name, shape.allocatable.get(name, 0))})"
     if name == STORAGE and shape.volume_gib and shape.sources.get(name) != TAG:
         # A tenth of each added GiB is kept free for eviction.
@@ -85,7 +90,7 @@ def _why_not_a_fraction(needs: Needs, shape: Shape, view: View) -> Why | None:
         labels for pool in view.pools if pool.shape and not pool.shape.fractional for labels in pool.shape.variants
     ]
     for each in asked:
-        if each.key.endswith(_NAMES_THE_HARDWARE) and each.operator in ("In", "Gt", "Lt"):
+        if each.key.endswith(_NAMES_THE_HARDWARE) and (each.operator == "In" or not any(map(each.matches, wholes))):
             return None
         picks = each.operator in ("In", "Exists") and shape.sources.get(each.key) in (TEMPLATE, TAG, NODE)
         if picks and not each.key.startswith(_ON_ANY_GPU_NODE) and not any(map(each.matches, wholes)):
@@ -95,12 +100,12 @@ def _why_not_a_fraction(needs: Needs, shape: Shape, view: View) -> Why | None:
     )
 
 
-def verdict_on_unserved(kind: Kind, view: View) -> tuple[Verdict, Why]:
-    refusals, theirs = [], []
+def verdict_on_unserved(kind: Kind, seating: Seating) -> tuple[Verdict, Why]:
+    view, refusals, theirs = seating.view, [], []
     for pool in view.pools:
-        why = why_unsuited(kind, pool, view)
+        why = why_unsuited(kind, pool, seating)
         if pool.group.mode is Mode.SCALE:
-            refusals.append((why is not None, pool, why or pool.closed or _at_maximum(pool)))
+            refusals.append((why is not None, pool, why or seating.why_no_more(pool) or _TAKEN))
         elif why is None:
             theirs.append(pool)
     if theirs and all(unsuited for unsuited, _, _ in refusals):
@@ -116,11 +121,9 @@ def verdict_on_unserved(kind: Kind, view: View) -> tuple[Verdict, Why]:
     named = [f"group {pool.name} {why.message}" for _, pool, why in refusals[:_GROUPS_NAMED]]
     if len(refusals) > _GROUPS_NAMED:
         named.append(f"the other {len(refusals) - _GROUPS_NAMED} cannot take it either")
-    return Verdict.BLOCKED, Why(refusals[0][2].reason, "; ".join(named))
-
-
-def _at_maximum(pool: Pool) -> Why:
-    return Why("GroupAtMaximum", f"is at its maximum size of {pool.group.maximum}; raise MaxSize")
+    _, nearest, why = refusals[0]
+    hint = suggestion(kind.needs, nearest, view) if why.reason == "TooLarge" else ""
+    return Verdict.BLOCKED, Why(why.reason, "; ".join(named) + hint)
 
 
 def _distance(why: Why) -> int:
@@ -132,7 +135,7 @@ def _distance(why: Why) -> int:
 def _why_disproved(kind: Kind, pool: Pool) -> Why | None:
     """A node that came while the pod waited, and stands idle because the pod does not fit it, disproves the
     prediction. The next would be no better, and launching on would fill the group."""
-    since = min((pod.created for pod in kind.pods if pod.created), default=None)
+    since = kind.pods[0].created
     later = [each for each in pool.members if each.node and since and (each.node.created or since) > since]
     if len(cordoned := [each.name for each in later if each.why.reason == "Cordoned"]) >= _MOST_CORDONED:
         return Why("PredictionWrong", f"launched {some(cordoned)} while the pod waited, and each was cordoned")

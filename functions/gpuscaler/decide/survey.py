@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from gpuscaler.decide.backoff import backoffs, is_stuck, why_unavailable
 from gpuscaler.decide.members import Member, judge, startup_timeout
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.pricing import group_price
@@ -17,7 +18,7 @@ from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Learned, Lesson
 from gpuscaler.model.why import Why
 from gpuscaler.predict.daemons import LiveDaemons
-from gpuscaler.predict.learning import lesson_from
+from gpuscaler.predict.learning import lesson_from, plugin_digest, still_true
 from gpuscaler.predict.shape import Prediction, predict
 
 MAX_FAILED = 3
@@ -44,17 +45,19 @@ class _Survey:
         }
         self._unreadable = {each.host for each in snapshot.cluster.unreadable if each.host}
         self._declared = frozenset(name for group in snapshot.account.groups for name in group.declared_resources)
+        self._backoffs = backoffs(snapshot)
+        self._plugins = plugin_digest(snapshot.cluster)
         self._daemons = LiveDaemons(snapshot.cluster.pods)
 
     def view(self) -> View:
         state, now = self._snapshot.state, self._snapshot.now
         pools = tuple(self._pool(state.as_intended(group, now)) for group in self._snapshot.account.groups)
-        return View(self._snapshot, self._settings, pools, dict(self._bound), self._declared)
+        return View(self._snapshot, self._settings, pools, dict(self._bound), self._declared, self._backoffs)
 
     def _pool(self, group: Group) -> Pool:
         snapshot = self._snapshot
         stored = snapshot.state.learned.get(group.name)
-        earlier = stored.types if stored and stored.revision == group.revision else {}
+        earlier = still_true(stored, group.revision, self._plugins)
         prediction = predict(group, snapshot, earlier, self._daemons, set())
         members = self._members(group, prediction)
         lessons = self._lessons(group, members, earlier)
@@ -63,27 +66,32 @@ class _Survey:
             prediction = predict(group, snapshot, lessons, self._daemons, peers)
         price, price_doubts = group_price(group, snapshot)
         shared = any(peer.manages(group.name, snapshot.now) for peer in snapshot.cluster.peers)
-        closed = _why_closed(group, prediction, members)
+        closed = _why_closed(group, prediction, members) or why_unavailable(group, self._backoffs, snapshot)
         doubts = [*(prediction.doubts if prediction.shape else ()), *price_doubts, *_mode_doubts(group)]
         if shared and group.mode is Mode.SCALE:
             if self._settings.dry_run:
                 doubts.append(Why("ManagedByPeer", f"this dry run plans as if it were ours, but it {_handover(group)}"))
             else:
                 closed = Why("ManagedByPeer", _handover(group))
+        fought_over, stuck = shared and not self._settings.dry_run, is_stuck(group, snapshot.state, snapshot.now)
+        may_cancel = stuck and closed is not None and group.mode is Mode.SCALE and not fought_over
+        cancelled = max(0, group.size - max(group.placed, group.minimum)) if may_cancel else 0
         return Pool(
-            group=group,
+            group=replace(group, desired=group.size - cancelled) if cancelled else group,
+            cancelled=cancelled,
+            stuck=stuck,
             settings=self._settings.for_group(group.name),
             shape=prediction.shape,
             shapes=prediction.by_type,
             price=price,
             members=members,
             # A template that could not be read has not changed.
-            learned=Learned(revision=group.revision, types=lessons)
+            learned=Learned(revision=group.revision, plugins=self._plugins, types=lessons)
             if lessons
             else None
             if prediction.shape
             else stored,
-            shared_with_peer=shared and not self._settings.dry_run,
+            shared_with_peer=fought_over,
             closed=closed,
             findings=_findings(group, doubts, closed),
         )
@@ -100,6 +108,8 @@ class _Survey:
             if not instance.ending and not self._unreadable.isdisjoint((instance.id, member.name)):
                 why = Why("Unreadable", "is left alone, since it or a pod on it cannot be read")
                 member = replace(member, state=NodeState.MAINTENANCE, why=why)
+            if instance.id in self._snapshot.state.protected or (node and marks.PROTECTED in node.annotations):
+                member = replace(member, protected_by_us=True)
             members.append(member)
         return tuple(members)
 

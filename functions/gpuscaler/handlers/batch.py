@@ -9,7 +9,7 @@ from aws_lambda_powertools.utilities.data_classes import SQSEvent, SQSRecord
 
 from gpuscaler.aws.queue import Queue
 from gpuscaler.errors import GpuscalerError, InputError, LeaseError, UnavailableError
-from gpuscaler.handlers.messages import parse_message
+from gpuscaler.handlers.messages import is_news, parse_message
 from gpuscaler.log import logger
 from gpuscaler.model.plan import Plan
 from gpuscaler.reconcile.once import reconcile_since
@@ -33,10 +33,11 @@ class Outcome:
 
 
 def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome:
-    outcome, records = Outcome(), []
+    outcome, records, news = Outcome(), [], []
     for record in SQSEvent(event).records:
         try:
-            parse_message(record.body)
+            message = parse_message(record.body)
+            news += [message] if is_news(message) else []
             records.append(record)
         except InputError as error:
             _dead_letter(record, str(error), queue, outcome)
@@ -44,7 +45,9 @@ def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome
         return outcome
     try:
         sent = max(int(record.attributes.sent_timestamp) for record in records) + 1
-        outcome.plan = reconcile_since(system, records[0].event_source_arn, datetime.fromtimestamp(sent / 1000, UTC))
+        outcome.plan = reconcile_since(
+            system, records[0].event_source_arn, datetime.fromtimestamp(sent / 1000, UTC), news
+        )
     except Exception as error:
         # Letting it escape would hide the messages for a whole visibility timeout.
         _log_failure(error)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from gpuscaler.aws.activities import activity_of
 from gpuscaler.errors import InputError
 from gpuscaler.model.words import some
 from gpuscaler.wire.fields import Json, part, text, texts
@@ -38,3 +39,8 @@ def describe(message: Json) -> str:
     if message.get("kind") == "Pod":
         return one_line(f"Pod {text(part(message, 'metadata'), 'name')}")
     raise InputError("it is not a gpuscaler message, a Kubernetes Event or an EventBridge event")
+
+
+def is_news(message: Json) -> bool:
+    """Whether it carries a fact, which the rest do not."""
+    return activity_of(message) is not None

@@ -12,6 +12,7 @@ from gpuscaler.wire.text import one_line
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
 DAEMON_SETS = "/apis/apps/v1/daemonsets"
+STORAGE_CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 UNBOUND = f"spec.nodeName=,{UNFINISHED}"
 

@@ -9,9 +9,11 @@ from gpuscaler.errors import InputError
 from gpuscaler.kube.addons import PEER_STATUS, config_map_key, parse_config_map, parse_daemon_set, parse_peer_status
 from gpuscaler.kube.nodes import instance_of, parse_node
 from gpuscaler.kube.pods import parse_pod
+from gpuscaler.kube.storage import parse_claim, parse_storage_class, parse_volume
 from gpuscaler.model.addons import ConfigMap, PeerStatus
-from gpuscaler.model.snapshot import Cluster, Unreadable
-from gpuscaler.wire.fields import Json, part, text
+from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.snapshot import Cluster, Namespace, Unreadable
+from gpuscaler.wire.fields import Json, part, text, text_map
 from gpuscaler.wire.text import one_line
 
 
@@ -19,11 +21,19 @@ def _parse_config_map(item: Json) -> ConfigMap | PeerStatus:
     return parse_peer_status(item) if config_map_key(item).endswith(f"/{PEER_STATUS}") else parse_config_map(item)
 
 
+def _parse_namespace(item: Json) -> Namespace:
+    return Namespace(text(part(item, "metadata"), "name"), Frozen(text_map(part(item, "metadata"), "labels")))
+
+
 PARSERS: dict[str, Callable[[Json], Any]] = {
     "Pod": parse_pod,
     "Node": parse_node,
     "DaemonSet": parse_daemon_set,
     "ConfigMap": _parse_config_map,
+    "PersistentVolumeClaim": parse_claim,
+    "PersistentVolume": parse_volume,
+    "StorageClass": parse_storage_class,
+    "Namespace": _parse_namespace,
 }
 
 
@@ -40,6 +50,9 @@ class ClusterBuilder:
             except InputError as error:
                 self._unreadable.append(_unreadable(kind, item, error))
 
+    def _by_name(self, kind: str) -> tuple[Any, ...]:
+        return tuple(sorted(self.parsed[kind], key=lambda each: each.name))
+
     def mounted_config_maps(self) -> list[str]:
         return sorted({daemon.source.config_map for daemon in self.parsed["DaemonSet"]} - {""})
 
@@ -54,10 +67,14 @@ class ClusterBuilder:
         ]
         return Cluster(
             pods=tuple(sorted(self.parsed["Pod"], key=lambda pod: (pod.namespace, pod.name))),
-            nodes=tuple(sorted(self.parsed["Node"], key=lambda node: node.name)),
+            nodes=self._by_name("Node"),
             daemon_sets=tuple(sorted(self.parsed["DaemonSet"], key=lambda daemon: daemon.key)),
             config_maps=tuple(sorted(config_maps, key=lambda each: each.key)),
             peers=tuple(sorted((each for each in self.parsed["ConfigMap"] if isinstance(each, PeerStatus)), key=repr)),
+            claims=tuple(sorted(self.parsed["PersistentVolumeClaim"], key=lambda claim: claim.key)),
+            volumes=self._by_name("PersistentVolume"),
+            storage_classes=self._by_name("StorageClass"),
+            namespaces=self._by_name("Namespace"),
             unreadable=tuple(sorted(self._unreadable, key=lambda each: (each.kind, each.name))),
         )
 

@@ -7,6 +7,8 @@ from gpuscaler.model.marks import KEPT_ANNOTATIONS
 from gpuscaler.model.resources import amount
 from gpuscaler.wire.fields import Json, part, parts, required, text, text_map, texts
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
 
 def parse_resources(parent: Json, key: str) -> dict[str, int]:
     return {name: amount(name, value) for name, value in text_map(parent, key).items()}
@@ -52,3 +54,11 @@ def parse_taints(spec: Json) -> tuple[Taint, ...]:
 def parse_annotations(metadata: Json) -> Frozen[str]:
     given = part(metadata, "annotations")
     return Frozen({key: text(given, key) for key in given if key.startswith(KEPT_ANNOTATIONS)}) if given else NOTHING
+
+
+def parse_selector(parent: Json, key: str) -> Selector | None:
+    if parent.get(key) is None:
+        return None
+    return parse_equalities(part(parent, key), "matchLabels") + parse_requirements(
+        part(parent, key), "matchExpressions"
+    )

@@ -1,7 +1,7 @@
 """The pods that a manifest would create if it were applied."""
 
 from gpuscaler.errors import InputError
-from gpuscaler.wire.fields import Json, flag, integer, part, required, text
+from gpuscaler.wire.fields import Json, flag, integer, part, parts, required, text
 
 WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
 MAX_REPLICAS = 50_000
@@ -24,10 +24,14 @@ def pods_of(kind: str, manifest: Json) -> list[Json]:
         "namespace": text(metadata, "namespace", "default"),
         "ownerReferences": [{"controller": True, "kind": kind.replace("Deployment", "ReplicaSet"), "name": name}],
     }
-    return [
-        {"metadata": shared | {"name": f"{name}-{index}"}, "spec": part(spec, "template", "spec")}
-        for index in range(count)
+    # A StatefulSet's claims are made for each pod, as an ephemeral volume's are.
+    own = [
+        {"name": text(part(claim, "metadata"), "name"), "ephemeral": {"volumeClaimTemplate": claim}}
+        for claim in parts(spec, "volumeClaimTemplates")
     ]
+    pod_spec = part(spec, "template", "spec")
+    pod_spec = {**pod_spec, "volumes": [*parts(pod_spec, "volumes"), *own]}
+    return [{"metadata": shared | {"name": f"{name}-{index}"}, "spec": pod_spec} for index in range(count)]
 
 
 def _job_size(spec: Json) -> int:

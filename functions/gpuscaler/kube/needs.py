@@ -1,15 +1,15 @@
 """A pod's spec to what it asks of a node."""
 
-from gpuscaler.kube.constraints import parse_equalities, parse_node_terms, parse_resources, parse_tolerations
-from gpuscaler.model.frozen import Frozen
+from gpuscaler.kube.constraints import REQUIRED, parse_equalities, parse_node_terms, parse_resources, parse_tolerations
+from gpuscaler.kube.placement import parse_pod_terms, parse_ports, parse_spread
+from gpuscaler.model.constraints import Labels
+from gpuscaler.model.frozen import NOTHING, Frozen
 from gpuscaler.model.pod import Needs
 from gpuscaler.model.resources import PODS, is_accelerator, total
 from gpuscaler.wire.fields import Json, part, parts, text
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
-
-def parse_needs(spec: Json) -> Needs:
+def parse_needs(spec: Json, namespace: str = "default", labels: Labels = NOTHING) -> Needs:
     requests = _pod_requests(spec)
     containers = (*parts(spec, "initContainers"), *parts(spec, "containers"))
     most = {
@@ -21,9 +21,17 @@ def parse_needs(spec: Json) -> Needs:
         requests=requests,
         most_to_a_container=Frozen(most),
         node_selector=parse_equalities(spec, "nodeSelector"),
-        node_affinity=parse_node_terms(part(spec, "affinity", "nodeAffinity", _REQUIRED)),
+        node_affinity=parse_node_terms(part(spec, "affinity", "nodeAffinity", REQUIRED)),
         tolerations=parse_tolerations(spec),
+        ports=parse_ports(spec, [*parts(spec, "containers"), *filter(_is_sidecar, parts(spec, "initContainers"))]),
+        affinity=parse_pod_terms(part(spec, "affinity", "podAffinity"), namespace, labels),
+        anti_affinity=parse_pod_terms(part(spec, "affinity", "podAntiAffinity"), namespace, labels),
+        spread=parse_spread(spec, namespace, labels),
     )
+
+
+def _is_sidecar(init_container: Json) -> bool:
+    return text(init_container, "restartPolicy") == "Always"
 
 
 def _container_requests(container: Json) -> dict[str, int]:
@@ -37,7 +45,7 @@ def _pod_requests(spec: Json) -> Frozen[int]:
     stages = []
     for container in parts(spec, "initContainers"):
         stages.append(total((sidecars, _container_requests(container))))
-        if text(container, "restartPolicy") == "Always":
+        if _is_sidecar(container):
             sidecars = stages[-1]
     peak = total((sidecars, *map(_container_requests, parts(spec, "containers"))))
     for stage in stages:

@@ -2,9 +2,12 @@
 
 from gpuscaler.errors import InputError
 from gpuscaler.kube.needs import parse_needs
+from gpuscaler.kube.storage import parse_claim
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Owner, Pod
+from gpuscaler.model.storage import Claim
 from gpuscaler.wire.fields import Json, flag, integer, moment, part, parts, required, text, text_map
+from gpuscaler.wire.text import one_line
 
 
 def parse_pod(item: Json) -> Pod:
@@ -12,12 +15,14 @@ def parse_pod(item: Json) -> Pod:
     if not parts(spec, "containers"):
         raise InputError("spec.containers is missing")
     node, uid = text(spec, "nodeName"), text(metadata, "uid")
+    namespace, name = text(metadata, "namespace", "default"), required(metadata, "name")
+    labels, refusal = Frozen(text_map(metadata, "labels")), {} if node else _refusal(status)
     return Pod(
-        namespace=text(metadata, "namespace", "default"),
-        name=required(metadata, "name"),
-        needs=parse_needs(spec),
+        namespace=namespace,
+        name=name,
+        needs=parse_needs(spec, namespace, labels),
         uid=uid,
-        labels=Frozen(text_map(metadata, "labels")),
+        labels=labels,
         owner=_owner(metadata),
         node=node,
         phase=text(status, "phase", "Pending"),
@@ -27,7 +32,11 @@ def parse_pod(item: Json) -> Pod:
         deleting=bool(metadata.get("deletionTimestamp")),
         gates=tuple(text(gate, "name") for gate in parts(spec, "schedulingGates")),
         nominated=text(status, "nominatedNodeName"),
-        unschedulable=not node and (not uid or bool(_refusal(status))),
+        unschedulable=not node and (not uid or bool(refusal)),
+        refusal=one_line(text(refusal, "message")) if refusal else "",
+        refused_since=moment(refusal, "lastTransitionTime"),
+        claims=_claims(spec, namespace, name),
+        resource_claims=tuple(text(claim, "name") for claim in parts(spec, "resourceClaims")),
     )
 
 
@@ -43,3 +52,14 @@ def _refusal(status: Json) -> Json:
         if condition.get("type") == "PodScheduled" and condition.get("reason") == "Unschedulable":
             return condition
     return {}
+
+
+def _claims(spec: Json, namespace: str, pod: str) -> tuple[Claim, ...]:
+    claims = []
+    for volume in parts(spec, "volumes"):
+        if named := part(volume, "persistentVolumeClaim"):
+            claims.append(Claim(f"{namespace}/{required(named, 'claimName')}"))
+        elif template := part(volume, "ephemeral", "volumeClaimTemplate"):
+            metadata = {"namespace": namespace, "name": f"{pod}-{text(volume, 'name')}"}
+            claims.append(parse_claim({**template, "metadata": metadata}))
+    return tuple(claims)

@@ -15,7 +15,7 @@ from gpuscaler.wire.fields import Json, integer, part, text
 
 KEY = "state.json"
 MAX_BYTES = 512 * 1024
-_EXPENDABLE = ("loads", "learned", "prices")
+_EXPENDABLE = ("loads", "told", "learned", "facts")
 """What is dropped, in this order, to stay within the limit. Each can be worked out again."""
 
 

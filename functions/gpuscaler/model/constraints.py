@@ -88,3 +88,43 @@ class NodeTerm:
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.labels + self.fields)) or "an empty term"
+
+
+@dataclass(frozen=True, slots=True)
+class HostPort:
+    number: int
+    protocol: str = "TCP"
+    address: str = "0.0.0.0"
+
+    def clashes_with(self, other: "HostPort") -> bool:
+        same_port = (self.number, self.protocol) == (other.number, other.protocol)
+        return same_port and (self.address == other.address or "0.0.0.0" in (self.address, other.address))
+
+
+@dataclass(frozen=True, slots=True)
+class PodTerm:
+    """Some pods, and the node label whose values are the domains in which they are counted."""
+
+    selector: Selector | None
+    """None matches no pod."""
+    key: str
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None = None
+
+    def matches(self, namespace: str, namespace_labels: Labels, labels: Labels) -> bool:
+        by_label = self.namespace_selector is not None and selects(self.namespace_selector, namespace_labels)
+        return (
+            (by_label or namespace in self.namespaces) and self.selector is not None and selects(self.selector, labels)
+        )
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.selector or ())) or "any pod"
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    term: PodTerm
+    max_skew: int = 1
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False

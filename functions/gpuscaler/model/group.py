@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from gpuscaler.model import marks
 from gpuscaler.model.boot import Boot
+from gpuscaler.model.failures import Failure
 from gpuscaler.model.frozen import NOTHING, Frozen
 from gpuscaler.model.own_tags import own_tags
 from gpuscaler.model.resources import is_extended
@@ -50,6 +51,7 @@ class Instance:
     launched: datetime | None = None
     private_dns: str = ""
     private_ip: str = ""
+    protected: bool = False
     current: bool = True
     """Whether it came from the version of the template that the group would launch now."""
 
@@ -58,6 +60,15 @@ class Instance:
         if self.power in ("shutting-down", "terminated") or "Terminat" in self.lifecycle or "Detach" in self.lifecycle:
             return True
         return not self.healthy and not self.set_aside
+
+    @property
+    def billed(self) -> bool:
+        return self.power not in ("shutting-down", "terminated", "stopping", "stopped") and self.lifecycle not in (
+            "Terminating",
+            "Terminating:Proceed",
+            "Terminated",
+            "Warmed:Stopped",
+        )
 
     @property
     def set_aside(self) -> bool:
@@ -85,6 +96,9 @@ class Group:
     """Changes when what the group launches does."""
     spot: bool = False
     """Whether every new instance is a spot instance."""
+    mixes_markets: bool = False
+    failure: Failure | None = None
+    """Of its last launch, if that failed."""
     suspended: tuple[str, ...] = ()
     deleting: bool = False
     weighted: bool = False

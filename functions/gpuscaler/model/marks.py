@@ -20,6 +20,7 @@ REGION_LABELS = (REGION, "failure-domain.beta.kubernetes.io/region")
 ACCELERATOR_LABEL = "k8s.amazonaws.com/accelerator"
 
 LABELLED = "gpuscaler/labelled"
+PROTECTED = "gpuscaler/protected"
 KEPT_ANNOTATIONS = ("gpuscaler/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/do-not")
 """Others are never read: kubectl keeps a whole manifest, environment values included, in one of them."""
 

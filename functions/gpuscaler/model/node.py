@@ -40,3 +40,13 @@ class Node:
     def ready(self) -> bool:
         condition = self.condition("Ready")
         return condition is not None and condition.status == "True"
+
+    @property
+    def complaints(self) -> list[Condition]:
+        """Pressure that it is under, and faults that a health agent reports."""
+        return [
+            each
+            for each in self.conditions
+            if (each.status == "True" and each.type.endswith("Pressure"))
+            or (each.status == "False" and each.type.endswith("Ready"))
+        ]

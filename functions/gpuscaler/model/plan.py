@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from gpuscaler.model.frozen import NOTHING, Frozen
 from gpuscaler.model.group import Mode
 from gpuscaler.model.shape import Shape
-from gpuscaler.model.state import Learned, Load
+from gpuscaler.model.state import Backoff, Learned, Load, Standoff
 from gpuscaler.model.why import Why
 
 
@@ -47,6 +47,25 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
+class Cancel:
+    kind: ClassVar[str] = "cancel"
+    group: str
+    count: int
+    size: int
+    protect: tuple[str, ...]
+    """The live instances to protect from scale-in first."""
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Unprotect:
+    kind: ClassVar[str] = "unprotect"
+    group: str
+    instances: tuple[str, ...]
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
 class Tag:
     kind: ClassVar[str] = "tag"
     group: str
@@ -67,7 +86,7 @@ class Mark:
     annotations: Frozen[str | None] = NOTHING
 
 
-Action: TypeAlias = Launch | Tag | Mark
+Action: TypeAlias = Launch | Cancel | Unprotect | Tag | Mark
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +106,8 @@ class PodReport:
     verdict: Verdict
     why: Why
     group: str | None = None
+    node: str | None = None
+    """The node, or the instance, that it fits or waits for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,15 +127,37 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
+class Notice:
+    """A Kubernetes Event, which is posted unless its subject has been told the same gist."""
+
+    kind: str
+    name: str
+    uid: str
+    reason: str
+    message: str
+    warning: bool
+    gist: str
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     groups: tuple[GroupReport, ...] = ()
     actions: tuple[Action, ...] = ()
     pods: tuple[PodReport, ...] = ()
     nodes: tuple[NodeReport, ...] = ()
     findings: tuple[Finding, ...] = ()
+    notices: tuple[Notice, ...] = ()
     loads: Mapping[str, tuple[Load, ...]] = field(default_factory=dict)
     """By group, what its nodes on their way are meant for once the actions are taken."""
     learned: Mapping[str, Learned] = field(default_factory=dict)
+    backoffs: Mapping[str, Backoff] = field(default_factory=dict)
+    standoffs: Mapping[str, Standoff] = field(default_factory=dict)
+    protected: tuple[str, ...] = ()
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """The parts of the state that the decision owns."""
+        return {name: getattr(self, name) for name in ("loads", "learned", "backoffs", "standoffs", "protected")}
 
     @property
     def launches(self) -> dict[str, int]:

@@ -4,9 +4,10 @@ from collections.abc import Set
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpuscaler.model.constraints import NodeTerm, Selector, Toleration
+from gpuscaler.model.constraints import HostPort, NodeTerm, PodTerm, Selector, Spread, Toleration
 from gpuscaler.model.frozen import NOTHING, Frozen
 from gpuscaler.model.resources import is_accelerator
+from gpuscaler.model.storage import Claim
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -22,6 +23,16 @@ class Needs:
     node_selector: Selector = ()
     node_affinity: tuple[NodeTerm, ...] | None = None
     tolerations: tuple[Toleration, ...] = ()
+    ports: tuple[HostPort, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    volumes: tuple[tuple[NodeTerm, ...], ...] = ()
+    """For each of its volumes, the nodes that can have it. Filled in from the claims when the pod is planned for."""
+
+    @property
+    def terms(self) -> tuple[PodTerm, ...]:
+        return (*self.affinity, *self.anti_affinity, *(each.term for each in self.spread))
 
     def devices(self, declared: Set[str]) -> list[str]:
         """The accelerators it asks for, and those extended resources that an opted-in group declares."""
@@ -49,7 +60,13 @@ class Pod:
     created: datetime | None = None
     deleting: bool = False
     gates: tuple[str, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    """By name alone, unless it is still to be made from a template."""
+    resource_claims: tuple[str, ...] = ()
     unschedulable: bool = False
+    refusal: str = ""
+    """The scheduler's message."""
+    refused_since: datetime | None = None
     nominated: str = ""
     """The node on which the scheduler is preempting other pods for it."""
 
@@ -60,6 +77,9 @@ class Pod:
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    def wants_device(self, declared: Set[str]) -> bool:
+        return bool(self.resource_claims or self.needs.devices(declared))
 
     @property
     def is_daemon(self) -> bool:

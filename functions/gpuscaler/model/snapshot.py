@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from gpuscaler.model.addons import ConfigMap, DaemonSet, PeerStatus
+from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, InstanceType
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.state import State
+from gpuscaler.model.storage import Claim, StorageClass, Volume
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,12 @@ class Unreadable:
 
 
 @dataclass(frozen=True, slots=True)
+class Namespace:
+    name: str
+    labels: Frozen[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Cluster:
     pods: tuple[Pod, ...] = ()
     nodes: tuple[Node, ...] = ()
@@ -30,6 +38,10 @@ class Cluster:
     config_maps: tuple[ConfigMap, ...] = ()
     """Only those that configure a device plugin or a MIG manager."""
     peers: tuple[PeerStatus, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    storage_classes: tuple[StorageClass, ...] = ()
+    namespaces: tuple[Namespace, ...] = ()
     unreadable: tuple[Unreadable, ...] = ()
 
 

@@ -52,10 +52,27 @@ class Load(Stored):
     """How many to a node, by the digest of their kind."""
 
 
-class Price(Stored):
-    usd: float | None
-    """The last good figure, an hour."""
+class Fact(Stored):
+    """Something that AWS told us, and that seldom changes: a price, a quota, or the zones that offer a type."""
+
+    value: float | list[str] | None
+    """The last good answer."""
     next_check: AwareDatetime
+
+
+class Backoff(Stored):
+    at: AwareDatetime
+    until: AwareDatetime
+    strikes: int = 0
+    reason: str
+    message: str
+
+
+class Standoff(Stored):
+    """A pod that we think fits, and that the scheduler refuses."""
+
+    since: AwareDatetime
+    launched: bool = False
 
 
 class Lesson(Stored):
@@ -68,6 +85,8 @@ class Lesson(Stored):
 class Learned(Stored):
     revision: str
     """Of the group's launch settings. Lessons of another revision are dropped."""
+    plugins: str = ""
+    """A digest of the device plugins and their configs. What was learned of devices is dropped when it changes."""
     types: dict[str, Lesson]
 
 
@@ -78,8 +97,17 @@ class State(Stored):
     intents: dict[str, Intent] = {}
     loads: dict[str, tuple[Load, ...]] = {}
     learned: dict[str, Learned] = {}
-    prices: dict[str, Price] = {}
-    """By `price_key`."""
+    facts: dict[str, Fact] = {}
+    backoffs: dict[str, Backoff] = {}
+    protected: tuple[str, ...] = ()
+    """The instances whose scale-in protection is ours."""
+    standoffs: dict[str, Standoff] = {}
+    """By pod uid."""
+    told: dict[str, str] = {}
+    """By uid, a digest of the last Event."""
+
+    def fact(self, key: str) -> float | list[str] | None:
+        return self.facts[key].value if key in self.facts else None
 
     def as_intended(self, group: Group, now: datetime) -> Group:
         """The group with the size that it was told to have, where it still reports an earlier one."""
@@ -90,4 +118,12 @@ class State(Stored):
 
 
 def price_key(instance_type: str, spot_zone: str = "") -> str:
-    return f"{instance_type}/spot/{spot_zone}" if spot_zone else instance_type
+    return f"price/{instance_type}/spot/{spot_zone}" if spot_zone else f"price/{instance_type}"
+
+
+def quota_key(code: str) -> str:
+    return f"quota/{code}"
+
+
+def zones_key(instance_type: str) -> str:
+    return f"zones/{instance_type}"

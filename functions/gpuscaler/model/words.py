@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PIECE = r"([0-9]{1,6}(?:\.[0-9]{1,9})?)(h|ms|m|s)"
@@ -31,3 +31,7 @@ def some(names: Sequence[str], most: int = 3) -> str:
 
 def hourly(price: float | None) -> str:
     return "an unknown price" if price is None else f"${price:.3f}".removesuffix("0") + "/h"
+
+
+def clock_time(time: datetime, now: datetime) -> str:
+    return time.strftime("%H:%M UTC" if time.date() == now.date() else "%Y-%m-%d %H:%M UTC")

@@ -1,14 +1,23 @@
 """Carry out a plan. An action that fails costs only itself."""
 
-from gpuscaler.errors import RefusedError, UnavailableError
-from gpuscaler.kube.client import NOT_FOUND, path_of
+from datetime import timedelta
+
+from gpuscaler.aws.clients import batches, calling, is_lasting
+from gpuscaler.decide.backoff import group_key
+from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.nodes import patch_node
 from gpuscaler.log import logger
-from gpuscaler.model.plan import Action, Launch, Mark, Plan, Tag
+from gpuscaler.model.failures import Cause
+from gpuscaler.model.marks import PROTECTED
+from gpuscaler.model.plan import Action, Cancel, Launch, Mark, Plan, Tag, Unprotect
 from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import Backoff
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.resize import Resizer
 from gpuscaler.reconcile.system import System
 from gpuscaler.reconcile.tagging import write_tags
+
+_AFTER_A_REFUSAL = timedelta(minutes=5)
 
 
 def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
@@ -16,7 +25,8 @@ def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> Non
 
     Any other action is left to the next tick.
     """
-    actor, failures = _Actor(system, lease, snapshot, plan), []
+    lease.stage(**plan.memory)
+    actor, failures = _Actor(system, lease, snapshot), []
     for action in plan.actions:
         fields = {"action": action.kind, "group": action.group, "reason": action.why.reason}
         if system.settings.dry_run:
@@ -27,7 +37,7 @@ def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> Non
             actor.take(action)
         except UnavailableError as error:
             logger.error(f"could not {action.why.message}: {error}", extra=fields)
-            failures += [error] if isinstance(action, Launch) else []
+            failures += [error] if isinstance(action, Launch | Cancel) else []
         else:
             logger.info(action.why.message, extra=fields)
     if failures:
@@ -35,24 +45,58 @@ def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> Non
 
 
 class _Actor:
-    def __init__(self, system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
-        self._system, self._plan = system, plan
+    def __init__(self, system: System, lease: HeldLease, snapshot: Snapshot) -> None:
+        self._system, self._lease = system, lease
         self._groups = {group.name: group for group in snapshot.account.groups}
+        self._nodes = {node.instance: node.name for node in snapshot.cluster.nodes}
         self._resizer = Resizer(system, lease, snapshot)
+        self._still_asked_for = ""
 
     def take(self, action: Action) -> None:
         match action:
             case Launch():
-                self._resizer.launch(action, loads=dict(self._plan.loads))
+                self._launch(action)
+            case Cancel():
+                earlier, self._still_asked_for = self._still_asked_for, action.group
+                self._protect(action.group, action.protect, True)
+                self._resizer.shrink(action)
+                self._still_asked_for = earlier
+            case Unprotect():
+                self._protect(action.group, action.instances, False)
             case Tag():
                 write_tags(self._system.aws, self._groups[action.group], action)
             case Mark():
-                self._mark(action)
+                metadata = {"labels": action.labels, "annotations": action.annotations}
+                patch_node(self._system.kube, action.node, {"metadata": metadata})
 
-    def _mark(self, action: Mark) -> None:
-        patch = {"metadata": {"labels": action.labels, "annotations": action.annotations}}
+    def _launch(self, action: Launch) -> None:
+        if self._still_asked_for:
+            raise UnavailableError(f"group {self._still_asked_for} could still deliver what this was to replace")
         try:
-            self._system.kube.write("PATCH", path_of("nodes", name=action.node), patch)
-        except RefusedError as error:
-            if error.code != NOT_FOUND:
-                raise
+            self._resizer.launch(action)
+        except UnavailableError as error:
+            if is_lasting(error):  # Otherwise the cheapest group would be tried for ever, and no other.
+                now = self._system.clock.now()
+                pause = Backoff(at=now, until=now + _AFTER_A_REFUSAL, reason=Cause.BROKEN, message=str(error))
+                self._lease.stage(backoffs=self._lease.state.backoffs | {group_key(self._groups[action.group]): pause})
+            raise
+
+    def _protect(self, group: str, instances: tuple[str, ...], wanted: bool) -> None:
+        """It is recorded as ours for as long as it may be set: in the state, and on the nodes in case that is lost."""
+
+        def record() -> None:
+            ours = set(self._lease.state.protected)
+            self._lease.save(protected=tuple(sorted(ours.union(instances) if wanted else ours.difference(instances))))
+            for name in filter(None, map(self._nodes.get, instances)):
+                self._lease.keep()
+                patch_node(self._system.kube, name, {"metadata": {"annotations": {PROTECTED: "1" if wanted else None}}})
+
+        if instances and wanted:
+            record()
+        with calling(f"changing scale-in protection in group {group}"):
+            for batch in batches(instances, 50):
+                self._system.aws.autoscaling.set_instance_protection(
+                    AutoScalingGroupName=group, InstanceIds=batch, ProtectedFromScaleIn=wanted
+                )
+        if not wanted:
+            record()

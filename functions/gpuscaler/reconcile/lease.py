@@ -35,6 +35,10 @@ class HeldLease:
     def state(self) -> State:
         return self._version.state
 
+    def stage(self, **changes: Any) -> None:
+        """Change the state with the next write."""
+        self._version = self._version._replace(state=self.state.but(**changes))
+
     def save(self, **changes: Any) -> None:
         """Write the state, which also renews the lease."""
         self._until = self._clock.now() + LEASE_LIFE

@@ -1,19 +1,26 @@
 """The cluster and the account, read afresh. Any list that does not arrive whole raises, and nothing is decided."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gpuscaler.decide.demand import why_ignored
 from gpuscaler.errors import RefusedError
 from gpuscaler.kube.addons import PEER_STATUS
-from gpuscaler.kube.client import DAEMON_SETS, FORBIDDEN, NODES, PODS, UNBOUND, UNFINISHED, path_of
+from gpuscaler.kube.client import DAEMON_SETS, FORBIDDEN, NODES, PODS, STORAGE_CLASSES, UNBOUND, UNFINISHED, path_of
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.model.addons import ConfigMap
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.system import System
+from gpuscaler.wire.fields import Json
 
 
-def observe(system: System, state: State, between_pages: Callable[[], None] = lambda: None) -> Snapshot:
+def observe(
+    system: System,
+    state: State,
+    between_pages: Callable[[], None] = lambda: None,
+    news: Sequence[Json] = (),
+    everything: bool = False,
+) -> Snapshot:
     def read(kind: str, path: str, fields: str = "") -> None:
         for page in system.kube.pages(path, fields):
             cluster.add(kind, page["items"])
@@ -21,11 +28,11 @@ def observe(system: System, state: State, between_pages: Callable[[], None] = la
 
     # The time of the earliest read: an intent must not expire between the read that it corrects and the decision.
     now = system.clock.now()
-    account = system.account.read()
+    account = system.account.read(news)
     between_pages()
     declared = {name for group in account.groups for name in group.declared_resources}
     cluster = ClusterBuilder()
-    has_nodes = any(group.instances for group in account.groups)
+    has_nodes = everything or any(group.instances for group in account.groups)
     if not has_nodes:
         read("Pod", PODS, UNBOUND)
     if has_nodes or any(not why_ignored(pod, declared) for pod in cluster.parsed["Pod"]):
@@ -37,6 +44,13 @@ def observe(system: System, state: State, between_pages: Callable[[], None] = la
     read("ConfigMap", path_of("configmaps"), f"metadata.name={PEER_STATUS}")
     for key in cluster.mounted_config_maps():
         _read_config_map(system, key, cluster)
+    pods = cluster.parsed["Pod"]
+    if any(pod.claims and not pod.node and pod.wants_device(declared) for pod in pods):
+        read("PersistentVolumeClaim", path_of("persistentvolumeclaims"))
+        read("PersistentVolume", path_of("persistentvolumes"))
+        read("StorageClass", STORAGE_CLASSES)
+    if any(term.namespace_selector for pod in pods for term in (*pod.needs.affinity, *pod.needs.anti_affinity)):
+        read("Namespace", path_of("namespaces"))
     return Snapshot(now, cluster.build(), account, state)
 
 

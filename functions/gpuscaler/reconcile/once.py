@@ -1,32 +1,39 @@
 """One reconcile, unless one that began late enough has already finished."""
 
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
-from gpuscaler.aws.prices import refreshed_prices
+from gpuscaler.aws.facts import refreshed_facts
 from gpuscaler.decide.plan import decide
 from gpuscaler.errors import LeaseError
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.state import Finished, State
 from gpuscaler.reconcile.act import act
+from gpuscaler.reconcile.bursts import burst_went_on
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.observe import observe
 from gpuscaler.reconcile.system import System
+from gpuscaler.reconcile.telling import tell
+from gpuscaler.wire.fields import Json
 
 PATIENCE = timedelta(seconds=3)
 CLOCK_SKEW = timedelta(milliseconds=100)
 """Allowed between the queue's clock and ours. If it is ever more, the next tick makes up for it."""
-HOUSEKEEPING = timedelta(milliseconds=500)
-"""How long one reconcile may hold the lease to refresh prices. The next one goes on where it stopped."""
+CHORE_TIME = timedelta(milliseconds=500)
+"""How long one reconcile may hold the lease for Events, and again for prices. The next goes on where it stopped."""
 _POLL_SECONDS = 0.1
 
 
-def reconcile_since(system: System, queue: str, sent: datetime) -> Plan | None:
-    """Returns once a reconcile that began after `sent` has finished: its plan, or None if it was someone else's."""
+def reconcile_since(system: System, queue: str, sent: datetime, news: Sequence[Json] = ()) -> Plan | None:
+    """Returns once a reconcile that began after `sent` has finished: its plan, or None if it was someone else's.
+
+    `news` are events that say something which the account may not show, so no other reconcile stands in for this one.
+    """
     clock = system.clock
     give_up = clock.now() + PATIENCE
     while True:
         seen = system.store.read()
-        if _covers(seen.state, queue, sent, clock.now()):
+        if not news and _covers(seen.state, queue, sent, clock.now()):
             return None
         try:
             lease = HeldLease(system.store, seen, clock)
@@ -36,7 +43,7 @@ def reconcile_since(system: System, queue: str, sent: datetime) -> Plan | None:
                 raise
             clock.sleep(_POLL_SECONDS)
     try:
-        return _reconcile(system, lease, queue)
+        return _reconcile(system, lease, queue, news)
     except Exception:
         lease.abandon()
         raise
@@ -47,19 +54,23 @@ def _covers(state: State, queue: str, sent: datetime, now: datetime) -> bool:
     return last is not None and last.queue == queue and sent + CLOCK_SKEW < last.began <= now + CLOCK_SKEW
 
 
-def _reconcile(system: System, lease: HeldLease, queue: str) -> Plan:
-    snapshot = observe(system, lease.state, lease.keep)
+def _reconcile(system: System, lease: HeldLease, queue: str, news: Sequence[Json]) -> Plan:
+    def for_a_while() -> Callable[[], bool]:
+        lease.keep()
+        enough = system.clock.now() + CHORE_TIME
+        return lambda: system.clock.now() < enough
+
+    snapshot = observe(system, lease.state, lease.keep, news)
     plan = decide(snapshot, system.settings)
+    if burst_went_on(system, snapshot, plan, lease.keep):
+        snapshot = observe(system, lease.state, lease.keep, news)
+        plan = decide(snapshot, system.settings)
     act(system, lease, snapshot, plan)
-    lease.keep()
-    enough = system.clock.now() + HOUSEKEEPING
+    state, now = lease.state, snapshot.now
     lease.release(
-        finished=Finished(began=snapshot.now, queue=queue),
-        intents={name: intent for name, intent in lease.state.intents.items() if intent.until > snapshot.now},
-        loads=dict(plan.loads),
-        learned=dict(plan.learned),
-        prices=refreshed_prices(
-            system.aws, snapshot.account.groups, lease.state.prices, snapshot.now, lambda: system.clock.now() < enough
-        ),
+        finished=Finished(began=now, queue=queue),
+        intents={name: intent for name, intent in state.intents.items() if intent.until > now},
+        told=tell(system, plan.notices, state.told, for_a_while()),
+        facts=refreshed_facts(system.aws, snapshot.account.groups, state.facts, now, for_a_while()),
     )
     return plan

@@ -5,13 +5,12 @@ read, finds the intent and does not make the change again.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from gpuscaler.aws.clients import ONCE_SECONDS, calling
 from gpuscaler.aws.groups import Replies, parse_group
 from gpuscaler.errors import LeaseError, RefusedError, UnavailableError
 from gpuscaler.model.group import Group, Mode
-from gpuscaler.model.plan import Launch
+from gpuscaler.model.plan import Cancel, Launch
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import INTENT_LIFE, Intent
 from gpuscaler.reconcile.lease import HeldLease
@@ -24,16 +23,22 @@ class Resizer:
         self._now = snapshot.now
         self._sizes = {group.name: self._as_intended(group).size for group in snapshot.account.groups}
 
-    def launch(self, action: Launch, **state: Any) -> None:
+    def launch(self, action: Launch) -> None:
         group = self._unchanged(action.group)
         if action.size > group.maximum:
             raise UnavailableError(f"the maximum of group {group.name} was lowered while deciding")
+        self._set_size(group, action.size)
+
+    def shrink(self, action: Cancel) -> None:
+        group = self._unchanged(action.group)
+        if action.size < max(group.placed, group.minimum):
+            raise UnavailableError(f"group {group.name} delivered an instance while deciding")
+        self._set_size(group, action.size)
+
+    def _set_size(self, group: Group, size: int) -> None:
         client = self._system.aws.resizing
         self._resize(
-            group,
-            action.size,
-            lambda: client.set_desired_capacity(AutoScalingGroupName=group.name, DesiredCapacity=action.size),
-            state,
+            group, size, lambda: client.set_desired_capacity(AutoScalingGroupName=group.name, DesiredCapacity=size)
         )
 
     def _unchanged(self, name: str) -> Group:
@@ -48,13 +53,13 @@ class Resizer:
     def _as_intended(self, group: Group) -> Group:
         return self._lease.state.as_intended(group, self._now)
 
-    def _resize(self, group: Group, size: int, send: Callable[[], object], state: dict[str, Any]) -> None:
+    def _resize(self, group: Group, size: int, send: Callable[[], object]) -> None:
         now, before = self._system.clock.now(), self._lease.state.intents
         stale = {group.desired}
         if (earlier := before.get(group.name)) and earlier.until > now:
             stale |= {earlier.size, *earlier.replaces}
         intent = Intent(size=size, replaces=tuple(sorted(stale - {size})), until=now + INTENT_LIFE)
-        self._lease.save(intents=before | {group.name: intent}, **state)
+        self._lease.save(intents=before | {group.name: intent})
         if not self._lease.outlasts(ONCE_SECONDS):
             raise LeaseError(f"too little of the lease is left to resize group {group.name}")
         try:

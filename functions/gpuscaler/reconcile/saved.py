@@ -108,6 +108,7 @@ class Saved:
             templates=self.aws("LaunchTemplateVersions"),
             instances=self.aws("Reservations"),
             node_groups=self.aws("nodegroup"),
+            activities=self.aws("Activities"),
         )
         stored = self._objects.get(("ConfigMap", NAMESPACE, state_name(settings.dry_run)))
         try:

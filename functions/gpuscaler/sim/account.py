@@ -13,8 +13,8 @@ from gpuscaler.sim.scaling import Reply, ScalingGroup
 from gpuscaler.sim.timeline import Timeline
 from gpuscaler.wire.fields import Json
 
-_NOT_IN_MOTO = ("GetProducts", "DescribeSpotPriceHistory", "GetServiceQuota")
-"""moto lacks the first and last, and gives a made-up figure for every spot price."""
+_UNANSWERED = ("GetProducts", "DescribeSpotPriceHistory", "GetServiceQuota", "DescribeInstanceTypeOfferings")
+"""moto lacks prices and quotas, makes up spot prices, and takes seconds to load its offerings."""
 _TEMPLATE_KEYS = ("InstanceType", "UserData", "BlockDeviceMappings", "InstanceMarketOptions", "NetworkInterfaces")
 
 
@@ -118,7 +118,7 @@ class SimAccount:
         with self._timeline.call(f"{service}:{operation}"):
             if own := self.answers.get(operation) or getattr(self, f"_{xform_name(operation)}", None):
                 return own(parameters)
-            if operation in _NOT_IN_MOTO:
+            if operation in _UNANSWERED:
                 raise refusal("NotImplemented", f"the test world has no {operation}")
             return self.moto(service, operation, **parameters)
 

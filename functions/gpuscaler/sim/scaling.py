@@ -15,6 +15,7 @@ from gpuscaler.sim.timeline import Timeline
 from gpuscaler.wire.fields import stamp
 
 LAUNCH_TAKES = timedelta(seconds=5)
+RETRY_TAKES = timedelta(seconds=40)
 TERMINATION_TAKES = timedelta(seconds=20)
 
 Reply = dict[str, Any]
@@ -35,6 +36,10 @@ class ScalingGroup:
     """Every instance that it has ever had."""
     terminating: set[str] = field(default_factory=set)
     activities: list[Reply] = field(default_factory=list)
+    failing: str = ""
+    """While set, each launch fails with this message."""
+    delivers: int = 0
+    """How many launches succeed even so."""
     _pending: int = 0
 
     def describe(self) -> Reply:
@@ -97,6 +102,13 @@ class ScalingGroup:
         self._pending -= 1
         if len(self.in_service()) >= self.desired:
             return
+        if self.failing and not self.delivers:
+            self.timeline.note("aws", f"group {self.name} cannot launch: {self.failing}")
+            self._record("Launch Unsuccessful", "Launching a new EC2 instance.", failure=self.failing)
+            self._pending += 1
+            self.timeline.after(RETRY_TAKES, self._try_launch)
+            return
+        self.delivers = max(0, self.delivers - 1)
         new = self.add_instance()
         instance, kind, zone = new["InstanceId"], new["InstanceType"], new["AvailabilityZone"]
         self.timeline.note("aws", f"group {self.name} launches {instance} ({kind}, {zone})")

@@ -34,6 +34,8 @@ class Step(Strict):
     """Pods, as namespace/name."""
     resize: dict[str, int] = {}
     """Groups' desired sizes, set by hand."""
+    fail: dict[str, str] = {}
+    """By group, the message with which its launches fail from now on; empty for none."""
     advertise: dict[str, dict[str, int]] = {}
     """By instance, the devices that it shows from now on."""
 
@@ -111,6 +113,8 @@ def _prepared(step: Step, folder: Path, world: Simulation) -> Callable[[], None]
             world.apply(objects)
         if body is not None:
             world.queue.send(world.in_our_ids(body))
+        for name, message in step.fail.items():
+            world.account.groups[name].failing = message
         for name, size in step.resize.items():
             world.timeline.note("user", f"resizes group {name}")
             world.account.groups[name].resize(size)

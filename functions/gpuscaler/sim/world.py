@@ -50,7 +50,7 @@ class Simulation:
         self.account = SimAccount(region, self.timeline, self.kubelets, self.queue.send)
         self.system = System(settings, KubeClient(self.api, self.timeline), Aws(self.account.session, 1), self.timeline)
         self.plans: list[Plan] = []
-        self._scheduler = Scheduler(self.api, self.timeline)
+        self.scheduler = Scheduler(self.api, self.timeline)
         self._watchers = watchers(self.system, self.queue)
         self._settled_at = 0
         self._said: set[str] = set()
@@ -96,7 +96,7 @@ class Simulation:
         self.timeline.run_due()
         while self._settled_at != self.api.version:
             self._settled_at = self.api.version
-            self._scheduler.step()
+            self.scheduler.step()
             self.kubelets.step()
 
     def invoke(self, event: dict[str, Any]) -> Outcome | None:

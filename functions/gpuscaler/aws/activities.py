@@ -1,0 +1,51 @@
+"""Scaling activities, and the events that mirror them, to the failure that still stands."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.failures import Cause, Failure
+from gpuscaler.wire.fields import Json, moment, part, text
+from gpuscaler.wire.text import one_line
+
+# The code is often missing from the message, so phrases are matched too.
+_CAUSES = {
+    Cause.QUOTA: "VcpuLimitExceeded|current vCPU limit|MaxSpotInstanceCountExceeded|Max spot instance count",
+    Cause.SHORTAGE: (
+        "InsufficientInstanceCapacity|do not have sufficient|Insufficient capacity|UnfulfillableCapacity"
+        "|Unable to fulfill capacity|no Spot capacity|lower than the minimum required Spot"
+    ),
+    Cause.UNSUPPORTED: "not supported in your requested Availability Zone",
+}
+
+
+def activity_of(event: Json) -> Json | None:
+    """A Launch Unsuccessful event may come before its activity can be read."""
+    if text(event, "detail-type") != "EC2 Instance Launch Unsuccessful":
+        return None
+    detail = part(event, "detail")
+    return {"StartTime": event.get("time"), **detail, "Description": "Launching", "StatusCode": "Failed"}
+
+
+def standing_failure(activities: Sequence[Json]) -> Failure | None:
+    """The last launch that failed, unless one has begun and not failed since."""
+    launches = []
+    for activity in activities:
+        with suppress(InputError):
+            began, status = moment(activity, "StartTime"), text(activity, "StatusCode")
+            message = text(activity, "StatusMessage") or text(activity, "Description")
+            failed = status == "Failed" or (status == "Cancelled" and "Launching EC2 instance failed" in message)
+            if began and text(activity, "Description", "Launching").startswith("Launching"):
+                launches.append((began, failed, message))
+    if not launches or not max(launches)[1]:
+        return None
+    began, _, message = max(launches)
+    cause = next((cause for cause, phrases in _CAUSES.items() if re.search(phrases, message, re.I)), Cause.BROKEN)
+    kind = re.search(r"(?:sufficient |type \()([-a-z0-9]+\.[-a-z0-9]+)", message)
+    zone = re.search(r"Zone (?:you requested )?\(([-a-z0-9]+)\)", message)
+    market = re.search(r"Could not launch (Spot|On-Demand)", message)
+    said = one_line(message.replace("Launching EC2 instance failed.", "")).rstrip(".")
+    return Failure(
+        began, cause, said, kind[1] if kind else "", zone[1] if zone else "", market[1] == "Spot" if market else None
+    )

@@ -1,0 +1,119 @@
+"""What EC2 has lately refused, for how long it is left alone, and taking back what it will not deliver."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from gpuscaler.model.failures import Cause, Failure, Quota, quota_of
+from gpuscaler.model.group import Group
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import INTENT_LIFE, Backoff, State, zones_key
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import clock_time
+
+_FIRST_PAUSE = {
+    Cause.SHORTAGE: timedelta(minutes=3),
+    Cause.QUOTA: timedelta(minutes=10),
+    Cause.BROKEN: timedelta(minutes=5),
+    Cause.UNSUPPORTED: timedelta(hours=1),
+}
+_MOST_DOUBLINGS = 3
+_STILL_NEWS = timedelta(minutes=15)
+"""How long a failure explains capacity that has not come."""
+_REMEMBERED = timedelta(hours=1)
+
+
+def backoffs(snapshot: Snapshot) -> dict[str, Backoff]:
+    now = snapshot.now
+    found = {key: each for key, each in snapshot.state.backoffs.items() if now < each.until + _REMEMBERED}
+    for group in snapshot.account.groups:
+        if not (failure := group.failure):
+            continue
+        stuck = is_stuck(snapshot.state.as_intended(group, now), snapshot.state, now)
+        for key in _keys_for(group, failure):
+            earlier = found.get(key)
+            if earlier and failure.at <= earlier.at:
+                continue
+            # A failure during the pause is the same request being tried again, and no new strike.
+            strikes = earlier.strikes + (failure.at >= earlier.until) if earlier else 0
+            until = (now if stuck else failure.at) + _FIRST_PAUSE[failure.cause] * 2 ** min(strikes, _MOST_DOUBLINGS)
+            if until > now:
+                message = _explained(group, failure)
+                found[key] = Backoff(at=failure.at, until=until, strikes=strikes, reason=failure.cause, message=message)
+    return found
+
+
+def is_stuck(group: Group, state: State, now: datetime) -> bool:
+    """Whether what the group still lacks has been tried, and has failed."""
+    if not group.failure or not group.undelivered or now - group.failure.at > _STILL_NEWS:
+        return False
+    intent = state.intents.get(group.name)
+    # Activities are dated to the second.
+    return (
+        intent is None
+        or intent.size < max(intent.replaces, default=0)
+        or group.failure.at >= (intent.until - INTENT_LIFE).replace(microsecond=0)
+    )
+
+
+def why_unavailable(group: Group, paused: Mapping[str, Backoff], snapshot: Snapshot) -> Why | None:
+    """The message continues "the group ..."."""
+
+    def pause(*keys: str) -> Why | None:
+        for each in filter(None, map(paused.get, keys)):
+            if snapshot.now < each.until:
+                return Why(each.reason, f"is left alone until {clock_time(each.until, snapshot.now)}: {each.message}")
+        return None
+
+    def why_not(kind: str, zone: str) -> Why | None:
+        offered = snapshot.state.fact(zones_key(kind))
+        if isinstance(offered, list) and offered and zone not in offered:
+            return Why(Cause.UNSUPPORTED, f"is in {zone}, and EC2 offers {kind} only in {', '.join(offered)}")
+        quota = quota_of(kind, group.spot)
+        return pause(_offering_key(kind, zone, group.spot), f"quota/{quota.code if quota else kind}")
+
+    whys = [why_not(kind, zone) for kind in group.types for zone in group.zones]
+    return pause(group_key(group)) or (whys[0] if whys and all(whys) else None)
+
+
+def group_key(group: Group) -> str:
+    """A new version of the template is tried at once."""
+    return f"group/{group.name}/{group.revision}"
+
+
+def offering_keys(group: Group, kind: str = "", zone: str = "", spot: bool | None = None) -> list[str]:
+    return [
+        _offering_key(each, where, group.spot if spot is None else spot)
+        for each in ([kind] if kind else group.types)
+        for where in ([zone] if zone else group.zones)
+    ]
+
+
+def _offering_key(kind: str, zone: str, spot: bool) -> str:
+    return f"offering/{kind}/{zone}/{'spot' if spot else 'on-demand'}"
+
+
+def _keys_for(group: Group, failure: Failure) -> list[str]:
+    keys = [group_key(group)]
+    if failure.cause is Cause.QUOTA:
+        keys += [f"quota/{quota.code}" for quota in _quotas(group, failure)]
+    elif failure.cause is not Cause.BROKEN:
+        keys += offering_keys(group, failure.type, failure.zone, failure.spot)
+    return keys
+
+
+def _quotas(group: Group, failure: Failure) -> list[Quota]:
+    spot = group.spot if failure.spot is None else failure.spot
+    return list(dict.fromkeys(filter(None, (quota_of(kind, spot) for kind in group.types))))
+
+
+def _explained(group: Group, failure: Failure) -> str:
+    if failure.cause is Cause.QUOTA and (quotas := _quotas(group, failure)):
+        lack = f"the {quotas[0].name} quota of vCPUs is used up; raise the EC2 quota {quotas[0].code}"
+        return f'{lack}. EC2 said: "{failure.message}"'
+    lead = {
+        Cause.SHORTAGE: "EC2 has no capacity for it",
+        Cause.UNSUPPORTED: "its zone does not offer its type",
+        Cause.QUOTA: "a quota is used up",
+        Cause.BROKEN: "its launch fails; check its launch template and subnets",
+    }
+    return f'{lead[failure.cause]}. EC2 said: "{failure.message}"'

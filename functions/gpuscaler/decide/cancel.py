@@ -1,0 +1,30 @@
+"""Taking back capacity that EC2 has not delivered.
+
+If it delivers between our read and the decrease, the group ends any instance that it likes. So the live ones are
+protected first, and only until the decrease has settled.
+"""
+
+from collections.abc import Iterator
+
+from gpuscaler.decide.pools import Pool, View
+from gpuscaler.model.plan import Cancel, Unprotect
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import counted, some
+
+
+def cancel(pool: Pool) -> Iterator[Cancel]:
+    group = pool.group
+    if pool.cancelled and group.failure:
+        exposed = tuple(each.id for each in group.instances if each.lifecycle == "InService" and not each.protected)
+        message = (
+            f"take back {counted(pool.cancelled, 'node')} that group {pool.name} cannot launch: {group.failure.message}"
+        )
+        yield Cancel(pool.name, pool.cancelled, group.size, exposed, Why(group.failure.cause, message))
+
+
+def unprotect(pool: Pool, view: View) -> Iterator[Unprotect]:
+    intent = view.snapshot.state.intents.get(pool.name)
+    settled = (intent is None or intent.until <= view.snapshot.now) and pool.group.placed <= pool.group.desired
+    ours = tuple(each.instance.id for each in pool.members if each.protected_by_us and not each.instance.ending)
+    if ours and settled and pool.is_ours and not pool.cancelled:
+        yield Unprotect(pool.name, ours, Why("CancelSettled", f"lift our scale-in protection from {some(ours)}"))

@@ -1,0 +1,77 @@
+"""Bounds that several groups share: the hourly cost, and EC2's quotas of vCPUs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gpuscaler.decide.pools import Pool, View
+from gpuscaler.decide.pricing import price_of
+from gpuscaler.model.failures import Cause, Quota, quota_of
+from gpuscaler.model.group import Mode
+from gpuscaler.model.state import quota_key
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import hourly
+
+_ROUNDING = 1e-9
+
+
+@dataclass(slots=True)
+class Allowance:
+    total: float
+    used: float
+    costs: Mapping[str, float]
+    """Of one more node, by group."""
+    quota: Quota | None = None
+
+    @property
+    def left(self) -> float:
+        return max(0.0, self.total - self.used) + _ROUNDING
+
+    def why_not(self, pool: Pool) -> Why | None:
+        cost = self.costs.get(pool.name, 0)
+        if cost <= self.left:
+            return None
+        if self.quota:
+            quota = f"the {self.quota.name} quota of {self.total:g}"
+            message = f"needs {cost:g} vCPUs, and our groups take {self.used:g} of {quota}"
+            return Why(Cause.QUOTA, f"{message}; raise the EC2 quota {self.quota.code}")
+        price = hourly(None if math.isinf(cost) else cost)
+        return Why("CostLimit", f"would add {price} to {hourly(self.used)}, and maxHourlyCost is {hourly(self.total)}")
+
+
+def allowances(view: View) -> list[Allowance]:
+    found = list(_quotas(view))
+    if (most := view.settings.max_hourly_cost) is not None:
+        ours = [pool for pool in view.pools if pool.group.mode is Mode.SCALE]
+        # A node of unknown price could cross the limit, so it is never bought under one.
+        costs = {pool.name: math.inf if pool.price is None else pool.price for pool in ours}
+        found.insert(0, Allowance(most, sum(hourly_cost(pool, view) for pool in ours), costs))
+    return found
+
+
+def hourly_cost(pool: Pool, view: View) -> float:
+    """Of its instances that are billed, and of those on their way."""
+    group = pool.group
+    prices = [price_of(group, [each.type], [each.zone], view.snapshot) for each in group.instances if each.billed]
+    return (
+        sum((pool.price or 0) if price is None else price for price in prices) + (pool.price or 0) * group.undelivered
+    )
+
+
+def _quotas(view: View) -> Iterator[Allowance]:
+    """Only our own groups' use is counted, so this never refuses what EC2 would allow; its refusal covers the rest."""
+    types = view.snapshot.account.instance_types
+    used: dict[Quota, float] = defaultdict(float)
+    costs: dict[Quota, dict[str, float]] = defaultdict(dict)
+    for pool in view.pools:
+        group = pool.group
+        quotas = {quota_of(name, group.spot) for name in group.types}
+        if not pool.shape or group.mixes_markets or len(quotas) != 1 or not (quota := quotas.pop()):
+            continue
+        costs[quota][pool.name] = least = min(types[name].vcpus for name in group.types)
+        running = [types[each.type].vcpus for each in group.instances if each.billed and each.type in group.types]
+        used[quota] += sum(running) + least * group.undelivered
+    for quota, by_group in costs.items():
+        if isinstance(total := view.snapshot.state.fact(quota_key(quota.code)), float):
+            yield Allowance(total, used[quota], by_group, quota)

@@ -1,0 +1,57 @@
+"""Pods that we think fit a ready node, and that the scheduler keeps refusing.
+
+The scheduler knows filters that we do not. After a minute such a pod gets one node, in case a new one is different,
+and then no more for a day.
+"""
+
+from datetime import datetime, timedelta
+
+from gpuscaler.model.node import Node
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.state import Standoff, State
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import duration
+
+PATIENCE = timedelta(minutes=1)
+_FORGIVEN_AFTER = timedelta(hours=24)
+_MOST_TRACKED = 500
+
+
+class Standoffs:
+    def __init__(self, state: State, now: datetime) -> None:
+        self._now = now
+        self._earlier = {uid: each for uid, each in state.standoffs.items() if now - each.since < _FORGIVEN_AFTER}
+        self.next: dict[str, Standoff] = {}
+
+    def has_had_its_launch(self, pod: Pod) -> bool:
+        earlier = self._earlier.get(pod.uid)
+        if earlier is None or not earlier.launched:
+            return False
+        self.next[pod.uid] = earlier
+        return True
+
+    def is_overdue(self, pod: Pod) -> bool:
+        """Note that the pod fits. Timed from when we first saw that, since its room may have only just come free."""
+        if not pod.uid or not pod.unschedulable:
+            return False
+        standoff = self._earlier.get(pod.uid) or Standoff(since=self._now)
+        if pod.uid in self._earlier or len(self.next) + len(self._earlier) < _MOST_TRACKED:
+            self.next[pod.uid] = standoff
+        return self._now - standoff.since >= PATIENCE
+
+    def note_launch(self, pod: Pod) -> None:
+        if pod.uid in self.next:
+            self.next[pod.uid] = self.next[pod.uid].but(launched=True)
+
+    def remark(self, pod: Pod, node: Node | None) -> str:
+        """What a dump with no stored timer can still tell."""
+        ready = node.condition("Ready") if node else None
+        times = [pod.refused_since, ready.since if ready else None]
+        if not all(times) or (span := self._now - max(filter(None, times))) <= PATIENCE:
+            return ""
+        return f', yet the scheduler has refused it for {duration(span)}: "{pod.refusal}"'
+
+
+def why_refused(pod: Pod) -> Why:
+    message = f'the scheduler refuses it on a node that should fit it, and one more node did not help: "{pod.refusal}"'
+    return Why("SchedulerRefuses", message)

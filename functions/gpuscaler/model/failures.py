@@ -1,0 +1,46 @@
+"""Why EC2 did not deliver an instance, and the quotas that it counts instances against."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+_QUOTAS = {
+    "G and VT": (r"(g|gr|vt)[0-9]", "L-DB2E81BA", "L-3819A6DF"),
+    "P": (r"p[0-9]", "L-417A185B", "L-7212CCBC"),
+    "Inf": (r"inf[0-9]", "L-1945791B", "L-B5D1601B"),
+    "Trn": (r"trn[0-9]", "L-2C3B7624", "L-6B0D517C"),
+    "DL": (r"dl[0-9]", "L-6E869C2A", "L-85EED4F7"),
+}
+"""By family: its types, and the codes of its on-demand and spot quotas of vCPUs."""
+
+
+class Cause(StrEnum):
+    SHORTAGE = "NoCapacity"
+    QUOTA = "QuotaExceeded"
+    UNSUPPORTED = "NotOfferedInZone"
+    BROKEN = "LaunchFailing"
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    at: datetime
+    cause: Cause
+    message: str
+    type: str = ""
+    zone: str = ""
+    spot: bool | None = None
+    """Each of these three only where EC2 named it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    code: str
+    name: str
+
+
+def quota_of(instance_type: str, spot: bool) -> Quota | None:
+    for family, (pattern, on_demand, on_spot) in _QUOTAS.items():
+        if re.match(pattern, instance_type):
+            return Quota(on_spot if spot else on_demand, f"{'spot' if spot else 'on-demand'} {family}")
+    return None

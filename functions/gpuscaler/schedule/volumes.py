@@ -1,0 +1,45 @@
+"""Which nodes a pod's volumes allow."""
+
+from gpuscaler.model.constraints import NodeTerm
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.snapshot import Cluster
+from gpuscaler.model.storage import Claim
+from gpuscaler.model.why import Why
+
+Reach = tuple[NodeTerm, ...]
+_IN_A_DUMP = "; a dump needs pvc,pv,storageclass"
+
+
+class Volumes:
+    def __init__(self, cluster: Cluster) -> None:
+        self._claims = {each.key: each for each in cluster.claims}
+        self._volumes = {each.name: each for each in cluster.volumes}
+        self._classes = {each.name: each for each in cluster.storage_classes}
+        self._default = next((each.name for each in cluster.storage_classes if each.default), "")
+
+    def reach(self, pod: Pod) -> tuple[Reach, ...] | Why:
+        """For each volume that is tied down, the nodes that can have it; or why no node can."""
+        reaches = []
+        for wanted in pod.claims:
+            claim = self._claims.get(wanted.key, None if wanted.applied else wanted)
+            if claim is None or claim.deleting:
+                return Why("VolumeMissing", f"its claim {wanted.key} is missing or being deleted{_IN_A_DUMP}")
+            reach = self._of(claim)
+            if isinstance(reach, Why):
+                return reach
+            reaches += [] if reach is None else [reach]
+        return tuple(dict.fromkeys(reaches))
+
+    def _of(self, claim: Claim) -> Reach | Why | None:
+        if claim.volume:
+            if claim.volume not in self._volumes:
+                return Why("VolumeMissing", f"the volume of its claim {claim.key} is missing{_IN_A_DUMP}")
+            return self._volumes[claim.volume].reach
+        found = self._classes.get(self._default if claim.storage_class is None else claim.storage_class)
+        if not claim.applied and (not found or not found.waits_for_pod):
+            return found.reach if found else None
+        if not found:
+            return Why("VolumeUnbound", f"its claim {claim.key} is not bound, and its class is missing{_IN_A_DUMP}")
+        if not found.waits_for_pod or not found.provisions:
+            return Why("VolumeUnbound", f"its claim {claim.key} is not bound, and a new node would not bind it")
+        return found.reach
