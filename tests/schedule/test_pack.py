@@ -107,6 +107,22 @@ def test_a_small_case_gets_the_answer_of_brute_force():
         assert found == brute_force(items, bins, limits), seed
 
 
+def test_pods_of_one_shape_get_the_cheapest_of_all_mixes_of_nodes():
+    for seed in range(200):
+        rng = random.Random(seed)
+        bins = [Bin((rng.randint(1, 20),), rng.choice((0, 2, 3, 5, 7, 11)), rng.randint(0, 6)) for _ in range(4)]
+        items = [Item((2,), rng.randint(1, 50), frozenset(range(4)))]
+        mixes = [list(zip(mix, bins, strict=True)) for mix in itertools.product(*(range(e.limit + 1) for e in bins))]
+        best = min(
+            (-min(items[0].count, sum(n * (e.capacity[0] // 2) for n, e in mix)), sum(n * e.price for n, e in mix))
+            for mix in mixes
+        )
+
+        fills = pack(items, bins)
+
+        assert (-served(fills, items, bins)[0], cost(fills, bins)) == best, seed
+
+
 @pytest.mark.parametrize(("shapes", "most", "paid"), [(12, 8, 0), (30, 5, 6), (20, 40, 150), (300, 2, 3)])
 @pytest.mark.parametrize("priorities", [1, 3, 100])
 def test_no_limit_is_crossed_and_nothing_that_could_be_served_is_left_out(shapes, most, paid, priorities):

@@ -8,11 +8,12 @@ from gpuscaler.schedule.packing.coarse import classes_of, coarsened, refine
 from gpuscaler.schedule.packing.exact import exactly
 from gpuscaler.schedule.packing.first_fit import first_fit, tidy
 from gpuscaler.schedule.packing.fleet import Fleet
+from gpuscaler.schedule.packing.one_shape import one_shape
 from gpuscaler.schedule.packing.search import search
 from gpuscaler.schedule.packing.task import Effort, Task
 from gpuscaler.schedule.problem import Bin, Fill, Item, Limit
 
-_EFFORT = 4_000_000
+_EFFORT = 3_000_000
 _EXACT_EFFORT = 1_000_000
 _EXACT_ITEMS, _EXACT_SUBSETS = 24, 256
 _MOST_SHAPES, _MOST_PAID_BINS = 80, 60
@@ -22,7 +23,12 @@ _MOST_PRIORITIES = 4
 
 def pack(items: Sequence[Item], bins: Sequence[Bin], limits: Sequence[Limit] = ()) -> list[Fill]:
     """Higher priority is served first, then as many as can be, then the earliest in the queue; then cost decides."""
-    return _best(Task(items, bins, limits)).fills() if items and bins else []
+    if not items or not bins:
+        return []
+    task = Task(items, bins, limits)
+    if len(items) == 1 and (fills := one_shape(task)) is not None:
+        return fills
+    return _best(task).fills()
 
 
 def _best(task: Task) -> Fleet:

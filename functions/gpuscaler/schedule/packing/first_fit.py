@@ -41,9 +41,10 @@ def tidy(fleet: Fleet) -> None:
     task = fleet.task
     if any(not task.prices[b] for b in task.by_price):
         _use_paid_room(fleet)
+    offered = [b for b in task.by_price if task.prices[b] or fleet.room[b]]
     for node in [node for node in fleet.nodes if task.prices[node.bin]]:
         bulk = task.capacities[node.bin] - node.free
-        for b in task.by_price:
+        for b in offered:
             if task.prices[b] >= task.prices[node.bin]:
                 break
             fits = (task.capacities[b] - bulk) & task.guard == task.guard
@@ -55,6 +56,7 @@ def tidy(fleet: Fleet) -> None:
 
 
 def _use_paid_room(fleet: Fleet) -> None:
+    """Lets the items of bought nodes wait again, fits them to the paid nodes alone, and leaves the rest in place."""
     task = fleet.task
     bought = sorted((node for node in fleet.nodes if task.prices[node.bin]), key=lambda node: len(node.contents))
     before, rest = list(fleet.left), fleet.left

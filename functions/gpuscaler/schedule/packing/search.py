@@ -73,11 +73,11 @@ def _wasteful(fleet: Fleet, worth: Mapping[int, float], attempt: int) -> list[No
         return fleet.task.bins[node.bin].price - held
 
     nodes = list(fleet.nodes)
-    nodes = [nodes[index] for index in shuffled(len(nodes), attempt)]
+    nodes = [nodes[index] for index in _shuffled(len(nodes), attempt)]
     worst = sorted(nodes[: max(1, len(nodes) * 3 // 4)], key=waste, reverse=True)[: 2 + attempt % 3]
     return list(dict.fromkeys(worst + nodes[-(1 + attempt % 5) :]))
 
 
-def shuffled(count: int, seed: int) -> list[int]:
+def _shuffled(count: int, seed: int) -> list[int]:
     """The numbers below `count`, in an order that depends on nothing but the seed."""
     return sorted(range(count), key=lambda index: blake2b(b"%d %d" % (seed, index), digest_size=8).digest())

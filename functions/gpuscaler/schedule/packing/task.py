@@ -21,7 +21,7 @@ _BILLIONTHS = 10**9
 
 @dataclass(slots=True)
 class Effort:
-    """Steps of work that are left, each roughly a tenth of a microsecond. It stands in for a clock."""
+    """Steps of work that are left, each of about the same length. It stands in for a clock."""
 
     left: int
 
@@ -59,9 +59,6 @@ class Task:
         while count < most and (free := free - size) & guard == guard:
             count += 1
         return count
-
-    def bulk(self, load: Load) -> int:
-        return sum(self.sizes[item] * count for item, count in load)
 
     def _homes(self) -> list[frozenset[int]]:
         guard, usable = self.guard, [(b, self.capacities[b]) for b in self.by_price]
