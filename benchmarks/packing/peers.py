@@ -1,0 +1,68 @@
+"""Models of how Karpenter 1.14 and Cluster Autoscaler 1.36 pack a burst, written from their source. Neither is run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import add, le
+
+from gpuscaler.schedule.problem import Bin
+
+Size = tuple[int, ...]
+_CPU, _MEMORY = 1, 2
+
+
+def fits(size: Size, room: Size) -> bool:
+    return all(map(le, size, room))
+
+
+@dataclass
+class _Claim:
+    used: Size
+    types: Sequence[Bin]
+    pods: int = 0
+
+    def admit(self, size: Size) -> bool:
+        used = tuple(map(add, self.used, size))
+        if types := [each for each in self.types if fits(used, each.capacity)]:
+            self.used, self.types, self.pods = used, types, self.pods + 1
+        return bool(types)
+
+
+def karpenter(pods: Sequence[Size], *pools: Sequence[Bin]) -> list[Bin]:
+    """A pod joins the emptiest planned node for which any type still fits, or opens one in the first pool that can.
+
+    Each node is then bought as the cheapest of the types that are left to it.
+    """
+    claims: list[_Claim] = []
+    for size in sorted(pods, key=lambda size: (-size[_CPU], -size[_MEMORY])):
+        claims.sort(key=lambda claim: claim.pods)
+        if not any(claim.admit(size) for claim in claims):
+            fresh = (_Claim((0,) * len(size), pool) for pool in pools)
+            claims.append(next(claim for claim in fresh if claim.admit(size)))
+    return [min(claim.types, key=lambda each: each.price) for claim in claims]
+
+
+def cluster_autoscaler(pods: Sequence[Size], groups: Sequence[Bin]) -> list[Bin]:
+    """Each loop packs what it can into each group, and grows the one that wastes least CPU and memory."""
+    bought: list[Bin] = []
+    while pods:
+        options = []
+        for group in groups:
+            if nodes := _first_fit([size for size in pods if fits(size, group.capacity)], group.capacity):
+                used = sum(sum(node[d] for node in nodes) / (len(nodes) * group.capacity[d]) for d in (_CPU, _MEMORY))
+                options.append((2 - used, len(nodes), group))
+        _, count, chosen = min(options, key=lambda option: option[0])
+        bought += [chosen] * count
+        pods = [size for size in pods if not fits(size, chosen.capacity)]
+    return bought
+
+
+def _first_fit(pods: Sequence[Size], room: Size) -> list[Size]:
+    nodes: list[Size] = []
+    for size in sorted(pods, key=lambda size: -size[_CPU] / room[_CPU] - size[_MEMORY] / room[_MEMORY]):
+        for index, used in enumerate(nodes):
+            if fits(more := tuple(map(add, used, size)), room):
+                nodes[index] = more
+                break
+        else:
+            nodes.append(size)
+    return nodes
