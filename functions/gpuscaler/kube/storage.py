@@ -2,9 +2,11 @@
 
 from gpuscaler.kube.constraints import parse_node_terms
 from gpuscaler.model.constraints import NodeTerm, Requirement
-from gpuscaler.model.marks import ZONE_LABELS
+from gpuscaler.model.marks import REGION_LABELS, ZONE, ZONE_LABELS
 from gpuscaler.model.storage import Claim, StorageClass, Volume
 from gpuscaler.wire.fields import Json, part, parts, required, text, texts
+
+_NOWHERE = tuple(Requirement(key, "DoesNotExist") for key in (*ZONE_LABELS[:2], *REGION_LABELS))
 
 
 def parse_claim(item: Json) -> Claim:
@@ -21,12 +23,17 @@ def parse_claim(item: Json) -> Claim:
 def parse_volume(item: Json) -> Volume:
     labels = part(item, "metadata", "labels")
     reach = parse_node_terms(part(item, "spec", "nodeAffinity", "required"))
-    # Volumes from before CSI give their zones in a label.
+    # Volumes from before CSI give their zones in a label. It binds, beside any affinity, all nodes that have a place.
     zones = tuple(
-        Requirement(key, "In", tuple(text(labels, key).split("__"))) for key in ZONE_LABELS[:2] if key in labels
+        Requirement(ZONE, "In", tuple(text(labels, key).split("__"))) for key in ZONE_LABELS[:2] if key in labels
     )
-    if zones and reach is None:
-        reach = (NodeTerm((Requirement(ZONE_LABELS[0], "In", zones[0].values),)),)
+    if zones:
+        terms = (NodeTerm(),) if reach is None else [term for term in reach if term != NodeTerm()]
+        reach = tuple(
+            NodeTerm(tuple(dict.fromkeys(term.labels + more)), term.fields)
+            for more in (zones, _NOWHERE)
+            for term in terms
+        )
     return Volume(required(part(item, "metadata"), "name"), reach)
 
 
