@@ -98,7 +98,8 @@ class KubeScheduler:
         self._cluster = cluster
 
     def submit(self, world: World) -> None:
-        self._cluster.empty()
+        self._cluster.delete(PODS)
+        self._cluster.delete(NODES)
         for pod in world.manifests:
             metadata, spec = {"name": pod["metadata"]["name"]}, pod["spec"] | {"schedulerName": _SCHEDULER}
             self._cluster.create(PODS, {"metadata": metadata, "spec": spec})
