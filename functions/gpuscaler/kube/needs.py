@@ -1,5 +1,8 @@
 """A pod's spec to what it asks of a node."""
 
+import marshal
+
+from gpuscaler.errors import InputError
 from gpuscaler.kube.constraints import REQUIRED, parse_equalities, parse_node_terms, parse_resources, parse_tolerations
 from gpuscaler.kube.placement import parse_pod_terms, parse_ports, parse_spread
 from gpuscaler.model.constraints import Labels
@@ -8,8 +11,38 @@ from gpuscaler.model.pod import Needs
 from gpuscaler.model.resources import PODS, is_accelerator, total
 from gpuscaler.wire.fields import Json, part, parts, text
 
+_SPEC_FIELDS = (
+    "nodeSelector",
+    "affinity",
+    "tolerations",
+    "topologySpreadConstraints",
+    "overhead",
+    "resources",
+    "hostNetwork",
+)
+_MOST_REMEMBERED = 4096
+_parsed: dict[bytes, Needs] = {}
+
 
 def parse_needs(spec: Json, namespace: str = "default", labels: Labels = NOTHING) -> Needs:
+    """Most pods ask for the same as many others, so each distinct set of fields is parsed once."""
+    containers = [
+        [(each.get("resources"), each.get("ports"), each.get("restartPolicy")) for each in parts(spec, key)]
+        for key in ("initContainers", "containers")
+    ]
+    own = (namespace, dict(labels)) if "affinity" in spec or "topologySpreadConstraints" in spec else None
+    try:
+        key = marshal.dumps((containers, own, list(map(spec.get, _SPEC_FIELDS))), 2)
+    except ValueError:
+        raise InputError("its spec is nested too deeply") from None
+    if (needs := _parsed.get(key)) is None:
+        if len(_parsed) >= _MOST_REMEMBERED:
+            _parsed.clear()
+        needs = _parsed[key] = _parse(spec, namespace, labels)
+    return needs
+
+
+def _parse(spec: Json, namespace: str, labels: Labels) -> Needs:
     requests = _pod_requests(spec)
     containers = (*parts(spec, "initContainers"), *parts(spec, "containers"))
     most = {
