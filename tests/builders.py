@@ -138,7 +138,9 @@ def group(name, kind="g4dn.xlarge", *, mode="scale", zones=("us-east-1a",), maxi
         "DesiredCapacity": desired,
         "AvailabilityZones": list(zones),
         "Instances": [],
-        "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
+        "Tags": [
+            {"Key": key, "Value": value, "PropagateAtLaunch": key == "gpuscaler:cluster"} for key, value in tags.items()
+        ],
     }
     return item | launch | more, template | {"LaunchTemplateData": data}
 
@@ -206,8 +208,8 @@ class World:
         saved.add(json.loads(json.dumps(self.documents())))
         return saved
 
-    def plan(self, later=timedelta()):
-        return decide(self.saved().snapshot(self.settings, NOW + later), self.settings)
+    def plan(self, later=timedelta(), advise=False):
+        return decide(self.saved().snapshot(self.settings, NOW + later), self.settings, advise)
 
     @contextmanager
     def simulated(self, **machines):
@@ -249,3 +251,28 @@ def states(plan):
 
 def findings(plan):
     return {each.why.reason: each.why.message for each in plan.findings}
+
+
+def idle_for(span, **annotations):
+    return {"annotations": {"gpuscaler/idle-since": ago(span)} | annotations}
+
+
+def acted(plan, kind):
+    """The instances that the plan's actions of one kind name."""
+    return [action.instance for action in plan.actions if action.kind == kind]
+
+
+def budget(app, allowed, name="pdb"):
+    spec = {"selector": {"matchLabels": {"app": app}}}
+    metadata = {"name": name, "namespace": "ml"}
+    return {
+        "kind": "PodDisruptionBudget",
+        "metadata": metadata,
+        "spec": spec,
+        "status": {"disruptionsAllowed": allowed},
+    }
+
+
+def our_taints(sim):
+    taints = [each for item in sim.api.all("nodes") for each in item["spec"].get("taints", ())]
+    return [each["key"] for each in taints if each["key"].startswith("gpuscaler/")]

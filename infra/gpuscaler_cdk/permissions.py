@@ -7,7 +7,7 @@ from typing import Any
 from aws_cdk import Aws
 from aws_cdk import aws_iam as iam
 
-from gpuscaler.model.marks import CLUSTER_TAG, MODE_TAG, OWN_TAGS_TAG, TEMPLATE_TAG
+from gpuscaler.model.marks import CLUSTER_TAG, HEADING_TAG, MODE_TAG, OWN_TAGS_TAG, TEMPLATE_TAG
 from gpuscaler_cdk.target import Target
 
 
@@ -15,6 +15,8 @@ class On(Enum):
     ANYTHING = auto()
     """For reads that IAM cannot limit to a resource."""
     SCALE_GROUPS = auto()
+    OUR_INSTANCES = auto()
+    INSTANCE_TAG = auto()
     TEMPLATE_TAGS = auto()
     NODE_GROUPS = auto()
     EKS_CLUSTER = auto()
@@ -35,6 +37,7 @@ ACTIONS = {
         On.ANYTHING: [
             "autoscaling:DescribeAutoScalingGroups",
             "autoscaling:DescribeScalingActivities",
+            "autoscaling:DescribeWarmPool",
             "ec2:DescribeInstances",
             "ec2:DescribeInstanceTypeOfferings",
             "ec2:DescribeInstanceTypes",
@@ -43,7 +46,15 @@ ACTIONS = {
             "pricing:GetProducts",
             "servicequotas:GetServiceQuota",
         ],
-        On.SCALE_GROUPS: ["autoscaling:SetDesiredCapacity", "autoscaling:SetInstanceProtection"],
+        On.SCALE_GROUPS: [
+            "autoscaling:SetDesiredCapacity",
+            "autoscaling:SetInstanceProtection",
+            "autoscaling:TerminateInstanceInAutoScalingGroup",
+            "autoscaling:EnterStandby",
+            "autoscaling:ExitStandby",
+        ],
+        On.OUR_INSTANCES: ["ec2:StartInstances", "ec2:StopInstances"],
+        On.INSTANCE_TAG: ["ec2:CreateTags"],
         On.TEMPLATE_TAGS: ["autoscaling:CreateOrUpdateTags", "autoscaling:DeleteTags"],
         On.NODE_GROUPS: ["eks:DescribeNodegroup"],
         On.QUEUE: ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"],
@@ -66,6 +77,8 @@ def statements(
         On.SCALE_GROUPS: _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"),
         On.TEMPLATE_TAGS: _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"),
         On.NODE_GROUPS: _arn("eks", f"nodegroup/{target.cluster}/*") if target.is_on_eks else None,
+        On.OUR_INSTANCES: _arn("ec2", "instance/*"),
+        On.INSTANCE_TAG: _arn("ec2", "instance/*"),
         On.EKS_CLUSTER: _arn("eks", f"cluster/{target.cluster}") if target.is_on_eks else None,
         On.KUBECONFIG_SECRET: _secret_arn(target.kubeconfig_secret) if target.kubeconfig_secret else None,
         On.QUEUE: queue_arn,
@@ -73,7 +86,10 @@ def statements(
         On.OWN_LOGS: logs_arn,
     }
     our_keys = {"ForAllValues:StringLike": {"aws:TagKeys": [TEMPLATE_TAG + "*", OWN_TAGS_TAG]}}
+    our_instances: dict[str, Any] = {"StringEquals": {f"ec2:ResourceTag/{CLUSTER_TAG}": target.cluster}}
     conditions = {
+        On.OUR_INSTANCES: our_instances,
+        On.INSTANCE_TAG: our_instances | {"ForAllValues:StringEquals": {"aws:TagKeys": [HEADING_TAG]}},
         On.SCALE_GROUPS: _opted_in(target, "scale"),
         On.TEMPLATE_TAGS: _opted_in(target, ["assist", "scale"]) | our_keys,
     }

@@ -18,7 +18,11 @@ PATTERNS = {
     ),
     "SpotNotice": events.EventPattern(
         source=["aws.ec2"],
-        detail_type=["EC2 Spot Instance Interruption Warning", "EC2 Instance Rebalance Recommendation"],
+        detail_type=[
+            "EC2 Spot Instance Interruption Warning",
+            "EC2 Capacity Reservation Instance Interruption Warning",
+            "EC2 Instance Rebalance Recommendation",
+        ],
     ),
     "ScheduledChange": events.EventPattern(
         source=["aws.health"],

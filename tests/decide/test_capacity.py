@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpuscaler.model.plan import Cancel, Verdict
+from gpuscaler.model.actions import Cancel
+from gpuscaler.model.plan import Verdict
 from gpuscaler.sim.moto_session import refusal
 from tests.builders import World, ago, group, minutes, once, pod, pods, seconds, submit
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuscaler.model.plan import Mark
+from gpuscaler.model.actions import Mark
 from tests.addons import config_map, helm, peer_status, shared
 from tests.builders import GPU, World, findings, group, minutes, pod, seconds
 

@@ -1,7 +1,7 @@
 import pytest
 
+from gpuscaler.model.actions import Tag
 from gpuscaler.model.own_tags import own_tags
-from gpuscaler.model.plan import Tag
 from gpuscaler.sim.timeline import Killed
 from tests.addons import MIG, config_map, devices, helm, nodeadm, operator, shape_of, shared
 from tests.builders import GPU, TAG, World, findings, group, minutes, once, submit

@@ -62,6 +62,11 @@ class Aws:
             return self.session.client("ec2", config=RETRIED)
 
     @cached_property
+    def ec2_once(self) -> "EC2Client":
+        with self.making:
+            return self.session.client("ec2", config=ONCE)
+
+    @cached_property
     def eks(self) -> "EKSClient":
         with self.making:
             return self.session.client("eks", config=RETRIED)
@@ -98,7 +103,9 @@ def calling(what: str) -> Iterator[None]:
         detail = error.response.get("Error", {})
         code = detail.get("Code", "")
         message = f"{what} failed: {code}: {one_line(detail.get('Message') or '')}"
-        if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500) < 500:
+        if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500) < 500 or code.startswith(
+            "Insufficient"
+        ):
             raise RefusedError(message, code) from None
         raise UnavailableError(message) from None
     except BotoCoreError as error:

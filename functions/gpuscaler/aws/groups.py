@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 
@@ -11,7 +12,7 @@ from gpuscaler.aws.templates import TemplateRef, find_version, parse_boot, templ
 from gpuscaler.errors import InputError
 from gpuscaler.model import marks
 from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.group import Group, Instance, InstanceType
+from gpuscaler.model.group import Group, Heading, Instance, InstanceType
 from gpuscaler.model.snapshot import Account, Unreadable
 from gpuscaler.wire.fields import Json, flag, integer, moment, part, parts, required, text, text_map, texts
 from gpuscaler.wire.text import one_line
@@ -26,6 +27,8 @@ class Replies:
     instances: list[Json] = field(default_factory=list)
     node_groups: list[Json] = field(default_factory=list)
     activities: list[Json] = field(default_factory=list)
+    warmed: dict[str, list[Json]] = field(default_factory=dict)
+    """By group, the instances of its warm pool."""
     refusals: dict[TemplateRef, str] = field(default_factory=dict)
 
 
@@ -59,7 +62,7 @@ def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> A
     used = {name for group in groups for name in (*group.types, *(each.type for each in group.instances))}
     types = {name: kind for name, kind in sorted(known.items()) if name in used or kind.devices}
     prices = {name: catalogue.prices[name] for name in sorted(used | set(types)) if name in catalogue.prices}
-    return Account(tuple(groups), types, prices, tuple(unreadable))
+    return Account(tuple(groups), types, prices, unreadable=tuple(unreadable))
 
 
 def node_group_of(group: Json) -> tuple[str, str] | None:
@@ -74,7 +77,9 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
     managed = next((each for each in replies.node_groups if _owns(each, item)), {})
     launches = [(override, ref, find_version(ref, replies.templates)) for override, ref in template_refs(item)]
     versions = [(ref, version or {}) for _, ref, version in launches]
-    instances = [_instance(each, details, versions) for each in parts(item, "Instances")]
+    instances = [
+        _instance(each, details, versions) for each in (*parts(item, "Instances"), *replies.warmed.get(name, ()))
+    ]
     suspended = tuple(sorted(text(each, "ProcessName") for each in parts(item, "SuspendedProcesses")))
     if {"ReplaceUnhealthy", "Terminate"} & set(suspended):
         # The group will neither end nor replace an instance for its health.
@@ -98,6 +103,9 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         boots=tuple(boots),
         revision=blake2b(json.dumps(launched, sort_keys=True).encode(), digest_size=6).hexdigest(),
         spot=text(managed, "capacityType") == "SPOT" or _is_spot(item, part(versions[0][1], "LaunchTemplateData")),
+        managed=bool(managed or node_group_of(item)),
+        updating=text(managed, "status") == "UPDATING",
+        tags_instances=_tags_instances(item, [part(version, "LaunchTemplateData") for _, version in versions]),
         mixes_markets=_mixes_markets(item),
         failure=standing_failure([each for each in replies.activities if each.get("AutoScalingGroupName") == name]),
         suspended=suspended,
@@ -143,6 +151,11 @@ def _why_no_type(ref: TemplateRef, data: Json | None, replies: Replies) -> str:
 
 def _instance(member: Json, details: Mapping[str, Json], versions: Sequence[tuple[TemplateRef, Json]]) -> Instance:
     detail = details.get(required(member, "InstanceId"), {})
+    tags = tags_of(detail)
+    heading, _, since = tags.get(marks.HEADING_TAG, "").partition(" ")
+    began = None
+    with suppress(InputError):
+        began = moment({"since": since}, "since")
     return Instance(
         id=required(member, "InstanceId"),
         type=text(member, "InstanceType") or text(detail, "InstanceType"),
@@ -154,6 +167,9 @@ def _instance(member: Json, details: Mapping[str, Json], versions: Sequence[tupl
         private_dns=text(detail, "PrivateDnsName"),
         private_ip=text(detail, "PrivateIpAddress"),
         protected=flag(member, "ProtectedFromScaleIn"),
+        heading=Heading(heading) if heading in tuple(Heading) else None,
+        heading_since=began,
+        lacks_cluster_tag=bool(tags) and marks.CLUSTER_TAG not in tags,
         current=any(_came_from(member, detail, ref, version) for ref, version in versions),
     )
 
@@ -173,6 +189,19 @@ def _is_spot(group: Json, template: Json) -> bool:
         past_the_base = integer(group, "DesiredCapacity") >= integer(shares, "OnDemandBaseCapacity")
         return past_the_base and integer(shares, "OnDemandPercentageAboveBaseCapacity", 100) == 0
     return text(part(template, "InstanceMarketOptions"), "MarketType") == "spot"
+
+
+def _tags_instances(group: Json, templates: Sequence[Json]) -> bool:
+    propagated = any(
+        tag.get("Key") == marks.CLUSTER_TAG and flag(tag, "PropagateAtLaunch") for tag in parts(group, "Tags")
+    )
+    return propagated or all(
+        any(
+            each.get("ResourceType") == "instance" and marks.CLUSTER_TAG in tags_of(each)
+            for each in parts(data, "TagSpecifications")
+        )
+        for data in templates
+    )
 
 
 def _mixes_markets(group: Json) -> bool:

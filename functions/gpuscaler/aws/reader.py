@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gpuscaler.aws.activities import activity_of
 from gpuscaler.aws.catalogue import parse_instance_type
 from gpuscaler.aws.clients import Aws, batches, calling, is_lasting
 from gpuscaler.aws.groups import Replies, build_account, node_group_of, opted_in
+from gpuscaler.aws.omens import omens_in
 from gpuscaler.aws.templates import TemplateRef, template_refs
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.log import logger
@@ -31,14 +33,22 @@ class AccountReader:
         replies = Replies(groups=self.groups())
         self._read_templates(replies)
         self._read_node_groups(replies)
-        self._read_instances(replies)
+        self._read_warm_pools(replies)
+        ids = [each["InstanceId"] for group in replies.groups for each in group.get("Instances", ())]
+        replies.instances = self._instances(ids)
         self._read_activities(replies)
         replies.activities += filter(None, map(activity_of, news))
         account = build_account(replies, self._types)
         if missing := sorted({name for group in account.groups for name in group.types} - self._asked):
             self._read_types(missing)
             account = build_account(replies, self._types)
-        return account
+        return replace(account, omens=tuple(omen for event in news for omen in omens_in(event)))
+
+    def power_of(self, ids: Sequence[str]) -> dict[str, str]:
+        """EC2 forgets an instance some time after its end."""
+        return dict.fromkeys(ids, "terminated") | {
+            each["InstanceId"]: each["State"]["Name"] for each in self._instances(ids)
+        }
 
     def groups(self, *names: str) -> list[Json]:
         """The opted-in groups, or those of them that are named."""
@@ -91,17 +101,23 @@ class AccountReader:
 
         self._aws.each(read, names)
 
-    def _read_instances(self, replies: Replies) -> None:
-        ids = [each["InstanceId"] for group in replies.groups for each in group.get("Instances", ())]
+    def _read_warm_pools(self, replies: Replies) -> None:
+        """A warming instance may register a Node, and only this call tells whose it is."""
+        for name in (group["AutoScalingGroupName"] for group in replies.groups if group.get("WarmPoolConfiguration")):
+            with calling(f"reading the warm pool of group {name}"):
+                pages = self._aws.autoscaling.get_paginator("describe_warm_pool").paginate(AutoScalingGroupName=name)
+                replies.warmed[name] = [each for page in pages for each in page.get("Instances", ())]
+
+    def _instances(self, ids: Sequence[str]) -> list[Json]:
+        found: list[Json] = []
         with calling("reading the instances"):
             for batch in batches(ids, 200):
                 # A filter, since InstanceIds fails the whole call for an instance too new to be known.
                 pages = self._aws.ec2.get_paginator("describe_instances").paginate(
                     Filters=[{"Name": "instance-id", "Values": batch}]
                 )
-                replies.instances += [
-                    each for page in pages for held in page["Reservations"] for each in held["Instances"]
-                ]
+                found += [each for page in pages for held in page["Reservations"] for each in held["Instances"]]
+        return found
 
     def _read_activities(self, replies: Replies) -> None:
         """Only of groups that lack an instance."""

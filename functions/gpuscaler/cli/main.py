@@ -45,7 +45,7 @@ def plan(files: Files = None, config: Config = None, at: At = None, output: Form
     gc.disable()
     with _exit_on_error():
         settings = inputs.read_settings(config)
-        made = decide(inputs.read_snapshot(files or [], settings, at), settings)
+        made = decide(inputs.read_snapshot(files or [], settings, at), settings, advise=True)
     if output is Output.JSON:
         from gpuscaler.cli.plan_json import plan_json
 

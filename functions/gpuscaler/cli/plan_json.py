@@ -4,7 +4,8 @@ import json
 from dataclasses import fields
 from typing import Any
 
-from gpuscaler.model.plan import Action, GroupReport, Plan
+from gpuscaler.model.actions import Action
+from gpuscaler.model.plan import GroupReport, Plan
 from gpuscaler.model.resources import quantity
 
 VERSION = 1
@@ -60,5 +61,5 @@ def _group(group: GroupReport) -> dict[str, Any]:
 
 
 def _action(action: Action) -> dict[str, Any]:
-    own = {field.name: getattr(action, field.name) for field in fields(action) if field.name != "why"}
+    own = {field.name: getattr(action, field.name) for field in fields(action) if field.name not in ("why", "despite")}
     return {"kind": action.kind, **own, **action.why._asdict()}

@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gpuscaler.model.plan import GroupReport, Launch, Plan
+from gpuscaler.model.actions import Launch
+from gpuscaler.model.plan import GroupReport, Plan
 from gpuscaler.model.resources import is_extended, rounded
 from gpuscaler.model.words import hourly, some
 from gpuscaler.wire.text import one_line
@@ -81,6 +82,6 @@ def _summary(plan: Plan) -> str:
     prices = {group.name: group.hourly_price for group in plan.groups}
     added = [(prices[action.group], action.count) for action in plan.actions if isinstance(action, Launch)]
     if not added:
-        return "Nothing to launch."
+        return "No new node to launch."
     unknown = ", and more at an unknown price" if any(price is None for price, _ in added) else ""
     return f"The launches add {hourly(sum((price or 0) * count for price, count in added))}{unknown}."

@@ -8,12 +8,14 @@ from gpuscaler.cli.live import live_system
 from gpuscaler.handlers.batch import handle_batch
 from gpuscaler.handlers.bells import watchers
 from gpuscaler.log import logger
-from gpuscaler.model.plan import Plan, Severity
+from gpuscaler.model.plan import NodeState, Plan, Severity
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.words import some
 from gpuscaler.sim.queue import MemoryQueue
 
 TICK = timedelta(minutes=1)
+EAGER_TICK = timedelta(seconds=10)
+"""While a node's timer runs. A process that is up anyway need not keep to the schedule's minute."""
 _FOR_EVER = datetime.max.replace(tzinfo=UTC)
 _POLL_SECONDS = 0.2
 
@@ -38,7 +40,10 @@ def run_until_interrupted(settings: Settings) -> None:
         if event := queue.receive():
             outcome = handle_batch(event, system, queue)
             queue.settle(event, outcome.response())
-            said = _log_news(outcome.plan, said) if outcome.plan else said
+            if plan := outcome.plan:
+                said = _log_news(plan, said)
+                if any(node.state not in (NodeState.READY, NodeState.STOPPED) for node in plan.nodes):
+                    next_tick = min(next_tick, system.clock.now() + EAGER_TICK)
         else:
             queue.arrived.wait(_POLL_SECONDS)
     logger.info("stopped")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from gpuscaler.model.failures import Cause, Failure, Quota, quota_of
+from gpuscaler.model.failures import Cause, Failure, Quota, Threat, quota_of
 from gpuscaler.model.group import Group
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import INTENT_LIFE, Backoff, State, zones_key
@@ -19,6 +19,7 @@ _FIRST_PAUSE = {
 _MOST_DOUBLINGS = 3
 _STILL_NEWS = timedelta(minutes=15)
 """How long a failure explains capacity that has not come."""
+_COOLS_FOR = timedelta(minutes=10)
 _REMEMBERED = timedelta(hours=1)
 
 
@@ -39,7 +40,22 @@ def backoffs(snapshot: Snapshot) -> dict[str, Backoff]:
             if until > now:
                 message = _explained(group, failure)
                 found[key] = Backoff(at=failure.at, until=until, strikes=strikes, reason=failure.cause, message=message)
-    return found
+    return found | _cooled(snapshot)
+
+
+def _cooled(snapshot: Snapshot) -> dict[str, Backoff]:
+    """Spot capacity that EC2 wants back is tried last, but is still tried."""
+    warned = {omen.instance for omen in snapshot.account.omens if omen.threat is not Threat.RETIREMENT}
+    cooling = Backoff(
+        at=snapshot.now, until=snapshot.now + _COOLS_FOR, reason="SpotAtRisk", message="EC2 wants it back"
+    )
+    instances = [each for group in snapshot.account.groups for each in group.instances if each.id in warned]
+    return {f"cool/{each.type}/{each.zone}": cooling for each in instances}
+
+
+def is_cooling(group: Group, paused: Mapping[str, Backoff], now: datetime) -> bool:
+    found = [paused.get(f"cool/{kind}/{zone}") for kind in group.types for zone in group.zones]
+    return group.spot and bool(found) and all(each and now < each.until for each in found)
 
 
 def is_stuck(group: Group, state: State, now: datetime) -> bool:
@@ -80,7 +96,7 @@ def group_key(group: Group) -> str:
     return f"group/{group.name}/{group.revision}"
 
 
-def offering_keys(group: Group, kind: str = "", zone: str = "", spot: bool | None = None) -> list[str]:
+def _offering_keys(group: Group, kind: str = "", zone: str = "", spot: bool | None = None) -> list[str]:
     return [
         _offering_key(each, where, group.spot if spot is None else spot)
         for each in ([kind] if kind else group.types)
@@ -97,7 +113,7 @@ def _keys_for(group: Group, failure: Failure) -> list[str]:
     if failure.cause is Cause.QUOTA:
         keys += [f"quota/{quota.code}" for quota in _quotas(group, failure)]
     elif failure.cause is not Cause.BROKEN:
-        keys += offering_keys(group, failure.type, failure.zone, failure.spot)
+        keys += _offering_keys(group, failure.type, failure.zone, failure.spot)
     return keys
 
 

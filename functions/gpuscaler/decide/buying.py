@@ -13,6 +13,7 @@ from gpuscaler.schedule.pack import pack
 from gpuscaler.schedule.problem import Bin, Item, Limit
 
 _UNKNOWN_PRICE = 10_000.0
+_COOLING = 1_000.0
 _LEAST_PRICE = 0.0001
 """Even a prepaid node is not launched where one on its way will do."""
 
@@ -50,7 +51,7 @@ def buy(seating: Seating, kinds: Sequence[Kind]) -> None:
 
 
 def _price(pool: Pool) -> float:
-    return _UNKNOWN_PRICE if pool.price is None else max(pool.price, _LEAST_PRICE)
+    return _UNKNOWN_PRICE if pool.price is None else max(pool.price, _LEAST_PRICE) + _COOLING * pool.cooling
 
 
 def _open_pools(seating: Seating) -> list[Pool]:

@@ -7,7 +7,7 @@ protected first, and only until the decrease has settled.
 from collections.abc import Iterator
 
 from gpuscaler.decide.pools import Pool, View
-from gpuscaler.model.plan import Cancel, Unprotect
+from gpuscaler.model.actions import Cancel, Unprotect
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, some
 

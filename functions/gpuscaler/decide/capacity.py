@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.model import marks
+from gpuscaler.model.actions import Purpose
 from gpuscaler.model.node import Node
 from gpuscaler.model.plan import NodeState
 from gpuscaler.model.shape import Shape
@@ -17,6 +18,7 @@ from gpuscaler.schedule.layout import Layout
 class Capacity(NamedTuple):
     layout: Layout
     ready: list[Host]
+    """In the order in which to fill them."""
     coming: list[Host]
 
 
@@ -30,15 +32,27 @@ def capacity(view: View) -> Capacity:
         for node in cluster.nodes
         if node.name not in others and node.ready and not node.cordoned and not node.deleting
     ]
+    busy = {member.name for member in view.members if not member.idle}
+    returnable = []
     for pool in view.pools:
         for member in pool.members:
-            if member.usable and member.node:
+            if (
+                member.purpose is Purpose.IDLE
+                and not member.doom
+                and member.underneath in (NodeState.IDLE, NodeState.READY)
+            ):
+                # A pod that is seated here has the removal undone.
+                returnable.append(host := layout.hosts[member.name])
+                host.group, host.taints = pool.name, [each for each in host.taints if each.key != marks.LEAVING_TAINT]
+            elif member.usable and member.node:
                 ready.append(host := layout.hosts[member.name])
                 host.group, shape = pool.name, pool.shape_of(member.instance)
                 if member.young and shape and _is_settling(member.node, later := _promised(member, shape)):
                     # The same room under the labels and taints that it should end up with.
                     coming.append(replace(later, free=host.free, ports=host.ports))
-    return Capacity(layout, ready, coming)
+    return Capacity(
+        layout, sorted(ready, key=lambda host: host.group is not None and host.name not in busy) + returnable, coming
+    )
 
 
 def _on_their_way(pool: Pool) -> Iterator[Host]:

@@ -48,7 +48,7 @@ def why_ignored(pod: Pod, declared: Set[str]) -> Why | None:
         return Why("Gated", f"it is held back by the scheduling gate {some(pod.gates)}")
     if pod.is_daemon:
         return Why("DaemonSetPod", "it belongs to a node that exists, so a new one cannot help it")
-    if not pod.unschedulable and pod.scheduler != DEFAULT_SCHEDULER:
+    if not pod.unschedulable and not pod.node and pod.scheduler != DEFAULT_SCHEDULER:
         return Why("NotTried", f"its scheduler, {pod.scheduler}, has not marked it unschedulable")
     return None
 

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from gpuscaler.decide.pools import Pool
 from gpuscaler.model import marks
+from gpuscaler.model.actions import Mark
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Mode
-from gpuscaler.model.plan import Finding, Mark, NodeState, Severity
+from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.resources import NVIDIA_GPU
 from gpuscaler.model.why import Why
 from gpuscaler.predict.learning import accelerators

@@ -1,45 +1,74 @@
 """The one decision. The functions, `plan` and `replay` all call it, so a snapshot gives the same plan anywhere."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 from gpuscaler.decide.cancel import cancel, unprotect
+from gpuscaler.decide.keepers import Budgets
+from gpuscaler.decide.losses import doomed_pods, take_out_doomed
 from gpuscaler.decide.notices import pod_notices
 from gpuscaler.decide.peer import label_nodes
+from gpuscaler.decide.repacking import repacking
+from gpuscaler.decide.scale_down import ScaleDown
 from gpuscaler.decide.scale_up import scale_up
+from gpuscaler.decide.seating import Seating
+from gpuscaler.decide.stopping import tend
 from gpuscaler.decide.survey import survey
 from gpuscaler.decide.tags import retag
-from gpuscaler.model.plan import Action, Finding, Plan, PodReport, Severity, Verdict
+from gpuscaler.decide.taking_out import leftovers
+from gpuscaler.model.actions import Action, Launch
+from gpuscaler.model.plan import Finding, Plan, PodReport, Severity, Verdict
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
 
 
-def decide(snapshot: Snapshot, settings: Settings) -> Plan:
+def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan:
+    """`advise` adds findings that take time and change no action."""
     view = survey(snapshot, settings)
-    seating = scale_up(view)
-    findings = [finding for pool in view.pools for finding in pool.findings]
-    actions: list[Action] = [action for pool in view.pools for action in cancel(pool)]
-    actions += [*seating.launches(), *(action for pool in view.pools for action in unprotect(pool, view))]
-    for step in (label_nodes, retag):
-        for result in (result for pool in view.pools for result in step(pool)):
-            if isinstance(result, Finding):
-                findings.append(result)
-            else:
-                actions.append(result)
-    pods = list(seating.reports)
+    doomed = [
+        pod for pool in view.pools if pool.is_ours for each in pool.members for pod in doomed_pods(each, snapshot.now)
+    ]
+    seating = scale_up(view, [pod for pod in doomed if pod.owner and pod.wants_device(view.declared)])
+    results = [*(finding for pool in view.pools for finding in pool.findings), *_steps(seating)]
+    results += repacking(view) if advise else []
+    have_nodes = {pod.key for pod in doomed}
+    pods = [report for report in seating.reports if report.name not in have_nodes]
     for each in snapshot.cluster.unreadable + snapshot.account.unreadable:
         why = Why("Unreadable", f"{each.kind} {each.name} cannot be read, and is passed over: {each.cause}")
-        findings.append(Finding(f"{each.kind.lower()}/{each.name}", Severity.ERROR, why))
+        results.append(Finding(f"{each.kind.lower()}/{each.name}", Severity.ERROR, why))
         if each.kind == "Pod" and not each.host:
             pods.append(PodReport(each.name, Verdict.BLOCKED, why))
     return Plan(
         groups=tuple(pool.report() for pool in view.pools),
-        actions=tuple(actions),
+        actions=tuple(each for each in results if not isinstance(each, Finding)),
         pods=tuple(sorted(pods, key=lambda pod: pod.name)),
         nodes=tuple(member.report() for member in view.members),
-        findings=tuple(findings),
-        notices=tuple(pod_notices(seating.reports, snapshot)),
+        findings=tuple(each for each in results if isinstance(each, Finding)),
+        notices=tuple(pod_notices(pods, snapshot)),
         loads=seating.loads(),
         backoffs=view.backoffs,
         standoffs=seating.standoffs.next,
         protected=tuple(member.instance.id for member in view.members if member.protected_by_us),
         learned={pool.name: pool.learned for pool in view.pools if pool.learned},
     )
+
+
+def _steps(seating: Seating) -> Iterator[Action | Finding]:
+    """In the order in which they are to be taken: what pods wait for comes first."""
+    view = seating.view
+    for pool in view.pools:
+        yield from cancel(pool)
+    growth = seating.launches()
+    yield from growth
+    for pool in view.pools:
+        yield from label_nodes(pool)
+    taken: Counter[str] = Counter()
+    yield from take_out_doomed(view, {each.group: each.count for each in growth if isinstance(each, Launch)}, taken)
+    yield from ScaleDown(seating, Budgets(view.snapshot.cluster), taken).decide()
+    starting = {getattr(each, "instance", None) for each in growth}
+    for pool in view.pools:
+        yield from (each for each in tend(pool, view.snapshot.now) if getattr(each, "instance", "") not in starting)
+        yield from unprotect(pool, view)
+        yield from retag(pool)
+    yield from leftovers(view)

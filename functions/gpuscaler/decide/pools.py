@@ -30,6 +30,7 @@ class Pool:
     price: float | None
     members: tuple[Member, ...]
     learned: Learned | None
+    cooling: bool
     shared_with_peer: bool
     """Whether a running Cluster Autoscaler also sets its size."""
     closed: Why | None
@@ -56,7 +57,7 @@ class Pool:
         """How many more instances we may ask for."""
         if self.closed or not self.is_ours:
             return 0
-        return max(0, self.group.maximum - self.group.size)
+        return max(0, self.group.maximum - self.group.size - sum(each.restarting for each in self.group.instances))
 
     @property
     def undelivered(self) -> int:

@@ -15,9 +15,10 @@ from gpuscaler.model.words import some
 from gpuscaler.schedule.fit import Host, why_barred
 
 
-def scale_up(view: View) -> Seating:
+def scale_up(view: View, doomed: Sequence[Pod] = ()) -> Seating:
+    """`doomed` are pods that still have a node, and are about to lose it."""
     seating = Seating(view)
-    demand, refused = _demand(seating)
+    demand, refused = _demand(seating, doomed)
     kinds = kinds_of(_on_ready(seating, kinds_of(demand, seating.layout.topology)), seating.layout.topology)
     _wait_or_give_up(seating, refused)
     as_launched(seating, kinds)
@@ -28,11 +29,11 @@ def scale_up(view: View) -> Seating:
     return seating
 
 
-def _demand(seating: Seating) -> tuple[list[Pod], list[Pod]]:
+def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Pod]]:
     """The pods to find room for, and those that have had their one node. All others get their verdict here."""
     demand, refused = [], []
     ready = {host.name: host for host in seating.ready}
-    for waiting in filter(is_waiting, seating.view.snapshot.cluster.pods):
+    for waiting in (*filter(is_waiting, seating.view.snapshot.cluster.pods), *doomed):
         if why := why_ignored(waiting, seating.view.declared):
             seating.report([waiting], Verdict.IGNORED, why)
         elif waiting.resource_claims:

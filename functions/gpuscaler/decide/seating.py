@@ -8,7 +8,9 @@ from gpuscaler.decide.demand import Kind
 from gpuscaler.decide.limits import allowances
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.standoffs import Standoffs
-from gpuscaler.model.plan import Launch, PodReport, Verdict
+from gpuscaler.decide.stopping import start, startable
+from gpuscaler.model.actions import Launch, Start
+from gpuscaler.model.plan import PodReport, Verdict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.state import Load
 from gpuscaler.model.why import Why
@@ -78,16 +80,24 @@ class Seating:
             why = Why("NodeStarting", f"waits for {host.name} of group {host.group}, which is starting")
         self.report(pods, Verdict.LAUNCH if host in self._new else Verdict.WAIT, why, host)
 
-    def launches(self) -> list[Launch]:
+    def launches(self) -> list[Launch | Start]:
+        """A group's stopped instances are started before any new one is launched."""
         served = defaultdict(list)
         for report in self.reports:
             if report.verdict is Verdict.LAUNCH:
                 served[report.group].append(report.name)
-        launches = []
-        for name, count in sorted((+self._opened).items()):
-            message = f"launch {counted(count, 'node')} in {described(self._pools[name])} for {some(served[name])}"
-            launches.append(Launch(name, count, self._pools[name].group.size + count, Why("PodsPending", message)))
-        return launches
+        launches: list[Launch] = []
+        starts: list[Start] = []
+        for name, opened in sorted((+self._opened).items()):
+            pool, purpose = self._pools[name], f"in {described(self._pools[name])} for {some(served[name])}"
+            stopped = startable(pool, self.view.snapshot.now)[:opened]
+            starts += [
+                start(each, Why("PodsPending", f"start the stopped {each.instance.id} {purpose}")) for each in stopped
+            ]
+            if count := opened - len(stopped):
+                why = Why("PodsPending", f"launch {counted(count, 'node')} {purpose}")
+                launches.append(Launch(name, count, pool.group.size + count, why))
+        return [*launches, *starts]
 
     def loads(self) -> dict[str, tuple[Load, ...]]:
         loads = defaultdict(list)

@@ -2,14 +2,16 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gpuscaler.decide.backoff import backoffs, is_stuck, why_unavailable
-from gpuscaler.decide.members import Member, judge, startup_timeout
+from gpuscaler.decide.backoff import backoffs, is_cooling, is_stuck, why_unavailable
+from gpuscaler.decide.members import Member, as_marked, judge, startup_timeout
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.pricing import group_price
+from gpuscaler.decide.stopping import why_no_stopping
 from gpuscaler.model import marks
+from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, Mode
 from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.pod import Pod
@@ -67,14 +69,20 @@ class _Survey:
         price, price_doubts = group_price(group, snapshot)
         shared = any(peer.manages(group.name, snapshot.now) for peer in snapshot.cluster.peers)
         closed = _why_closed(group, prediction, members) or why_unavailable(group, self._backoffs, snapshot)
-        doubts = [*(prediction.doubts if prediction.shape else ()), *price_doubts, *_mode_doubts(group)]
+        doubts = [
+            *(prediction.doubts if prediction.shape else ()),
+            *price_doubts,
+            *_setup_doubts(group, self._settings),
+        ]
         if shared and group.mode is Mode.SCALE:
             if self._settings.dry_run:
                 doubts.append(Why("ManagedByPeer", f"this dry run plans as if it were ours, but it {_handover(group)}"))
             else:
                 closed = Why("ManagedByPeer", _handover(group))
         fought_over, stuck = shared and not self._settings.dry_run, is_stuck(group, snapshot.state, snapshot.now)
-        may_cancel = stuck and closed is not None and group.mode is Mode.SCALE and not fought_over
+        may_cancel = (
+            stuck and closed is not None and group.mode is Mode.SCALE and not fought_over and not group.updating
+        )
         cancelled = max(0, group.size - max(group.placed, group.minimum)) if may_cancel else 0
         return Pool(
             group=replace(group, desired=group.size - cancelled) if cancelled else group,
@@ -91,6 +99,7 @@ class _Survey:
             else None
             if prediction.shape
             else stored,
+            cooling=is_cooling(group, self._backoffs, snapshot.now),
             shared_with_peer=fought_over,
             closed=closed,
             findings=_findings(group, doubts, closed),
@@ -102,6 +111,8 @@ class _Survey:
         for instance in group.instances:
             names = instance.id, instance.private_dns, instance.private_dns.partition(".")[0], instance.private_ip
             node = next((self._nodes[name] for name in names if name in self._nodes), None)
+            if node and node.name in self._snapshot.state.marks and self._settings.dry_run:
+                node = replace(node, annotations=Frozen(node.annotations | self._snapshot.state.marks[node.name]))
             pods = self._bound.get(node.name, ()) if node else ()
             shape = prediction.by_type.get(instance.type, prediction.shape)
             member = judge(group, instance, node, pods, shape, self._declared, timeout, self._snapshot.now)
@@ -110,7 +121,9 @@ class _Survey:
                 member = replace(member, state=NodeState.MAINTENANCE, why=why)
             if instance.id in self._snapshot.state.protected or (node and marks.PROTECTED in node.annotations):
                 member = replace(member, protected_by_us=True)
-            members.append(member)
+            members.append(
+                as_marked(member, [each for each in self._snapshot.account.omens if each.instance == instance.id])
+            )
         return tuple(members)
 
     def _lessons(self, group: Group, members: Sequence[Member], earlier: Mapping[str, Lesson]) -> dict[str, Lesson]:
@@ -138,6 +151,8 @@ def _why_closed(group: Group, prediction: Prediction, members: Sequence[Member])
         return Why(
             "LaunchSuspended", "has its Launch process suspended; resume it with aws autoscaling resume-processes"
         )
+    if group.updating:
+        return Why("GroupUpdating", "is being updated by EKS, which sets its size meanwhile")
     if group.weighted:
         return Why("WeightedGroup", "counts its size in weights and not in instances; remove the weights")
     if (failed := sum(member.state is NodeState.UNHEALTHY for member in members)) >= MAX_FAILED:
@@ -153,10 +168,17 @@ def _handover(group: Group) -> str:
     )
 
 
-def _mode_doubts(group: Group) -> list[Why]:
-    if (value := group.tags.get(marks.MODE_TAG, group.mode)) == group.mode:
-        return []
-    return [Why("BadTag", f"{marks.MODE_TAG} is {value!r}, not one of {', '.join(Mode)}, so it is only observed")]
+def _setup_doubts(group: Group, settings: Settings) -> Iterator[Why]:
+    if (value := group.tags.get(marks.MODE_TAG, group.mode)) != group.mode:
+        yield Why("BadTag", f"{marks.MODE_TAG} is {value!r}, not one of {', '.join(Mode)}, so it is only observed")
+    if len(group.zones) > 1 and "AZRebalance" not in group.suspended:
+        yield Why(
+            "AZRebalance",
+            "AWS may end its busy nodes to even out its zones. Use a group a zone, or run: aws autoscaling "
+            f"suspend-processes --auto-scaling-group-name {shlex.quote(group.name)} --scaling-processes AZRebalance",
+        )
+    if settings.for_group(group.name).scale_down == "stop" and (cause := why_no_stopping(group)):
+        yield Why("CannotStop", f"its idle nodes are terminated and not stopped: {cause}")
 
 
 def _findings(group: Group, doubts: Sequence[Why], closed: Why | None) -> tuple[Finding, ...]:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from gpuscaler.decide.pools import Pool
 from gpuscaler.errors import InputError
 from gpuscaler.model import marks
+from gpuscaler.model.actions import Tag
 from gpuscaler.model.constraints import EFFECTS
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Mode
 from gpuscaler.model.own_tags import mark_for, own_tags
-from gpuscaler.model.plan import Finding, Severity, Tag
+from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.resources import amount, is_accelerator, is_extended, quantity
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.why import Why

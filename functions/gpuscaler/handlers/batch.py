@@ -9,7 +9,7 @@ from aws_lambda_powertools.utilities.data_classes import SQSEvent, SQSRecord
 
 from gpuscaler.aws.queue import Queue
 from gpuscaler.errors import GpuscalerError, InputError, LeaseError, UnavailableError
-from gpuscaler.handlers.messages import is_news, parse_message
+from gpuscaler.handlers.messages import is_news, parse_message, subjects
 from gpuscaler.log import logger
 from gpuscaler.model.plan import Plan
 from gpuscaler.reconcile.once import reconcile_since
@@ -33,17 +33,20 @@ class Outcome:
 
 
 def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome:
-    outcome, records, news = Outcome(), [], []
+    outcome, records, news, about = Outcome(), [], [], []
     for record in SQSEvent(event).records:
         try:
             message = parse_message(record.body)
             news += [message] if is_news(message) else []
+            about.append(subjects(message))
             records.append(record)
         except InputError as error:
             _dead_letter(record, str(error), queue, outcome)
     if not records:
         return outcome
     try:
+        if all(about) and _none_is_ours(set().union(*about), system):
+            return outcome
         sent = max(int(record.attributes.sent_timestamp) for record in records) + 1
         outcome.plan = reconcile_since(
             system, records[0].event_source_arn, datetime.fromtimestamp(sent / 1000, UTC), news
@@ -54,6 +57,13 @@ def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome
         outcome.error = error
         _give_back(records, queue, outcome)
     return outcome
+
+
+def _none_is_ours(names: set[str], system: System) -> bool:
+    """EventBridge sends the events of the whole account. This costs one call, and no lease."""
+    groups = system.account.groups()
+    ours = {each["InstanceId"] for group in groups for each in group.get("Instances", ())}
+    return names.isdisjoint(ours | {group["AutoScalingGroupName"] for group in groups})
 
 
 def _log_failure(error: Exception) -> None:

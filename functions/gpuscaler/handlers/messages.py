@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from gpuscaler.aws.activities import activity_of
+from gpuscaler.aws.omens import instances_in, omens_in
 from gpuscaler.errors import InputError
 from gpuscaler.model.words import some
 from gpuscaler.wire.fields import Json, part, text, texts
@@ -43,4 +44,9 @@ def describe(message: Json) -> str:
 
 def is_news(message: Json) -> bool:
     """Whether it carries a fact, which the rest do not."""
-    return activity_of(message) is not None
+    return activity_of(message) is not None or bool(omens_in(message))
+
+
+def subjects(message: Json) -> set[str]:
+    """The instances or the group that an AWS event is about."""
+    return {*instances_in(message), text(part(message, "detail"), "AutoScalingGroupName")} - {""}

@@ -13,6 +13,7 @@ PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
 DAEMON_SETS = "/apis/apps/v1/daemonsets"
 STORAGE_CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
+BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 UNBOUND = f"spec.nodeName=,{UNFINISHED}"
 

@@ -8,7 +8,7 @@ from typing import Any
 from gpuscaler.errors import InputError
 from gpuscaler.kube.addons import PEER_STATUS, config_map_key, parse_config_map, parse_daemon_set, parse_peer_status
 from gpuscaler.kube.nodes import instance_of, parse_node
-from gpuscaler.kube.pods import parse_pod
+from gpuscaler.kube.pods import parse_budget, parse_pod
 from gpuscaler.kube.storage import parse_claim, parse_storage_class, parse_volume
 from gpuscaler.model.addons import ConfigMap, PeerStatus
 from gpuscaler.model.frozen import Frozen
@@ -33,6 +33,7 @@ PARSERS: dict[str, Callable[[Json], Any]] = {
     "PersistentVolumeClaim": parse_claim,
     "PersistentVolume": parse_volume,
     "StorageClass": parse_storage_class,
+    "PodDisruptionBudget": parse_budget,
     "Namespace": _parse_namespace,
 }
 
@@ -74,6 +75,7 @@ class ClusterBuilder:
             claims=tuple(sorted(self.parsed["PersistentVolumeClaim"], key=lambda claim: claim.key)),
             volumes=self._by_name("PersistentVolume"),
             storage_classes=self._by_name("StorageClass"),
+            budgets=tuple(sorted(self.parsed["PodDisruptionBudget"], key=lambda each: (each.namespace, each.name))),
             namespaces=self._by_name("Namespace"),
             unreadable=tuple(sorted(self._unreadable, key=lambda each: (each.kind, each.name))),
         )

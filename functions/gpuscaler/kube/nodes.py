@@ -2,8 +2,6 @@
 
 import re
 
-from gpuscaler.errors import RefusedError
-from gpuscaler.kube.client import NOT_FOUND, KubeClient, path_of
 from gpuscaler.kube.constraints import parse_annotations, parse_resources, parse_taints
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.node import Condition, Node
@@ -47,12 +45,3 @@ def _condition(condition: Json) -> Condition:
         message=one_line(text(condition, "message")),
         since=moment(condition, "lastTransitionTime"),
     )
-
-
-def patch_node(kube: KubeClient, name: str, patch: Json) -> None:
-    """A node that is gone needs no change."""
-    try:
-        kube.write("PATCH", path_of("nodes", name=name), patch)
-    except RefusedError as error:
-        if error.code != NOT_FOUND:
-            raise

@@ -1,10 +1,11 @@
 """Pod objects to model values. Environment values, commands and most annotations are never kept."""
 
 from gpuscaler.errors import InputError
+from gpuscaler.kube.constraints import parse_annotations, parse_selector
 from gpuscaler.kube.needs import parse_needs
 from gpuscaler.kube.storage import parse_claim
 from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.pod import DEFAULT_SCHEDULER, Owner, Pod
+from gpuscaler.model.pod import DEFAULT_SCHEDULER, Budget, Owner, Pod
 from gpuscaler.model.storage import Claim
 from gpuscaler.wire.fields import Json, flag, integer, moment, part, parts, required, text, text_map
 from gpuscaler.wire.text import one_line
@@ -29,7 +30,9 @@ def parse_pod(item: Json) -> Pod:
         priority=integer(spec, "priority"),
         scheduler=text(spec, "schedulerName", DEFAULT_SCHEDULER),
         created=moment(metadata, "creationTimestamp"),
-        deleting=bool(metadata.get("deletionTimestamp")),
+        ends=moment(metadata, "deletionTimestamp"),
+        annotations=parse_annotations(metadata),
+        local_volumes=tuple(text(volume, "name") for volume in parts(spec, "volumes") if _is_local(volume)),
         gates=tuple(text(gate, "name") for gate in parts(spec, "schedulingGates")),
         nominated=text(status, "nominatedNodeName"),
         unschedulable=not node and (not uid or bool(refusal)),
@@ -63,3 +66,19 @@ def _claims(spec: Json, namespace: str, pod: str) -> tuple[Claim, ...]:
             metadata = {"namespace": namespace, "name": f"{pod}-{text(volume, 'name')}"}
             claims.append(parse_claim({**template, "metadata": metadata}))
     return tuple(claims)
+
+
+def _is_local(volume: Json) -> bool:
+    """An emptyDir in memory, the usual /dev/shm, is not data that anyone keeps."""
+    on_disk = volume.get("emptyDir") is not None and text(part(volume, "emptyDir"), "medium") != "Memory"
+    return on_disk or volume.get("hostPath") is not None
+
+
+def parse_budget(item: Json) -> Budget:
+    metadata = part(item, "metadata")
+    return Budget(
+        namespace=text(metadata, "namespace", "default"),
+        name=required(metadata, "name"),
+        selector=parse_selector(part(item, "spec"), "selector"),
+        allowed=integer(part(item, "status"), "disruptionsAllowed"),
+    )

@@ -1,4 +1,4 @@
-"""Why EC2 did not deliver an instance, and the quotas that it counts instances against."""
+"""Why EC2 did not deliver an instance or will take one back, and the quotas that it counts instances against."""
 
 import re
 from dataclasses import dataclass
@@ -44,3 +44,19 @@ def quota_of(instance_type: str, spot: bool) -> Quota | None:
         if re.match(pattern, instance_type):
             return Quota(on_spot if spot else on_demand, f"{'spot' if spot else 'on-demand'} {family}")
     return None
+
+
+class Threat(StrEnum):
+    INTERRUPTION = "interruption"
+    RETIREMENT = "retirement"
+    REBALANCE = "rebalance"
+
+
+@dataclass(frozen=True, slots=True)
+class Omen:
+    """An event that foretells the loss of an instance."""
+
+    instance: str
+    threat: Threat
+    at: datetime | None
+    """When a warning was given, or when a scheduled event begins."""

@@ -19,6 +19,15 @@ class Mode(StrEnum):
     SCALE = "scale"
 
 
+class Heading(StrEnum):
+    """Which way an instance that we stop and start is going."""
+
+    STOP = "stop"
+    START = "start"
+    UP = "up"
+    SPENT = "spent"
+
+
 @dataclass(frozen=True, slots=True)
 class InstanceType:
     name: str
@@ -52,6 +61,9 @@ class Instance:
     private_dns: str = ""
     private_ip: str = ""
     protected: bool = False
+    heading: Heading | None = None
+    heading_since: datetime | None = None
+    lacks_cluster_tag: bool = False
     current: bool = True
     """Whether it came from the version of the template that the group would launch now."""
 
@@ -59,10 +71,16 @@ class Instance:
     def ending(self) -> bool:
         if self.power in ("shutting-down", "terminated") or "Terminat" in self.lifecycle or "Detach" in self.lifecycle:
             return True
-        return not self.healthy and not self.set_aside
+        return not self.healthy and not self.set_aside and self.lifecycle != "Pending"
+
+    @property
+    def restarting(self) -> bool:
+        return self.heading is Heading.START and self.lifecycle == "Standby"
 
     @property
     def billed(self) -> bool:
+        if self.restarting:
+            return True
         return self.power not in ("shutting-down", "terminated", "stopping", "stopped") and self.lifecycle not in (
             "Terminating",
             "Terminating:Proceed",
@@ -97,6 +115,11 @@ class Group:
     spot: bool = False
     """Whether every new instance is a spot instance."""
     mixes_markets: bool = False
+    managed: bool = False
+    updating: bool = False
+    """Whether EKS is updating it, and so changing its size."""
+    tags_instances: bool = False
+    """Whether its cluster tag reaches its instances."""
     failure: Failure | None = None
     """Of its last launch, if that failed."""
     suspended: tuple[str, ...] = ()

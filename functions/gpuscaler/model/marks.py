@@ -6,6 +6,7 @@ CLUSTER_TAG = "gpuscaler:cluster"
 MODE_TAG = "gpuscaler:mode"
 PRICE_TAG = "gpuscaler:hourly-price"
 OWN_TAGS_TAG = "gpuscaler:own-tags"
+HEADING_TAG = "gpuscaler:heading"
 TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template/"
 RESOURCE_TAG = TEMPLATE_TAG + "resources/"
 LABEL_TAG = TEMPLATE_TAG + "label/"
@@ -21,9 +22,19 @@ ACCELERATOR_LABEL = "k8s.amazonaws.com/accelerator"
 
 LABELLED = "gpuscaler/labelled"
 PROTECTED = "gpuscaler/protected"
+IDLE_SINCE = "gpuscaler/idle-since"
+LEAVING_SINCE = "gpuscaler/leaving-since"
+ENDS_AT = "gpuscaler/ends-at"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = (
+    *("gpuscaler/do-not-disrupt", "karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict"),
+    *("karpenter.sh/do-not-consolidate", "cluster-autoscaler.kubernetes.io/scale-down-disabled"),
+)
 KEPT_ANNOTATIONS = ("gpuscaler/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/do-not")
 """Others are never read: kubectl keeps a whole manifest, environment values included, in one of them."""
 
+LEAVING_TAINT = "gpuscaler/leaving"
+OUR_TAINTS = (LEAVING_TAINT,)
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 PEER_REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, ClassVar, TypeAlias
+from typing import Any
 
-from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.actions import Action, Launch
 from gpuscaler.model.group import Mode
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.state import Backoff, Learned, Load, Standoff
@@ -34,59 +34,6 @@ class Severity(StrEnum):
     INFO = "info"
     WARNING = "warning"
     ERROR = "error"
-
-
-@dataclass(frozen=True, slots=True)
-class Launch:
-    kind: ClassVar[str] = "launch"
-    group: str
-    count: int
-    size: int
-    """The desired size that results."""
-    why: Why
-
-
-@dataclass(frozen=True, slots=True)
-class Cancel:
-    kind: ClassVar[str] = "cancel"
-    group: str
-    count: int
-    size: int
-    protect: tuple[str, ...]
-    """The live instances to protect from scale-in first."""
-    why: Why
-
-
-@dataclass(frozen=True, slots=True)
-class Unprotect:
-    kind: ClassVar[str] = "unprotect"
-    group: str
-    instances: tuple[str, ...]
-    why: Why
-
-
-@dataclass(frozen=True, slots=True)
-class Tag:
-    kind: ClassVar[str] = "tag"
-    group: str
-    set: Frozen[str]
-    delete: tuple[str, ...]
-    why: Why
-
-
-@dataclass(frozen=True, slots=True)
-class Mark:
-    """Labels and annotations for a node; None removes one."""
-
-    kind: ClassVar[str] = "mark"
-    group: str
-    node: str
-    why: Why
-    labels: Frozen[str | None] = NOTHING
-    annotations: Frozen[str | None] = NOTHING
-
-
-Action: TypeAlias = Launch | Cancel | Unprotect | Tag | Mark
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from gpuscaler.model.constraints import HostPort, NodeTerm, PodTerm, Selector, Spread, Toleration
 from gpuscaler.model.frozen import NOTHING, Frozen
@@ -10,6 +10,7 @@ from gpuscaler.model.resources import is_accelerator
 from gpuscaler.model.storage import Claim
 
 DEFAULT_SCHEDULER = "default-scheduler"
+_VALIDATORS = ("nvidia-cuda-validator", "nvidia-device-plugin-validator", "nvidia-operator-validator")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,10 @@ class Pod:
     priority: int = 0
     scheduler: str = DEFAULT_SCHEDULER
     created: datetime | None = None
-    deleting: bool = False
+    ends: datetime | None = None
+    """The end of its grace period, once it is being deleted."""
+    annotations: Frozen[str] = NOTHING
+    local_volumes: tuple[str, ...] = ()
     gates: tuple[str, ...] = ()
     claims: tuple[Claim, ...] = ()
     """By name alone, unless it is still to be made from a template."""
@@ -75,13 +79,31 @@ class Pod:
         return f"{self.namespace}/{self.name}"
 
     @property
+    def deleting(self) -> bool:
+        return self.ends is not None
+
+    @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    def is_stuck(self, now: datetime) -> bool:
+        """Whether it is so long past its grace period that it will not leave by itself."""
+        return self.ends is not None and now - self.ends > timedelta(minutes=1)
 
     def wants_device(self, declared: Set[str]) -> bool:
         return bool(self.resource_claims or self.needs.devices(declared))
 
     @property
     def is_daemon(self) -> bool:
-        """Whether it belongs to its node, as a DaemonSet's pod and a static pod do."""
-        return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
+        """Whether it belongs to its node, as a DaemonSet's pod, a static pod and the GPU Operator's validators do."""
+        return (self.owner is not None and self.owner.kind in ("DaemonSet", "Node")) or self.labels.get(
+            "app"
+        ) in _VALIDATORS
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    namespace: str
+    name: str
+    selector: Selector | None
+    allowed: int

@@ -28,6 +28,7 @@ def _duration(value: Any) -> timedelta:
 
 
 Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(duration)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
 
 
@@ -52,6 +53,8 @@ class _Timings(_Keys):
     idle_timeout: Duration = timedelta(minutes=5)
     unhealthy_timeout: Duration = timedelta(minutes=10)
     scale_down: Literal["terminate", "stop"] = "terminate"
+    max_stopped: Count = 3
+    max_stopped_age: Duration = timedelta(days=7)
 
 
 class GroupSettings(_Timings):
@@ -65,6 +68,7 @@ class Settings(_Timings):
     """The name or ARN of a secret that holds a kubeconfig, for a cluster that is not on EKS."""
     dry_run: bool = False
     max_hourly_cost: Dollars | None = None
+    max_concurrent_removals: Count = 10
     groups: dict[str, GroupSettings] = {}
 
     def for_group(self, name: str) -> GroupSettings:

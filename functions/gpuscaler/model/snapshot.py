@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from gpuscaler.model.addons import ConfigMap, DaemonSet, PeerStatus
+from gpuscaler.model.failures import Omen
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, InstanceType
 from gpuscaler.model.node import Node
-from gpuscaler.model.pod import Pod
+from gpuscaler.model.pod import Budget, Pod
 from gpuscaler.model.state import State
 from gpuscaler.model.storage import Claim, StorageClass, Volume
 
@@ -41,6 +42,7 @@ class Cluster:
     claims: tuple[Claim, ...] = ()
     volumes: tuple[Volume, ...] = ()
     storage_classes: tuple[StorageClass, ...] = ()
+    budgets: tuple[Budget, ...] = ()
     namespaces: tuple[Namespace, ...] = ()
     unreadable: tuple[Unreadable, ...] = ()
 
@@ -52,6 +54,9 @@ class Account:
     instance_types: Mapping[str, InstanceType] = field(default_factory=dict)
     list_prices: Mapping[str, float] = field(default_factory=dict)
     """The bundled on-demand prices, which stand in where the state holds no live one."""
+    omens: tuple[Omen, ...] = ()
+    strays: Mapping[str, str] = field(default_factory=dict)
+    """EC2's state of each instance whose Node has our taint, but which is in no group of ours."""
     unreadable: tuple[Unreadable, ...] = ()
 
 

@@ -7,9 +7,10 @@ from typing import Any, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from gpuscaler.model.group import Group
+from gpuscaler.model.group import Group, Heading
 
 INTENT_LIFE = timedelta(seconds=90)
+_MOVES_FROM = {"Terminating": ("InService", "Standby"), "EnteringStandby": ("InService",), "Pending": ("Standby",)}
 
 
 class Stored(BaseModel):
@@ -41,6 +42,8 @@ class Intent(Stored):
     size: int
     replaces: tuple[int, ...]
     """The sizes that a stale read may still report. Any other size was set by someone else, and is believed."""
+    moves: dict[str, str] = {}
+    """By instance, the lifecycle state that it was told to enter."""
     until: AwareDatetime
 
 
@@ -99,6 +102,10 @@ class State(Stored):
     learned: dict[str, Learned] = {}
     facts: dict[str, Fact] = {}
     backoffs: dict[str, Backoff] = {}
+    starts: dict[str, AwareDatetime] = {}
+    """By instance, when it was told to start."""
+    marks: dict[str, dict[str, str]] = {}
+    """By node, the annotations that a dry run would have written."""
     protected: tuple[str, ...] = ()
     """The instances whose scale-in protection is ours."""
     standoffs: dict[str, Standoff] = {}
@@ -110,11 +117,23 @@ class State(Stored):
         return self.facts[key].value if key in self.facts else None
 
     def as_intended(self, group: Group, now: datetime) -> Group:
-        """The group with the size that it was told to have, where it still reports an earlier one."""
+        """The group as it was told to be, where it still reports what it was before."""
         intent = self.intents.get(group.name)
-        if intent is None or now >= intent.until or group.desired not in intent.replaces:
-            return group
-        return replace(group, desired=intent.size)
+        if intent is None or now >= intent.until:
+            intent = Intent(size=group.desired, replaces=(), until=now)
+        instances = []
+        for each in group.instances:
+            if (to := intent.moves.get(each.id)) and each.lifecycle in _MOVES_FROM.get(to, ()):
+                each = replace(each, lifecycle=to)
+            if (
+                (began := self.starts.get(each.id))
+                and each.heading in (Heading.STOP, None)
+                and now - began < INTENT_LIFE
+            ):
+                each = replace(each, heading=Heading.START, heading_since=began)
+            instances.append(each)
+        size = intent.size if group.desired in intent.replaces else group.desired
+        return replace(group, desired=size, instances=tuple(instances))
 
 
 def price_key(instance_type: str, spot_zone: str = "") -> str:

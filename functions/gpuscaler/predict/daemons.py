@@ -14,7 +14,7 @@ class LiveDaemons:
     def __init__(self, pods: Iterable[Pod]) -> None:
         self._nodes: dict[str, dict[Resources, set[str]]] = defaultdict(lambda: defaultdict(set))
         for pod in pods:
-            if pod.node and pod.owner and pod.is_daemon and not pod.finished:
+            if pod.node and pod.owner and pod.owner.kind in ("DaemonSet", "Node") and not pod.finished:
                 name = pod.name.removesuffix(f"-{pod.node}") if pod.owner.kind == "Node" else pod.owner.name
                 self._nodes[f"{pod.namespace}/{name}"][pod.needs.requests].add(pod.node)
 

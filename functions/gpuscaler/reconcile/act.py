@@ -5,14 +5,29 @@ from datetime import timedelta
 from gpuscaler.aws.clients import batches, calling, is_lasting
 from gpuscaler.decide.backoff import group_key
 from gpuscaler.errors import UnavailableError
-from gpuscaler.kube.nodes import patch_node
+from gpuscaler.kube.node_writes import delete_node, patch_node
 from gpuscaler.log import logger
+from gpuscaler.model.actions import (
+    Action,
+    Cancel,
+    DeleteNode,
+    Launch,
+    Mark,
+    Move,
+    Purpose,
+    Restore,
+    Start,
+    Step,
+    Tag,
+    Unprotect,
+)
 from gpuscaler.model.failures import Cause
 from gpuscaler.model.marks import PROTECTED
-from gpuscaler.model.plan import Action, Cancel, Launch, Mark, Plan, Tag, Unprotect
+from gpuscaler.model.plan import Plan
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Backoff
 from gpuscaler.reconcile.lease import HeldLease
+from gpuscaler.reconcile.moving import Mover
 from gpuscaler.reconcile.resize import Resizer
 from gpuscaler.reconcile.system import System
 from gpuscaler.reconcile.tagging import write_tags
@@ -21,11 +36,13 @@ _AFTER_A_REFUSAL = timedelta(minutes=5)
 
 
 def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
-    """A failed resize is raised once every action has been tried, so that the message is delivered again.
+    """An urgent action that failed is raised once all have been tried, so that the message is delivered again.
 
-    Any other action is left to the next tick.
+    Any other is left to the next tick.
     """
     lease.stage(**plan.memory)
+    if system.settings.dry_run:
+        lease.stage(marks=_shadow_marks(snapshot, plan))
     actor, failures = _Actor(system, lease, snapshot), []
     for action in plan.actions:
         fields = {"action": action.kind, "group": action.group, "reason": action.why.reason}
@@ -37,11 +54,28 @@ def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> Non
             actor.take(action)
         except UnavailableError as error:
             logger.error(f"could not {action.why.message}: {error}", extra=fields)
-            failures += [error] if isinstance(action, Launch | Cancel) else []
+            failures += [error] if _is_urgent(action) else []
         else:
             logger.info(action.why.message, extra=fields)
     if failures:
         raise failures[0]
+
+
+def _is_urgent(action: Action) -> bool:
+    """Pods wait for it, or it records a warning from EC2 that is found nowhere else."""
+    if isinstance(action, Move) and action.step is Step.TAINT:
+        return action.purpose is not Purpose.IDLE
+    return isinstance(action, Launch | Cancel | Start | Restore) or action.why.reason == "Doomed"
+
+
+def _shadow_marks(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:
+    marks = {node.name: snapshot.state.marks.get(node.name, {}) for node in snapshot.cluster.nodes}
+    for action in plan.actions:
+        if isinstance(action, Mark):
+            marks[action.node] = {
+                key: value for key, value in (marks[action.node] | action.annotations).items() if value
+            }
+    return {name: each for name, each in marks.items() if each}
 
 
 class _Actor:
@@ -50,6 +84,7 @@ class _Actor:
         self._groups = {group.name: group for group in snapshot.account.groups}
         self._nodes = {node.instance: node.name for node in snapshot.cluster.nodes}
         self._resizer = Resizer(system, lease, snapshot)
+        self._mover = Mover(system, lease, snapshot, self._resizer)
         self._still_asked_for = ""
 
     def take(self, action: Action) -> None:
@@ -63,6 +98,12 @@ class _Actor:
                 self._still_asked_for = earlier
             case Unprotect():
                 self._protect(action.group, action.instances, False)
+            case Move():
+                self._mover.take(action)
+            case Restore():
+                self._mover.restore(action.node)
+            case DeleteNode():
+                delete_node(self._system.kube, action.node)
             case Tag():
                 write_tags(self._system.aws, self._groups[action.group], action)
             case Mark():

@@ -12,7 +12,7 @@ from typing import Any
 from gpuscaler.clock import Clock
 from gpuscaler.errors import LeaseError
 from gpuscaler.kube.state_store import StateStore, Version
-from gpuscaler.model.state import Lease, State
+from gpuscaler.model.state import INTENT_LIFE, Lease, State
 
 LEASE_LIFE = timedelta(seconds=30)
 
@@ -44,6 +44,12 @@ class HeldLease:
         self._until = self._clock.now() + LEASE_LIFE
         lease = Lease(holder=self._holder, until=self._until)
         self._version = self._store.replace(self._version, self.state.but(lease=lease, **changes))
+
+    def note_start(self, instance: str, undone: bool = False) -> None:
+        """The intent to start a stopped instance, since its tag too is read back with a delay."""
+        now = self._clock.now()
+        starts = {key: at for key, at in self.state.starts.items() if key != instance and now - at < INTENT_LIFE}
+        self.save(starts=starts if undone else starts | {instance: now})
 
     def keep(self) -> None:
         """Call often during long work."""

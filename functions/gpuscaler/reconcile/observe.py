@@ -1,13 +1,25 @@
 """The cluster and the account, read afresh. Any list that does not arrive whole raises, and nothing is decided."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from gpuscaler.decide.demand import why_ignored
 from gpuscaler.errors import RefusedError
 from gpuscaler.kube.addons import PEER_STATUS
-from gpuscaler.kube.client import DAEMON_SETS, FORBIDDEN, NODES, PODS, STORAGE_CLASSES, UNBOUND, UNFINISHED, path_of
+from gpuscaler.kube.client import (
+    BUDGETS,
+    DAEMON_SETS,
+    FORBIDDEN,
+    NODES,
+    PODS,
+    STORAGE_CLASSES,
+    UNBOUND,
+    UNFINISHED,
+    path_of,
+)
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.model.addons import ConfigMap
+from gpuscaler.model.marks import OUR_TAINTS
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.system import System
@@ -45,7 +57,21 @@ def observe(
     for key in cluster.mounted_config_maps():
         _read_config_map(system, key, cluster)
     pods = cluster.parsed["Pod"]
-    if any(pod.claims and not pod.node and pod.wants_device(declared) for pod in pods):
+    nodes, ours = cluster.parsed["Node"], {each.id for group in account.groups for each in group.instances}
+    marked = {
+        node.name
+        for node in nodes
+        if node.name in state.marks or any(key.endswith("-since") for key in node.annotations)
+    }
+    if marked:
+        read("PodDisruptionBudget", BUDGETS)
+    tainted = [node.instance for node in nodes if any(taint.key in OUR_TAINTS for taint in node.taints)]
+    account = replace(account, strays=system.account.power_of(sorted(set(tainted) - ours - {""})))
+    if any(
+        pod.claims
+        and (pod.node in marked or (pod.wants_device(declared) and (account.omens or everything or not pod.node)))
+        for pod in pods
+    ):
         read("PersistentVolumeClaim", path_of("persistentvolumeclaims"))
         read("PersistentVolume", path_of("persistentvolumes"))
         read("StorageClass", STORAGE_CLASSES)

@@ -1,11 +1,14 @@
 """One reconcile, unless one that began late enough has already finished."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from gpuscaler.aws.facts import refreshed_facts
 from gpuscaler.decide.plan import decide
+from gpuscaler.decide.taking_out import TAINT_SEEN
 from gpuscaler.errors import LeaseError
+from gpuscaler.model.actions import Action, Move, Step
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.state import Finished, State
 from gpuscaler.reconcile.act import act
@@ -21,6 +24,7 @@ CLOCK_SKEW = timedelta(milliseconds=100)
 """Allowed between the queue's clock and ours. If it is ever more, the next tick makes up for it."""
 CHORE_TIME = timedelta(milliseconds=500)
 """How long one reconcile may hold the lease for Events, and again for prices. The next goes on where it stopped."""
+_MOST_PASSES = 3
 _POLL_SECONDS = 0.1
 
 
@@ -54,6 +58,11 @@ def _covers(state: State, queue: str, sent: datetime, now: datetime) -> bool:
     return last is not None and last.queue == queue and sent + CLOCK_SKEW < last.began <= now + CLOCK_SKEW
 
 
+def _leads_straight_on(action: Action) -> bool:
+    """The next step is due within seconds, and a node would be paid for until the next tick. A drain is not awaited."""
+    return isinstance(action, Move) and action.step in (Step.TAINT, Step.STANDBY)
+
+
 def _reconcile(system: System, lease: HeldLease, queue: str, news: Sequence[Json]) -> Plan:
     def for_a_while() -> Callable[[], bool]:
         lease.keep()
@@ -66,6 +75,13 @@ def _reconcile(system: System, lease: HeldLease, queue: str, news: Sequence[Json
         snapshot = observe(system, lease.state, lease.keep, news)
         plan = decide(snapshot, system.settings)
     act(system, lease, snapshot, plan)
+    plans = [plan]
+    while len(plans) < _MOST_PASSES and not system.settings.dry_run and any(map(_leads_straight_on, plans[-1].actions)):
+        system.clock.sleep(TAINT_SEEN.total_seconds() + 1)
+        snapshot = observe(system, lease.state, lease.keep)
+        plans.append(decide(snapshot, system.settings))
+        act(system, lease, snapshot, plans[-1])
+    plan = replace(plan, actions=tuple(action for each in plans for action in each.actions))
     state, now = lease.state, snapshot.now
     lease.release(
         finished=Finished(began=now, queue=queue),

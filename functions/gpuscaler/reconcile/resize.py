@@ -4,13 +4,14 @@ A change of size has no token and is read back with a delay. Whoever runs next, 
 read, finds the intent and does not make the change again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from gpuscaler.aws.clients import ONCE_SECONDS, calling
 from gpuscaler.aws.groups import Replies, parse_group
 from gpuscaler.errors import LeaseError, RefusedError, UnavailableError
+from gpuscaler.model.actions import Cancel, Launch, Move
 from gpuscaler.model.group import Group, Mode
-from gpuscaler.model.plan import Cancel, Launch
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import INTENT_LIFE, Intent
 from gpuscaler.reconcile.lease import HeldLease
@@ -25,24 +26,51 @@ class Resizer:
 
     def launch(self, action: Launch) -> None:
         group = self._unchanged(action.group)
-        if action.size > group.maximum:
-            raise UnavailableError(f"the maximum of group {group.name} was lowered while deciding")
-        self._set_size(group, action.size)
+        if not group.desired <= action.size <= group.maximum:
+            raise UnavailableError(f"group {group.name} changed while deciding")
+        self._resize(group, action.size, {}, self._client.set_desired_capacity, DesiredCapacity=action.size)
 
     def shrink(self, action: Cancel) -> None:
         group = self._unchanged(action.group)
         if action.size < max(group.placed, group.minimum):
             raise UnavailableError(f"group {group.name} delivered an instance while deciding")
-        self._set_size(group, action.size)
+        self._resize(group, action.size, {}, self._client.set_desired_capacity, DesiredCapacity=action.size)
 
-    def _set_size(self, group: Group, size: int) -> None:
-        client = self._system.aws.resizing
-        self._resize(
-            group, size, lambda: client.set_desired_capacity(AutoScalingGroupName=group.name, DesiredCapacity=size)
-        )
+    def terminate(self, move: Move) -> None:
+        def send(**_: Any) -> None:
+            self._client.terminate_instance_in_auto_scaling_group(
+                InstanceId=move.instance, ShouldDecrementDesiredCapacity=move.decrement
+            )
+
+        self._move(move, ("InService", "Standby"), -move.decrement, "Terminating", send)
+
+    def enter_standby(self, move: Move) -> None:
+        options = {"InstanceIds": [move.instance], "ShouldDecrementDesiredCapacity": True}
+        self._move(move, ("InService",), -1, "EnteringStandby", self._client.enter_standby, **options)
+
+    def exit_standby(self, move: Move) -> None:
+        """It raises the desired size itself."""
+        self._move(move, ("Standby",), 1, "Pending", self._client.exit_standby, InstanceIds=[move.instance])
+
+    @property
+    def _client(self) -> Any:
+        return self._system.aws.resizing
+
+    def _move(
+        self, move: Move, origins: tuple[str, ...], change: int, to: str, send: Callable[..., object], **options: Any
+    ) -> None:
+        """Sent twice, it would change the size twice, so the instance must be seen not to have moved yet."""
+        group = self._unchanged(move.group)
+        intended = self._as_intended(group)
+        lifecycle = next((each.lifecycle for each in intended.instances if each.id == move.instance), "gone")
+        if lifecycle not in origins:
+            raise UnavailableError(f"{move.instance} is {lifecycle}")
+        if change and not group.minimum <= intended.desired + change <= group.maximum:
+            raise UnavailableError(f"group {group.name} is at its {'maximum' if change > 0 else 'minimum'} size")
+        self._resize(group, intended.desired + change, {move.instance: to}, send, **options)
 
     def _unchanged(self, name: str) -> Group:
-        """The size is absolute, so sending it after someone else's resize would undo theirs, and could end nodes."""
+        """A size is absolute, so sending it after someone else's resize would undo theirs, and could end nodes."""
         found = [parse_group(item, Replies(), {}) for item in self._system.account.groups(name)]
         if not found or found[0].mode is not Mode.SCALE:
             raise UnavailableError(f"group {name} left scale mode while deciding")
@@ -53,19 +81,22 @@ class Resizer:
     def _as_intended(self, group: Group) -> Group:
         return self._lease.state.as_intended(group, self._now)
 
-    def _resize(self, group: Group, size: int, send: Callable[[], object]) -> None:
+    def _resize(
+        self, group: Group, size: int, moves: Mapping[str, str], send: Callable[..., object], **options: Any
+    ) -> None:
         now, before = self._system.clock.now(), self._lease.state.intents
         stale = {group.desired}
-        if (earlier := before.get(group.name)) and earlier.until > now:
+        if (earlier := before.get(group.name)) and earlier.until > self._now:
             stale |= {earlier.size, *earlier.replaces}
-        intent = Intent(size=size, replaces=tuple(sorted(stale - {size})), until=now + INTENT_LIFE)
+            moves = {**earlier.moves, **moves}
+        intent = Intent(size=size, replaces=tuple(sorted(stale - {size})), moves=dict(moves), until=now + INTENT_LIFE)
         self._lease.save(intents=before | {group.name: intent})
         if not self._lease.outlasts(ONCE_SECONDS):
             raise LeaseError(f"too little of the lease is left to resize group {group.name}")
         try:
             with calling(f"resizing group {group.name} to {size}"):
-                send()
+                send(AutoScalingGroupName=group.name, **options)
         except RefusedError:
             self._lease.save(intents=before)
             raise
-        self._sizes[group.name] = size
+        self._sizes[group.name] = self._as_intended(group).size

@@ -1,10 +1,10 @@
 """Writing a group's tags. Each call leaves the mark true, so a crash between two disowns nothing."""
 
 from gpuscaler.aws.clients import Aws, batches, calling
+from gpuscaler.model.actions import Tag
 from gpuscaler.model.group import Group
 from gpuscaler.model.marks import OWN_TAGS_TAG
 from gpuscaler.model.own_tags import mark_for, own_tags
-from gpuscaler.model.plan import Tag
 
 _TAGS_A_CALL = 25
 

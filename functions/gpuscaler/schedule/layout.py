@@ -12,12 +12,11 @@ from gpuscaler.schedule.volumes import Volumes
 
 
 class Layout:
-    def __init__(self, cluster: Cluster, expected: Iterable[Host] = (), without: Iterable[Pod] = ()) -> None:
-        """`expected` are nodes on their way. The pods `without` are taken to have left their nodes."""
-        gone = {pod.key for pod in without}
+    def __init__(self, cluster: Cluster, expected: Iterable[Host] = ()) -> None:
+        """`expected` are nodes on their way."""
         bound: dict[str, list[Pod]] = {node.name: [] for node in cluster.nodes}
         for pod in cluster.pods:
-            if pod.node in bound and not pod.finished and not (gone and pod.key in gone):
+            if pod.node in bound and not pod.finished:
                 bound[pod.node].append(pod)
         self.hosts: Mapping[str, Host] = {node.name: real_host(node, bound[node.name]) for node in cluster.nodes}
         self.topology = Topology(cluster.pods, {each.name: each.labels for each in cluster.namespaces})

@@ -81,6 +81,13 @@ class SimAccount:
                 )
             group.converge()
 
+    def reclaim(self, instance: str) -> None:
+        """EC2 takes it, if it is still there, and its group replaces it."""
+        for group in self.groups.values():
+            if any(each["InstanceId"] == instance for each in group.in_service()):
+                self._timeline.note("aws", f"EC2 takes {instance}")
+                group.terminate(instance, decrement=False)
+
     def go_stale(self, span: timedelta) -> None:
         """For this long, DescribeAutoScalingGroups reports the groups as they are now."""
         self._stale = self._timeline.now() + span, [group.describe() for group in self.groups.values()]
@@ -157,6 +164,31 @@ class SimAccount:
         if len(new) > 25 or sum(not key.startswith("aws:") for key in keys) > 50 or too_long:
             raise refusal("LimitExceeded", "too many tags, or one that is too long")
         return self.moto("autoscaling", "CreateOrUpdateTags", **request)
+
+    def _enter_standby(self, request: Json) -> Reply:
+        return self.groups[request["AutoScalingGroupName"]].set_aside(request["InstanceIds"][0], True)
+
+    def _exit_standby(self, request: Json) -> Reply:
+        return self.groups[request["AutoScalingGroupName"]].set_aside(request["InstanceIds"][0], False)
+
+    def _stop_instances(self, request: Json) -> Reply:
+        [instance] = request["InstanceIds"]
+        self._timeline.note("aws", f"{instance} stops")
+        self._kubelets.stop(instance)
+        if any(each["InstanceId"] == instance for each in self.group_of(instance).in_service()):
+            self.reclaim(instance)  # Its group takes it for unhealthy.
+        return self.moto("ec2", "StopInstances", **request)
+
+    def _start_instances(self, request: Json) -> Reply:
+        [instance] = request["InstanceIds"]
+        group = self.group_of(instance)
+        if group.failing:
+            raise refusal("InsufficientInstanceCapacity", group.failing, 500)
+        member = next(each for each in group.describe()["Instances"] if each["InstanceId"] == instance)
+        self._timeline.note("aws", f"{instance} starts")
+        group.launched[instance] = self._timeline.now()
+        self._kubelets.boot(instance, group.name, member["InstanceType"], member["AvailabilityZone"])
+        return self.moto("ec2", "StartInstances", **request)
 
     def _set_desired_capacity(self, request: Json) -> Reply:
         self.groups[request["AutoScalingGroupName"]].resize(request["DesiredCapacity"])

@@ -4,11 +4,14 @@ import copy
 import itertools
 from collections import defaultdict
 from collections.abc import Generator, Mapping
+from datetime import timedelta
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.pods import parse_budget
 from gpuscaler.kube.transport import Reply
+from gpuscaler.model.constraints import selects
 from gpuscaler.sim.timeline import Timeline
 from gpuscaler.wire.fields import Json, stamp
 
@@ -125,7 +128,8 @@ class ApiServer:
         """As a user's delete does it: a pod on a node stays until its kubelet has stopped it."""
         if plural == "pods" and item["spec"].get("nodeName") and item["status"]["phase"] not in ("Succeeded", "Failed"):
             if not item["metadata"].get("deletionTimestamp"):
-                self.patch(plural, item, {"metadata": {"deletionTimestamp": stamp(self._timeline.now())}})
+                grace = timedelta(seconds=item["spec"].get("terminationGracePeriodSeconds", 30))
+                self.patch(plural, item, {"metadata": {"deletionTimestamp": stamp(self._timeline.now() + grace)}})
         else:
             self.remove(plural, item)
 
@@ -143,11 +147,30 @@ class ApiServer:
         if current is None:
             raise StatusError(404, "NotFound", f'{address.plural} "{address.name}" not found')
         _check_preconditions(current, body.get("preconditions") or body.get("metadata") or {})
-        if verb == "DELETE":
+        if address.subresource == "eviction":
+            _check_preconditions(current, body.get("deleteOptions", {}).get("preconditions", {}))
+            self._evict(current)
+        elif verb == "DELETE":
             self.delete(address.plural, current)
         elif verb != "GET":
             return self._update(verb, address, current, body)
         return current
+
+    def _evict(self, pod: Object) -> None:
+        """Nothing refills a budget here; a test does, in the controller's stead."""
+        for item in self.all("poddisruptionbudgets") if pod["status"]["phase"] == "Running" else ():
+            budget, metadata = parse_budget(item), pod["metadata"]
+            if (
+                budget.namespace == metadata["namespace"]
+                and budget.selector is not None
+                and selects(budget.selector, metadata.get("labels", {}))
+            ):
+                if budget.allowed < 1:
+                    raise StatusError(
+                        429, "TooManyRequests", "Cannot evict pod as it would violate the pod's disruption budget."
+                    )
+                self.patch("poddisruptionbudgets", item, {"status": {"disruptionsAllowed": budget.allowed - 1}})
+        self.delete("pods", pod)
 
     def _update(self, verb: str, address: Address, current: Object, body: Object) -> Object:
         new = _merged(current if verb == "PATCH" else {}, copy.deepcopy(body))

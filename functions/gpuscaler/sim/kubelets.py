@@ -5,6 +5,7 @@ prediction, so a wrong prediction shows.
 """
 
 from datetime import timedelta
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -17,7 +18,7 @@ from gpuscaler.model.settings import Duration
 from gpuscaler.predict.kubelet import reserved_cpu
 from gpuscaler.sim.api_server import ApiServer, Object
 from gpuscaler.sim.timeline import Timeline
-from gpuscaler.wire.fields import stamp
+from gpuscaler.wire.fields import moment, stamp
 
 _READY_AFTER = timedelta(seconds=15)
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
@@ -47,6 +48,9 @@ class Kubelets:
         self.machines: dict[str, Machine] = {}
         self._api, self._timeline = api, timeline
         self._running: set[str] = set()
+        self._stopping: set[str] = set()
+        self.silent: set[str] = set()
+        """Instances whose kubelet does nothing."""
         self._booted = 0
 
     def boot(self, instance: str, group: str, kind: str, zone: str, at_once: bool = False) -> None:
@@ -69,6 +73,10 @@ class Kubelets:
             elapsed += timedelta() if at_once else delay
             self._timeline.after(elapsed, stage)
 
+    def stop(self, instance: str) -> None:
+        """Its Node stays, and still shows what it last had."""
+        self._running.discard(instance)
+
     def halt(self, instance: str) -> None:
         """The instance is gone. The cloud controller then deletes its Node, and its pods go with it."""
         self._running.discard(instance)
@@ -89,8 +97,14 @@ class Kubelets:
         for pod in self._api.all("pods"):
             if not (name := pod["spec"].get("nodeName")):
                 continue
-            if pod["metadata"].get("deletionTimestamp") or not self._api.find("nodes", name):
+            if not (node := self._api.find("nodes", name)):
                 self._api.remove("pods", pod)
+            elif _instance_of(node) in self.silent:
+                continue
+            elif ends := moment(pod["metadata"], "deletionTimestamp"):
+                if pod["metadata"]["uid"] not in self._stopping:
+                    self._stopping.add(pod["metadata"]["uid"])
+                    self._timeline.after(ends - self._timeline.now(), partial(self._api.remove, "pods", pod))
             elif pod["status"]["phase"] == "Pending":
                 self._api.patch("pods", pod, {"status": {"phase": "Running"}})
                 self._timeline.note("node", f"{pod['metadata']['namespace']}/{pod['metadata']['name']} runs on {name}")

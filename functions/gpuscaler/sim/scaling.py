@@ -43,9 +43,7 @@ class ScalingGroup:
     _pending: int = 0
 
     def describe(self) -> Reply:
-        found: Reply = self.moto("autoscaling", "DescribeAutoScalingGroups", AutoScalingGroupNames=[self.name])[
-            "AutoScalingGroups"
-        ][0]
+        found = self._in_moto()
         instances = [
             each | ({"LifecycleState": "Terminating"} if each["InstanceId"] in self.terminating else {})
             for each in sorted(
@@ -80,6 +78,19 @@ class ScalingGroup:
         self.converge()
         return {"Activity": self.activities[0]}
 
+    def set_aside(self, instance: str, standby: bool) -> Reply:
+        """Into standby with a decrement, or out of it with an increment."""
+        lifecycle = next(
+            each["LifecycleState"] for each in self.describe()["Instances"] if each["InstanceId"] == instance
+        )
+        desired = self.desired + (-1 if standby else 1)
+        if lifecycle != ("InService" if standby else "Standby") or not self.minimum <= desired <= self.maximum:
+            raise refusal("ValidationError", f"{instance} is {lifecycle}, and the desired size would be {desired}")
+        self.timeline.note("aws", f"{instance} {'enters' if standby else 'leaves'} standby; desired size {desired}")
+        self.desired, options = desired, {"ShouldDecrementDesiredCapacity": True} if standby else {}
+        operation = "EnterStandby" if standby else "ExitStandby"
+        return self.moto("autoscaling", operation, AutoScalingGroupName=self.name, InstanceIds=[instance], **options)
+
     def converge(self) -> None:
         serving = self.in_service()
         suspended = [each["ProcessName"] for each in self.describe()["SuspendedProcesses"]]
@@ -91,12 +102,16 @@ class ScalingGroup:
             self._end(victim["InstanceId"])
 
     def add_instance(self) -> Reply:
-        before = self.describe()["Instances"]
+        before = self._in_moto()["Instances"]
         active = sum(each["LifecycleState"] != "Standby" for each in before)
         self.moto("autoscaling", "SetDesiredCapacity", AutoScalingGroupName=self.name, DesiredCapacity=active + 1)
         new: Reply = next(each for each in self.describe()["Instances"] if each["InstanceId"] not in self.launched)
         self.launched[new["InstanceId"]] = self.timeline.now()
         return new
+
+    def _in_moto(self) -> Reply:
+        reply = self.moto("autoscaling", "DescribeAutoScalingGroups", AutoScalingGroupNames=[self.name])
+        return dict(reply["AutoScalingGroups"][0])
 
     def _try_launch(self) -> None:
         self._pending -= 1
@@ -116,12 +131,14 @@ class ScalingGroup:
         self.kubelets.boot(instance, self.name, kind, zone)
 
     def _end(self, instance: str) -> None:
+        counted = any(each["InstanceId"] == instance for each in self.in_service())
+
         def finish() -> None:
             self.moto(
                 "autoscaling",
                 "TerminateInstanceInAutoScalingGroup",
                 InstanceId=instance,
-                ShouldDecrementDesiredCapacity=True,
+                ShouldDecrementDesiredCapacity=counted,
             )
             self.kubelets.halt(instance)
 

@@ -1,5 +1,6 @@
 """A scenario: a folder with a world, the events that it meets, and what must follow. docs/testing.md has the format."""
 
+import fnmatch
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -34,6 +35,8 @@ class Step(Strict):
     """Pods, as namespace/name."""
     resize: dict[str, int] = {}
     """Groups' desired sizes, set by hand."""
+    reclaim: list[str] = []
+    """Instances that EC2 takes."""
     fail: dict[str, str] = {}
     """By group, the message with which its launches fail from now on; empty for none."""
     advertise: dict[str, dict[str, int]] = {}
@@ -44,6 +47,7 @@ class Expected(Strict):
     launched: dict[str, int] | None = None
     nodes: dict[str, int] | None = None
     running: list[str] = []
+    started: int | None = None
     says: list[str] = []
     dead_letters: int = 0
 
@@ -121,10 +125,9 @@ def _prepared(step: Step, folder: Path, world: Simulation) -> Callable[[], None]
         for instance, devices in step.advertise.items():
             world.kubelets.advertise(world.in_our_ids(instance), devices)
         for key in step.delete:
-            namespace, _, name = key.partition("/")
-            if pod := world.api.find("pods", name, namespace):
-                world.timeline.note("user", f"deletes {key}")
-                world.api.delete("pods", pod)
+            world.finish(key)
+        for instance in map(world.in_our_ids, step.reclaim):
+            world.account.reclaim(instance)
 
     return take
 
@@ -133,11 +136,12 @@ def _failures(expected: Expected, world: Simulation) -> list[str]:
     facts: list[tuple[str, Any, Any]] = [
         ("launched", expected.launched, world.launched()),
         ("nodes", expected.nodes, world.sizes()),
+        ("started", expected.started, world.timeline.calls.count("ec2:StartInstances")),
         ("deadLetters", expected.dead_letters, len(world.queue.dead_letters)),
     ]
     said = "\n".join(entry.text for entry in world.timeline.entries if entry.actor == "gpuscaler")
     return [
         *(f"{name} is {got}, expected {wanted}" for name, wanted, got in facts if wanted is not None and wanted != got),
-        *(f"{pod} is not running" for pod in expected.running if pod not in world.running()),
+        *(f"{pod} is not running" for pod in expected.running if not fnmatch.filter(world.running(), pod)),
         *(f"gpuscaler never said {phrase!r}" for phrase in expected.says if phrase not in said),
     ]

@@ -13,12 +13,14 @@ from gpuscaler.handlers.bells import watchers
 from gpuscaler.handlers.messages import describe, parse_message
 from gpuscaler.handlers.watcher import QUIET
 from gpuscaler.kube.client import KubeClient
+from gpuscaler.model.actions import Mark
 from gpuscaler.model.plan import Plan, Verdict
 from gpuscaler.model.settings import Settings
 from gpuscaler.reconcile.saved import Saved
 from gpuscaler.reconcile.system import System
 from gpuscaler.sim.account import SimAccount
 from gpuscaler.sim.api_server import PLURALS, ApiServer
+from gpuscaler.sim.controllers import Controllers
 from gpuscaler.sim.kubelets import Kubelets, Machine
 from gpuscaler.sim.moto_session import mocked
 from gpuscaler.sim.queue import MemoryQueue
@@ -27,7 +29,7 @@ from gpuscaler.sim.timeline import Entry, Killed, Timeline
 
 TICK = timedelta(minutes=1)
 _TOLD = (Verdict.WAIT, Verdict.BLOCKED)
-_PLAIN = ("InUse", "NotJoined", "Terminating")
+_PLAIN = ("Removing", "Doomed", "Stopping", "InUse", "NotJoined", "Terminating")
 
 
 @contextmanager
@@ -50,6 +52,7 @@ class Simulation:
         self.account = SimAccount(region, self.timeline, self.kubelets, self.queue.send)
         self.system = System(settings, KubeClient(self.api, self.timeline), Aws(self.account.session, 1), self.timeline)
         self.plans: list[Plan] = []
+        self.controllers = Controllers(self.api)
         self.scheduler = Scheduler(self.api, self.timeline)
         self._watchers = watchers(self.system, self.queue)
         self._settled_at = 0
@@ -72,6 +75,14 @@ class Simulation:
                     self.api.patch(plural, item, item)
                 else:
                     self.api.create(plural, item)
+
+    def finish(self, key: str) -> None:
+        """Delete a pod, as when its work is done and nothing replaces it."""
+        namespace, _, name = key.partition("/")
+        if pod := self.api.find("pods", name, namespace):
+            self.timeline.note("user", f"deletes {key}")
+            self.controllers.forget(pod)
+            self.api.remove("pods", pod)
 
     def in_our_ids(self, text: str) -> str:
         for saved, ours in self.account.aliases.items():
@@ -96,6 +107,7 @@ class Simulation:
         self.timeline.run_due()
         while self._settled_at != self.api.version:
             self._settled_at = self.api.version
+            self.controllers.step()
             self.scheduler.step()
             self.kubelets.step()
 
@@ -123,7 +135,7 @@ class Simulation:
             if each.why.reason not in _PLAIN
         }
         lines |= {f"{each.subject} {each.why.reason}": each.why.message for each in plan.findings}
-        lines |= {each.why.message: each.why.message for each in plan.actions}
+        lines |= {each.why.message: each.why.message for each in plan.actions if not isinstance(each, Mark)}
         news, self._said = [line for key, line in lines.items() if key not in self._said], set(lines)
         causes = set()
         for record in event["Records"] if news else ():

@@ -1,0 +1,55 @@
+"""Changes to Nodes, and to the pods on them. An object that is gone needs no change."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from gpuscaler.errors import RefusedError
+from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient, path_of
+from gpuscaler.model.pod import Pod
+from gpuscaler.wire.fields import Json, part, parts
+
+_TRIES = 3
+
+
+def patch_node(kube: KubeClient, name: str, patch: Json) -> None:
+    with _unless(NOT_FOUND):
+        kube.write("PATCH", path_of("nodes", name=name), patch)
+
+
+def set_taint(kube: KubeClient, name: str, key: str, value: str | None, annotations: Mapping[str, str | None]) -> None:
+    """None lifts it. A patch replaces the whole list, so it is made conditional on the version that was read."""
+    for tries_left in reversed(range(_TRIES)):
+        if (node := kube.get(path_of("nodes", name=name))) is None:
+            return
+        taints = [each for each in parts(part(node, "spec"), "taints") if each.get("key") != key]
+        taints += [] if value is None else [{"key": key, "value": value, "effect": "NoSchedule"}]
+        metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "annotations": annotations}
+        with _unless(CONFLICT if tries_left else ""):
+            patch_node(kube, name, {"metadata": metadata, "spec": {"taints": taints}})
+            return
+
+
+def delete_node(kube: KubeClient, name: str) -> None:
+    with _unless(NOT_FOUND):
+        kube.write("DELETE", path_of("nodes", name=name))
+
+
+def evict(kube: KubeClient, pod: Pod) -> None:
+    """This pod and no successor of the same name. A disruption budget's refusal is raised."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    }
+    with _unless(NOT_FOUND, CONFLICT):
+        kube.write("POST", f"{path_of('pods', pod.namespace, pod.name)}/eviction", eviction)
+
+
+@contextmanager
+def _unless(*codes: str) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        if error.code not in codes:
+            raise

@@ -1,0 +1,130 @@
+"""What a plan may do. Each action carries its reason."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import ClassVar, TypeAlias
+
+from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.why import Why
+
+
+class Purpose(StrEnum):
+    """Why a node is being taken out. It is the value of the taint that marks it."""
+
+    IDLE = "idle"
+    INTERRUPTED = "interrupted"
+    RETIRING = "retiring"
+
+
+class Step(StrEnum):
+    """Each is chosen afresh from what is observed, so any reconcile can take the next."""
+
+    TAINT = "taint"
+    WAIT = "wait"
+    EVICT = "evict"
+    TERMINATE = "terminate"
+    STANDBY = "standby"
+    HALT = "halt"
+    BOOT = "boot"
+    REJOIN = "rejoin"
+    SETTLE = "settle"
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    kind: ClassVar[str] = "launch"
+    group: str
+    count: int
+    size: int
+    """The desired size that results."""
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    kind: ClassVar[str] = "cancel"
+    group: str
+    count: int
+    size: int
+    protect: tuple[str, ...]
+    """The live instances to protect from scale-in first."""
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Unprotect:
+    kind: ClassVar[str] = "unprotect"
+    group: str
+    instances: tuple[str, ...]
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """One step of one instance's way out of service, or back into it."""
+
+    kind: ClassVar[str]
+    group: str
+    instance: str
+    node: str | None
+    step: Step
+    why: Why
+    purpose: Purpose = Purpose.IDLE
+    evict: tuple[str, ...] = ()
+    despite: tuple[str, ...] = ()
+    """The pods that the decision knew to be there. Any other that is found on the node stops the step."""
+    decrement: bool = True
+
+
+class Remove(Move):
+    kind = "remove"
+
+
+class Stop(Move):
+    kind = "stop"
+
+
+class Start(Move):
+    kind = "start"
+
+
+@dataclass(frozen=True, slots=True)
+class Restore:
+    """Undo a removal that has not reached AWS."""
+
+    kind: ClassVar[str] = "restore"
+    group: str | None
+    node: str
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class DeleteNode:
+    kind: ClassVar[str] = "delete-node"
+    group: str | None
+    node: str
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Tag:
+    kind: ClassVar[str] = "tag"
+    group: str
+    set: Frozen[str]
+    delete: tuple[str, ...]
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """Labels and annotations for a node; None removes one."""
+
+    kind: ClassVar[str] = "mark"
+    group: str
+    node: str
+    why: Why
+    labels: Frozen[str | None] = NOTHING
+    annotations: Frozen[str | None] = NOTHING
+
+
+Action: TypeAlias = Launch | Cancel | Unprotect | Move | Restore | DeleteNode | Tag | Mark

@@ -1,0 +1,33 @@
+"""A model of the controllers that replace a pod when it is evicted, or lost with its node."""
+
+from gpuscaler.sim.api_server import ApiServer, Object
+
+_REPLACING = ("ReplicaSet", "Job", "StatefulSet")
+
+
+class Controllers:
+    def __init__(self, api: ApiServer) -> None:
+        self._api = api
+        self._live: dict[str, Object] = {}
+
+    def forget(self, pod: Object) -> None:
+        """Its owner has been scaled down, and will not replace it."""
+        self._live.pop(pod["metadata"]["uid"], None)
+
+    def step(self) -> None:
+        owned = {pod["metadata"]["uid"]: pod for pod in self._api.all("pods") if _is_replaced(pod)}
+        live = {uid: pod for uid, pod in owned.items() if not pod["metadata"].get("deletionTimestamp")}
+        lost, self._live = [pod for uid, pod in self._live.items() if uid not in live], live
+        for pod in lost:
+            metadata = {
+                key: pod["metadata"][key]
+                for key in ("namespace", "labels", "annotations", "ownerReferences")
+                if key in pod["metadata"]
+            }
+            metadata["generateName"] = f"{metadata['ownerReferences'][0]['name']}-"
+            spec = {key: value for key, value in pod["spec"].items() if key != "nodeName"}
+            self._api.create("pods", {"metadata": metadata, "spec": spec})
+
+
+def _is_replaced(pod: Object) -> bool:
+    return any(owner["kind"] in _REPLACING for owner in pod["metadata"].get("ownerReferences", ()))

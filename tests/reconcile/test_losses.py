@@ -1,0 +1,90 @@
+"""When EC2 takes a node."""
+
+import json
+
+import pytest
+
+from gpuscaler.errors import UnavailableError
+from gpuscaler.wire.fields import stamp
+from tests.builders import World, group, minutes, once, pod, seconds, submit
+
+SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
+WARNING, REBALANCE = "EC2 Spot Instance Interruption Warning", "EC2 Instance Rebalance Recommendation"
+
+
+def send(sim, kind, **detail):
+    sim.queue.send(
+        json.dumps({"source": "aws.ec2", "detail-type": kind, "time": stamp(sim.timeline.now()), "detail": detail})
+    )
+
+
+def running_on_spot(*others, minimum=0, **work):
+    world = World(group("spot", template=SPOT, minimum=minimum), *others)
+    return world.submit(pod("train", on=world.join("spot"), **work)).simulated()
+
+
+def warn(sim, kind=WARNING):
+    [instance] = sim.account.aliases.values()
+    send(sim, kind, **{"instance-id": instance})
+    if kind == WARNING:
+        sim.timeline.after(minutes(2), lambda: sim.account.reclaim(instance))
+
+
+@pytest.mark.parametrize("minimum", [0, 1])
+@pytest.mark.parametrize("grace", [30, 600])
+def test_an_interrupted_pod_gets_one_node_at_once(minimum, grace):
+    with running_on_spot(minimum=minimum, terminationGracePeriodSeconds=grace) as sim:
+        sim.run(seconds(20))
+        warn(sim)
+        warn(sim)
+        sim.run(seconds(1))
+        assert sim.account.groups["spot"].desired == 2
+
+        sim.run(minutes(5))
+        assert (sim.launched(), sim.sizes(), len(sim.running())) == ({"spot": 1}, {"spot": 1}, 1)
+
+
+def test_a_warning_is_not_acknowledged_until_it_is_on_the_node():
+    with running_on_spot() as sim:
+        sim.run(seconds(5))
+        once(sim, "before", "GET nodes", UnavailableError("timed out"))
+        warn(sim)
+        sim.run(seconds(10))
+
+        assert sim.api.all("nodes")[0]["spec"]["taints"][0]["value"] == "interrupted"
+        assert sim.account.groups["spot"].desired == 2
+
+
+def test_a_rebalance_recommendation_only_sends_the_next_pod_elsewhere():
+    with running_on_spot(group("l4", "g6.xlarge")) as sim:
+        warn(sim, REBALANCE)
+        sim.run(seconds(5))
+        submit(sim, pod("asr"))
+        sim.run(minutes(3))
+
+        assert (sim.launched(), sorted(sim.running())) == ({"l4": 1}, ["ml/asr", "ml/train"])
+
+
+@pytest.mark.parametrize(("annotations", "moves"), [({}, True), ({"gpuscaler/do-not-disrupt": "true"}, False)])
+def test_a_scheduled_event_drains_all_but_what_must_not_be_disrupted(annotations, moves):
+    with running_on_spot(annotations=annotations) as sim:
+        entities = [{"entityValue": each} for each in sim.account.aliases.values()]
+        change = {
+            "service": "EC2",
+            "eventTypeCategory": "scheduledChange",
+            "startTime": "Sat, 05 Dec 2026 15:10:09 GMT",
+        }
+        send(sim, "AWS Health Event", affectedEntities=entities, **change)
+        sim.run(minutes(4))
+
+        assert len(sim.running()) == 1
+        assert (sim.running() != ["ml/train"]) == moves
+        assert sim.sizes() == {"spot": 1}
+
+
+def test_an_event_about_another_instance_costs_one_call():
+    with running_on_spot() as sim:
+        send(sim, WARNING, **{"instance-id": "i-someone-elses"})
+        sim.invoke(sim.queue.receive())
+
+        assert (sim.timeline.calls, len(sim.queue)) == (["autoscaling:DescribeAutoScalingGroups"], 0)

@@ -1,0 +1,121 @@
+import pytest
+
+from gpuscaler.model.plan import NodeState
+from gpuscaler.sim.timeline import Killed
+from tests.addons import node_group
+from tests.builders import (
+    World,
+    acted,
+    findings,
+    group,
+    idle_for,
+    minutes,
+    node,
+    once,
+    pod,
+    pods,
+    seconds,
+    states,
+    submit,
+)
+
+LONG = idle_for(minutes(20))
+
+
+def with_idle_nodes(count=1, **settings):
+    world = World(group("t4"), scaleDown="stop", **settings)
+    for _ in range(count):
+        world.join("t4", **LONG)
+    return world
+
+
+def lifecycles(sim):
+    return sorted(each["LifecycleState"] for each in sim.account.groups["t4"].describe()["Instances"])
+
+
+@pytest.fixture
+def stopped():
+    with with_idle_nodes().simulated() as sim:
+        sim.run(minutes(4))
+        assert (lifecycles(sim), sim.api.all("nodes")) == (["Standby"], [])
+        yield sim
+
+
+def test_a_stopped_instance_is_started_before_any_is_launched(stopped):
+    submit(stopped, pods("asr", 2))
+    stopped.run(minutes(3))
+
+    assert (len(stopped.running()), stopped.launched()) == (2, {"t4": 1})
+    assert (lifecycles(stopped), stopped.account.groups["t4"].desired) == (["InService"] * 2, 2)
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("call", ["ec2:CreateTags", "ec2:StartInstances", "autoscaling:ExitStandby"])
+def test_a_crash_during_a_start_ends_with_that_one_node(stopped, moment, call):
+    once(stopped, moment, call, Killed())
+    submit(stopped, pod("asr"))
+    stopped.run(minutes(6))
+
+    assert (stopped.running(), stopped.launched()) == (["ml/asr"], {})
+    assert (lifecycles(stopped), stopped.account.groups["t4"].desired) == (["InService"], 1)
+
+
+def test_a_start_that_finds_no_capacity_falls_back_to_a_launch(stopped):
+    t4 = stopped.account.groups["t4"]
+    t4.failing = "Insufficient capacity."
+    submit(stopped, pod("asr"))
+    stopped.run(seconds(3))
+    t4.failing = ""
+    stopped.run(minutes(3))
+
+    assert (stopped.running(), stopped.launched(), lifecycles(stopped)) == (["ml/asr"], {"t4": 1}, ["InService"])
+
+
+def test_stopped_instances_are_capped_in_number_and_in_age():
+    with with_idle_nodes(3, maxStopped=2, maxStoppedAge="10m").simulated() as sim:
+        sim.run(minutes(5))
+        assert lifecycles(sim) == ["Standby"] * 2
+
+        sim.run(minutes(10))
+        assert (lifecycles(sim), sim.account.groups["t4"].desired) == ([], 0)
+
+
+def test_one_from_an_earlier_template_is_not_started_and_is_ended_only_if_we_stopped_it():
+    world = World(group("t4"), scaleDown="stop").submit(pod("asr"))
+    ours, _ = (world.launch("t4", lifecycle="Standby", power="stopped", version="7") for _ in range(2))
+    world.instances[0]["Tags"] = [{"Key": "gpuscaler:heading", "Value": "stop 2026-12-01T11:00:00Z"}]
+
+    plan = world.plan()
+
+    assert (plan.launches, acted(plan, "start"), acted(plan, "remove")) == ({"t4": 1}, [], [ours])
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"template": {"InstanceMarketOptions": {"MarketType": "spot"}}}, "spot"),
+        ({"tags": node_group("t4")[1]}, "managed node group"),
+        ({"Tags": [{"Key": "gpuscaler:cluster", "Value": "prod"}, {"Key": "gpuscaler:mode", "Value": "scale"}]}, "IAM"),
+    ],
+)
+def test_a_group_that_cannot_stop_says_why_and_terminates(fields, cause):
+    world = World(group("t4", **fields), scaleDown="stop")
+    host = world.join("t4", **LONG)
+
+    plan = world.plan()
+
+    assert cause in findings(plan)["CannotStop"]
+    assert (acted(plan, "remove"), acted(plan, "stop")) == ([host], [])
+
+
+def test_a_warming_instance_is_neither_capacity_nor_a_fault():
+    warm = {"InstanceId": "i-warm", "InstanceType": "g4dn.xlarge", "LifecycleState": "Warmed:Pending"}
+    with World(group("t4")).submit(node("warming", instance="i-warm")).simulated() as sim:
+        sim.account.moto("autoscaling", "PutWarmPool", AutoScalingGroupName="t4")
+        sim.account.answers["DescribeWarmPool"] = lambda _: {"Instances": [warm]}
+        submit(sim, pod("asr"))
+        sim.queue.tick()
+
+        plan = sim.invoke(sim.queue.receive()).plan
+
+        assert (plan.launches, states(plan)) == ({"t4": 1}, {"i-warm": NodeState.STOPPED})
