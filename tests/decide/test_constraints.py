@@ -147,3 +147,35 @@ def test_a_resource_that_comes_after_boot_is_named_with_its_tag():
     plan = World(group("t4")).submit(pod("asr", wants={"vpc.amazonaws.com/pod-eni": "1"})).plan()
 
     assert "node-template/resources/vpc.amazonaws.com/pod-eni" in plan.pod("asr").why.message
+
+
+def test_a_zone_that_the_plan_itself_opens_counts_in_the_spread():
+    world = two_zones().submit(
+        pods("serve", 4, topologySpreadConstraints=spread("serve")), pod("z", nodeSelector={ZONE: "us-east-1b"})
+    )
+
+    assert world.plan().launches == {"a": 2, "b": 3}
+    assert is_stable(world)
+
+
+def test_a_group_of_several_zones_is_expected_to_balance_them():
+    world = World(group("any", zones=["us-east-1a", "us-east-1b", "us-east-1c"]))
+    world.submit(pod("serve-old", on=world.join("any")), pods("serve", 2, topologySpreadConstraints=spread("serve")))
+
+    assert world.plan().launches == {"any": 2}
+    assert is_stable(world)
+
+
+def test_pods_that_spread_over_hosts_get_no_node_that_they_cannot_fill():
+    over_hosts = [spread("serve")[0] | {"topologyKey": HOST}]
+    world = World(group("4x", "g4dn.4xlarge"), group("12x", "g4dn.12xlarge"))
+
+    assert world.submit(pods("serve", 8, cpu="10", topologySpreadConstraints=over_hosts)).plan().launches == {"4x": 8}
+
+
+@pytest.mark.parametrize(("kind", "launches"), [("podAffinity", {"t4": 1}), ("podAntiAffinity", {})])
+def test_a_new_node_will_have_its_daemons(kind, launches):
+    cache = daemon_set("cache", "ml")
+    cache["spec"]["template"]["metadata"] = {"labels": {"app": "cache"}}
+
+    assert World(group("t4")).submit(cache, pod("asr", affinity=term(kind, "cache"))).plan().launches == launches

@@ -78,3 +78,21 @@ def test_a_type_is_not_asked_for_in_a_zone_that_does_not_offer_it():
 )
 def test_a_pod_too_big_for_every_group_is_told_the_cheapest_type_that_would_do(wants, told):
     assert told in World(group("t4")).submit(pod("big", **wants)).plan().pod("big").why.message
+
+
+def test_a_node_on_its_way_goes_to_the_higher_priority_whoever_it_was_for():
+    world = World(group("t4", maximum=1)).submit(pod("batch"))
+    world.state, world.groups["t4"]["DesiredCapacity"] = State(loads=world.plan().loads), 1
+
+    assert world.submit(pod("urgent", priority=1000)).plan().verdict("urgent") is Verdict.WAIT
+
+
+def test_the_on_demand_base_of_a_spot_group_is_counted_at_its_own_price():
+    world = World(group("mix", ["g4dn.xlarge"]), maxHourlyCost=1.3)
+    world.groups["mix"]["MixedInstancesPolicy"]["InstancesDistribution"] = {
+        "OnDemandBaseCapacity": 2,
+        "OnDemandPercentageAboveBaseCapacity": 0,
+    }
+    world.submit([pod(f"busy-{index}", on=world.join("mix")) for index in range(2)], pods("asr", 4))
+
+    assert knowing(world, **{"price/g4dn.xlarge/spot/us-east-1a": 0.2}).plan().launches == {"mix": 1}

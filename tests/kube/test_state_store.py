@@ -37,7 +37,7 @@ VERSION_1 = {
         }
     },
     "protected": ["i-1"],
-    "standoffs": {"uid": {"since": "2026-12-01T11:59:00Z", "launched": True}},
+    "standoffs": {"uid": {"since": "2026-12-01T11:59:00Z", "launched": "t4"}},
     "told": {"uid": "0a1b2c"},
 }
 

@@ -35,15 +35,16 @@ def standing_failure(activities: Sequence[Json]) -> Failure | None:
         with suppress(InputError):
             began, status = moment(activity, "StartTime"), text(activity, "StatusCode")
             message = text(activity, "StatusMessage") or text(activity, "Description")
-            failed = status == "Failed" or (status == "Cancelled" and "Launching EC2 instance failed" in message)
+            failed = status in ("Failed", "Cancelled")
             if began and text(activity, "Description", "Launching").startswith("Launching"):
-                launches.append((began, failed, message))
+                launches.append((began, failed, message, str(activity.get("Details"))))
     if not launches or not max(launches)[1]:
         return None
-    began, _, message = max(launches)
+    began, _, message, details = max(launches)
     cause = next((cause for cause, phrases in _CAUSES.items() if re.search(phrases, message, re.I)), Cause.BROKEN)
     kind = re.search(r"(?:sufficient |type \()([-a-z0-9]+\.[-a-z0-9]+)", message)
     zone = re.search(r"Zone (?:you requested )?\(([-a-z0-9]+)\)", message)
+    zone = zone or re.search(r"Availability Zone['\"]: ?['\"]([-a-z0-9]+)", details)
     market = re.search(r"Could not launch (Spot|On-Demand)", message)
     said = one_line(message.replace("Launching EC2 instance failed.", "")).rstrip(".")
     return Failure(

@@ -166,6 +166,7 @@ def _instance(member: Json, details: Mapping[str, Json], versions: Sequence[tupl
         launched=moment(detail, "LaunchTime"),
         private_dns=text(detail, "PrivateDnsName"),
         private_ip=text(detail, "PrivateIpAddress"),
+        spot=text(detail, "InstanceLifecycle") == "spot" if "InstanceLifecycle" in detail else None,
         protected=flag(member, "ProtectedFromScaleIn"),
         heading=Heading(heading) if heading in tuple(Heading) else None,
         heading_since=began,
@@ -186,7 +187,7 @@ def _came_from(member: Json, detail: Json, wanted: TemplateRef, version: Json) -
 
 def _is_spot(group: Json, template: Json) -> bool:
     if shares := part(group, "MixedInstancesPolicy", "InstancesDistribution"):
-        past_the_base = integer(group, "DesiredCapacity") >= integer(shares, "OnDemandBaseCapacity")
+        past_the_base = len(parts(group, "Instances")) >= integer(shares, "OnDemandBaseCapacity")
         return past_the_base and integer(shares, "OnDemandPercentageAboveBaseCapacity", 100) == 0
     return text(part(template, "InstanceMarketOptions"), "MarketType") == "spot"
 

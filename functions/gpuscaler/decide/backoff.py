@@ -17,7 +17,7 @@ _FIRST_PAUSE = {
     Cause.UNSUPPORTED: timedelta(hours=1),
 }
 _MOST_DOUBLINGS = 3
-_STILL_NEWS = timedelta(minutes=15)
+_STILL_NEWS = timedelta(minutes=45)
 """How long a failure explains capacity that has not come."""
 _COOLS_FOR = timedelta(minutes=10)
 _REMEMBERED = timedelta(hours=1)

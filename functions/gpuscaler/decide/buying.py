@@ -1,6 +1,6 @@
 """Seats for pods on nodes that are on their way, and on the cheapest new ones."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gpuscaler.decide.demand import Kind
@@ -20,21 +20,31 @@ _LEAST_PRICE = 0.0001
 
 def as_launched(seating: Seating, kinds: Sequence[Kind]) -> None:
     """Give nodes on their way the pods that they were launched for. Packing them anew might not succeed."""
-    by_digest = defaultdict(list)
+    by_digest: dict[str, list[Kind]] = defaultdict(list)
     for kind in kinds:
         by_digest[kind.digest].append(kind)
+    left = Counter({digest: sum(len(kind.pods) for kind in alike) for digest, alike in by_digest.items()})
+    seats: list[tuple[Host, str]] = []
     for group, loads in seating.view.snapshot.state.loads.items():
-        unused = [host for host in seating.coming if host.group == group]
+        unused = [host for host in reversed(seating.coming) if host.group == group]
         for load in loads:
             for _ in range(min(load.nodes, len(unused))):
-                if any(sum(len(kind.pods) for kind in by_digest[each]) < count for each, count in load.pods.items()):
-                    break
-                host = unused.pop()
-                for digest, count in load.pods.items():
-                    for _ in range(count):
-                        kind = next(kind for kind in by_digest[digest] if kind.pods)
-                        if seating.layout.admits(kind.pods[0], host):
-                            seating.seat(kind, 1, host)
+                if all(left[digest] >= count for digest, count in load.pods.items()):
+                    left.subtract(load.pods)
+                    host = unused.pop()
+                    seats += [(host, digest) for digest in Counter(load.pods).elements()]
+
+    def takes(host: Host, digest: str) -> bool:
+        kind = next(
+            (kind for kind in by_digest[digest] if kind.pods and seating.layout.admits(kind.pods[0], host)), None
+        )
+        if kind:
+            seating.seat(kind, 1, host)
+        return kind is not None
+
+    # A spread admits a pod to one zone only once the others have caught up.
+    while len(seats) > len(seats := [seat for seat in seats if not takes(*seat)]):
+        pass
 
 
 def buy(seating: Seating, kinds: Sequence[Kind]) -> None:
@@ -123,8 +133,7 @@ def _first_to_admit(seating: Seating, kind: Kind, hosts: list[Host]) -> Host | N
 def _open_for(seating: Seating, kind: Kind, hosts: list[Host]) -> Host | None:
     needs, pools = kind.needs, [pool for pool in _open_pools(seating) if not why_unsuited(kind, pool, seating)]
     alone = bool(needs.ports) or any(
-        term.key == HOSTNAME and kind.identity and seating.layout.topology.matches(term, kind.identity)
-        for term in needs.anti_affinity
+        kind.identity and seating.layout.topology.matches(term, kind.identity) for term in needs.anti_affinity
     )
     together = any(term.key == HOSTNAME for term in needs.affinity)
     domains = max(
@@ -135,7 +144,8 @@ def _open_for(seating: Seating, kind: Kind, hosts: list[Host]) -> Host | None:
         ),
         default=1,
     )
-    share = 1 if alone else -(-len(kind.pods) // max(1, domains))
+    to_a_node = [spread.max_skew for spread in needs.spread if spread.term.key == HOSTNAME]
+    share = 1 if alone else min([-(-len(kind.pods) // max(1, domains)), *to_a_node])
 
     def merit(pool: Pool) -> tuple[int, float, float]:
         served = min(share, pool.blank.holds(needs.requests))

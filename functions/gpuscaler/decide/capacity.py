@@ -65,7 +65,7 @@ def _on_their_way(pool: Pool) -> Iterator[Host]:
             yield host
     for index in range(pool.undelivered):
         if pool.shape:
-            yield expected_host(f"{pool.name}#{index}", pool.shape, pool.name)
+            yield pool.expected(f"{pool.name}#{index}", index)
 
 
 def _promised(member: Member, shape: Shape) -> Host:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gpuscaler.decide.pools import Pool, View
-from gpuscaler.decide.pricing import price_of
+from gpuscaler.decide.pricing import instance_price
 from gpuscaler.model.failures import Cause, Quota, quota_of
 from gpuscaler.model.group import Mode
 from gpuscaler.model.state import quota_key
@@ -53,7 +53,7 @@ def allowances(view: View) -> list[Allowance]:
 def hourly_cost(pool: Pool, view: View) -> float:
     """Of its instances that are billed, and of those on their way."""
     group = pool.group
-    prices = [price_of(group, [each.type], [each.zone], view.snapshot) for each in group.instances if each.billed]
+    prices = [instance_price(group, each, view.snapshot) for each in group.instances if each.billed]
     return (
         sum((pool.price or 0) if price is None else price for price in prices) + (pool.price or 0) * group.undelivered
     )

@@ -18,13 +18,20 @@ def pod_notices(reports: Iterable[PodReport], snapshot: Snapshot) -> list[Notice
     for report in reports:
         if report.verdict in _REASONS and report.name in uids and len(notices) < MAX_TOLD:
             blocked = report.verdict is Verdict.BLOCKED
-            gist = digest(report.verdict, report.why.reason if blocked else str(report.group))
+            gist = digest(
+                report.verdict, f"{report.why.reason} {half_hour(snapshot)}" if blocked else str(report.group)
+            )
             notices.append(
                 Notice(
                     "Pod", report.name, uids[report.name], _REASONS[report.verdict], report.why.message, blocked, gist
                 )
             )
     return notices
+
+
+def half_hour(snapshot: Snapshot) -> int:
+    """Events expire after an hour, so a warning that still holds is said again."""
+    return int(snapshot.now.timestamp()) // 1800
 
 
 def digest(*facts: str) -> str:

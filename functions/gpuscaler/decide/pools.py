@@ -1,5 +1,6 @@
 """A group as the decision sees it: its true size, its next node, its price, its members and whether it may grow."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,8 +50,16 @@ class Pool:
     @cached_property
     def blank(self) -> Host:
         """Its next node with only its DaemonSets on it, to ask about and never to fill."""
+        return self.expected(f"{self.name}#next", self.undelivered)
+
+    def expected(self, name: str, place: int) -> Host:
+        """The node that comes after `place` others. A group puts each in the zone where it has the fewest."""
         assert self.shape
-        return expected_host(f"{self.name}#next", self.shape, self.name)
+        if len(self.group.zones) < 2:
+            return expected_host(name, self.shape, self.name)
+        counts = Counter(each.zone for each in self.group.instances if each.fills_a_place)
+        turns = sorted((counts[zone] + turn, zone) for zone in self.group.zones for turn in range(place + 1))
+        return expected_host(name, self.shape, self.name, turns[place][1])
 
     @property
     def room(self) -> int:

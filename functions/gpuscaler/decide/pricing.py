@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from gpuscaler.model.group import Group
+from gpuscaler.model.group import Group, Instance
 from gpuscaler.model.marks import PRICE_TAG
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import price_key
@@ -44,3 +45,9 @@ def _tagged_price(group: Group) -> float | None:
     except (KeyError, ValueError):
         return None
     return price if math.isfinite(price) and price >= 0 else None
+
+
+def instance_price(group: Group, instance: Instance, snapshot: Snapshot) -> float | None:
+    """A group with an on-demand base has instances of both markets."""
+    spot = group.spot and not group.mixes_markets if instance.spot is None else instance.spot
+    return price_of(replace(group, spot=spot), [instance.type], [instance.zone], snapshot)

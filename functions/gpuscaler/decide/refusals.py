@@ -45,7 +45,7 @@ def why_unsuited(kind: Kind, pool: Pool, seating: Seating) -> Why | None:
         or small
         or why_rejected(needs, shape)
         or _why_not_a_fraction(needs, shape, seating.view)
-        or seating.layout.topology.why_not(kind.pods[0], host)
+        or seating.layout.topology.why_not(kind.pods[0], seating.next_of(pool) if needs.spread else host)
         or _why_disproved(kind, pool)
     )
 
@@ -114,6 +114,8 @@ def verdict_on_unserved(kind: Kind, seating: Seating) -> tuple[Verdict, Why]:
             f"only group {group.name} can serve it, and its mode is {group.mode}; {MODE_TAG}=scale would launch it"
         )
         return Verdict.IGNORED, Why("NotInScaleMode", message)
+    if not refusals and view.pools and view.pools[0].shape:
+        refusals = [(True, pool, why_unsuited(kind, pool, seating) or _TAKEN) for pool in view.pools]
     if not refusals:
         tags = f"{CLUSTER_TAG}={view.settings.cluster or '<cluster>'} and {MODE_TAG}=scale"
         return Verdict.BLOCKED, Why("NoGroups", f"no group is ours to scale; tag one with {tags}")
@@ -122,7 +124,7 @@ def verdict_on_unserved(kind: Kind, seating: Seating) -> tuple[Verdict, Why]:
     if len(refusals) > _GROUPS_NAMED:
         named.append(f"the other {len(refusals) - _GROUPS_NAMED} cannot take it either")
     _, nearest, why = refusals[0]
-    hint = suggestion(kind.needs, nearest, view) if why.reason == "TooLarge" else ""
+    hint = suggestion(kind.needs, nearest, view) if why.reason == "TooLarge" and STORAGE not in why.message else ""
     return Verdict.BLOCKED, Why(why.reason, "; ".join(named) + hint)
 
 

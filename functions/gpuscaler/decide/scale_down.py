@@ -7,7 +7,7 @@ from datetime import timedelta
 from gpuscaler.decide.keepers import Budgets, rehouse, tenants, why_immovable, why_pinned
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool
-from gpuscaler.decide.pricing import price_of
+from gpuscaler.decide.pricing import instance_price
 from gpuscaler.decide.seating import Seating
 from gpuscaler.decide.stopping import may_stop
 from gpuscaler.decide.taking_out import next_move
@@ -111,6 +111,6 @@ class ScaleDown:
         return next_move(Stop if stops else Remove, member, Purpose.IDLE, why, self._now, evict)
 
     def _idleness(self, pool: Pool, member: Member) -> str:
-        price = price_of(pool.group, [member.instance.type], [member.instance.zone], self._view.snapshot)
+        price = instance_price(pool.group, member.instance, self._view.snapshot)
         span = self._now - (member.timer(marks.IDLE_SINCE) or self._now)
         return f"has been idle for {duration(span)} at {hourly(price)}"

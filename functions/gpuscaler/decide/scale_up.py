@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from gpuscaler.decide.buying import as_launched, buy
 from gpuscaler.decide.demand import Kind, is_waiting, kinds_of, why_ignored
-from gpuscaler.decide.pools import View
+from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.refusals import verdict_on_unserved
 from gpuscaler.decide.seating import Seating
 from gpuscaler.decide.standoffs import why_refused
+from gpuscaler.model.marks import HOSTNAME
 from gpuscaler.model.plan import Verdict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
@@ -17,16 +18,35 @@ from gpuscaler.schedule.fit import Host, why_barred
 
 def scale_up(view: View, doomed: Sequence[Pod] = ()) -> Seating:
     """`doomed` are pods that still have a node, and are about to lose it."""
-    seating = Seating(view)
-    demand, refused = _demand(seating, doomed)
-    kinds = kinds_of(_on_ready(seating, kinds_of(demand, seating.layout.topology)), seating.layout.topology)
-    _wait_or_give_up(seating, refused)
-    as_launched(seating, kinds)
-    buy(seating, kinds)
+    seating, kinds = _seat_all(view, doomed, (), hinted=True)
+    opened = [pool for pool in view.pools if seating.room_in(pool) < pool.room]
+    if len(opened) > 1 and any(kind.needs.spread for kind in kinds):
+        # A zone that gets its first node changes the skew of pods that were seated before it was opened.
+        seating, kinds = _seat_all(view, doomed, opened, hinted=True)
+    lowest = min((kind.priority for kind in kinds if len(kind.pods) < len(kind.places)), default=None)
+    if view.snapshot.state.loads and lowest is not None and any(kind.pods and kind.priority > lowest for kind in kinds):
+        # The scheduler will give a node to the higher priority, whoever it was launched for.
+        fresh, fresh_kinds = _seat_all(view, doomed, opened, hinted=False)
+        if all(fresh.room_in(pool) >= seating.room_in(pool) for pool in view.pools):
+            seating, kinds = fresh, fresh_kinds
     for kind in kinds:
         if kind.pods:
             seating.report(kind.pods, *verdict_on_unserved(kind, seating))
     return seating
+
+
+def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted: bool) -> tuple[Seating, list[Kind]]:
+    seating = Seating(view)
+    demand, refused = _demand(seating, doomed)
+    kinds = kinds_of(_on_ready(seating, kinds_of(demand, seating.layout.topology)), seating.layout.topology)
+    for pool in opening:
+        labels = {key: value for key, value in pool.blank.variants[pool.blank.likely].items() if key != HOSTNAME}
+        seating.layout.topology.add_host(Host(f"{pool.name}#zone", (labels,), pool.blank.taints, {}))
+    _wait_or_give_up(seating, refused)
+    if hinted:
+        as_launched(seating, kinds)
+    buy(seating, kinds)
+    return seating, kinds
 
 
 def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Pod]]:
@@ -41,9 +61,10 @@ def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Po
             seating.report([waiting], Verdict.BLOCKED, Why("ResourceClaim", message))
         elif isinstance(pod := seating.layout.with_volumes(waiting), Why):
             seating.report([waiting], Verdict.BLOCKED, pod)
-        elif host := ready.get(pod.nominated):
-            seating.layout.place(pod, host)
-            why = Why("Preempting", f"waits for the pods that it preempts to leave {host.name}")
+        elif pod.nominated and not pod.node:
+            if host := ready.get(pod.nominated):
+                seating.layout.place(pod, host)
+            why = Why("Preempting", f"waits for the pods that it preempts to leave {pod.nominated}")
             seating.report([pod], Verdict.WAIT, why, host)
         elif seating.standoffs.has_had_its_launch(pod):
             refused.append(pod)

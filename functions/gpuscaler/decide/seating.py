@@ -15,7 +15,7 @@ from gpuscaler.model.pod import Pod
 from gpuscaler.model.state import Load
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, hourly, some
-from gpuscaler.schedule.fit import Host, expected_host
+from gpuscaler.schedule.fit import Host
 
 _VERBS = {Verdict.BLOCKED: "is blocked: ", Verdict.IGNORED: "is ignored: "}
 
@@ -26,7 +26,9 @@ class Seating:
         self.layout, self.ready, self.coming = capacity(view)
         """`coming` grows by the nodes that this plan launches."""
         self.allowances = allowances(view)
-        self.standoffs = Standoffs(view.snapshot.state, view.snapshot.now)
+        self.standoffs = Standoffs(
+            view.snapshot.state, view.snapshot.now, {pool.name for pool in view.pools if pool.cancelled}
+        )
         self.reports: list[PodReport] = []
         self._pools = {pool.name: pool for pool in view.pools}
         self._new: set[Host] = set()
@@ -37,7 +39,8 @@ class Seating:
         reason, message = why.reason, _VERBS.get(verdict, "") + why.message
         group, node = (host.group, None if "#" in host.name else host.name) if host else (None, None)
         self.reports += [
-            PodReport(key := pod.key, verdict, Why(reason, f"{key} {message}"), group, node) for pod in pods
+            PodReport(key := pod.key, verdict, Why(reason, f"{key} {message}{self.standoffs.aside(pod)}"), group, node)
+            for pod in pods
         ]
 
     def room_in(self, pool: Pool) -> int:
@@ -51,9 +54,14 @@ class Seating:
             return Why("GroupAtMaximum", f"is at its maximum size of {pool.group.maximum}; raise MaxSize")
         return next(filter(None, (each.why_not(pool) for each in self.allowances)), None)
 
+    def next_of(self, pool: Pool) -> Host:
+        """To ask about, and never to fill."""
+        if len(pool.group.zones) < 2 or not self._opened[pool.name]:
+            return pool.blank
+        return pool.expected(pool.blank.name, pool.undelivered + self._opened[pool.name])
+
     def open(self, pool: Pool) -> Host:
-        assert pool.shape
-        host = expected_host(f"{pool.name}#new{len(self._new)}", pool.shape, pool.name)
+        host = pool.expected(f"{pool.name}#new{len(self._new)}", pool.undelivered + self._opened[pool.name])
         self._new.add(host)
         self._opened[pool.name] += 1
         for each in self.allowances:
@@ -71,13 +79,15 @@ class Seating:
         for pod in pods:
             self.layout.topology.place(pod, host)
             if host in self._new:
-                self.standoffs.note_launch(pod)
+                self.standoffs.note_launch(pod, str(host.group))
         if host in self._new:
             why = Why("CheapestFit", f"gets a new node in {described(self._pools[str(host.group)])}")
         elif "#" in host.name:
-            why = Why("NodeRequested", f"waits for a node that group {host.group} was asked for")
+            why = Why("NodeRequested", f"waits for a node that {described(self._pools[str(host.group)])} was asked for")
         else:
-            why = Why("NodeStarting", f"waits for {host.name} of group {host.group}, which is starting")
+            why = Why(
+                "NodeStarting", f"waits for {host.name} of {described(self._pools[str(host.group)])}, which is starting"
+            )
         self.report(pods, Verdict.LAUNCH if host in self._new else Verdict.WAIT, why, host)
 
     def launches(self) -> list[Launch | Start]:

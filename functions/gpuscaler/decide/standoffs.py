@@ -4,6 +4,7 @@ The scheduler knows filters that we do not. After a minute such a pod gets one n
 and then no more for a day.
 """
 
+from collections.abc import Set
 from datetime import datetime, timedelta
 
 from gpuscaler.model.node import Node
@@ -18,9 +19,15 @@ _MOST_TRACKED = 500
 
 
 class Standoffs:
-    def __init__(self, state: State, now: datetime) -> None:
+    def __init__(self, state: State, now: datetime, cancelled: Set[str]) -> None:
+        """A launch in one of the `cancelled` groups never came, and does not count."""
         self._now = now
-        self._earlier = {uid: each for uid, each in state.standoffs.items() if now - each.since < _FORGIVEN_AFTER}
+        self._overdue: set[str] = set()
+        self._earlier = {
+            uid: each.but(launched="") if each.launched in cancelled else each
+            for uid, each in state.standoffs.items()
+            if now - each.since < _FORGIVEN_AFTER
+        }
         self.next: dict[str, Standoff] = {}
 
     def has_had_its_launch(self, pod: Pod) -> bool:
@@ -37,11 +44,18 @@ class Standoffs:
         standoff = self._earlier.get(pod.uid) or Standoff(since=self._now)
         if pod.uid in self._earlier or len(self.next) + len(self._earlier) < _MOST_TRACKED:
             self.next[pod.uid] = standoff
-        return self._now - standoff.since >= PATIENCE
+        if self._now - standoff.since >= PATIENCE:
+            self._overdue.add(pod.uid)
+        return pod.uid in self._overdue
 
-    def note_launch(self, pod: Pod) -> None:
+    def aside(self, pod: Pod) -> str:
+        return (
+            f'. It should fit a ready node, but the scheduler says: "{pod.refusal}"' if pod.uid in self._overdue else ""
+        )
+
+    def note_launch(self, pod: Pod, group: str) -> None:
         if pod.uid in self.next:
-            self.next[pod.uid] = self.next[pod.uid].but(launched=True)
+            self.next[pod.uid] = self.next[pod.uid].but(launched=group)
 
     def remark(self, pod: Pod, node: Node | None) -> str:
         """What a dump with no stored timer can still tell."""

@@ -14,11 +14,15 @@ def suggestion(needs: Needs, like: Pool, view: View) -> str:
         return ""
     model = account.instance_types[like.group.types[0]]
     physical = shape.hardware[PLAIN_DEVICE[model.maker]]
+    selected = [*needs.node_selector, *(each for term in needs.node_affinity or () for each in term.labels)]
+    same_model = (
+        shape.sliced_by_manager or model.maker == "AWS" or any("nvidia.com/gpu." in each.key for each in selected)
+    )
     for price, name in sorted((price, name) for name, price in account.list_prices.items()):
         kind = account.instance_types.get(name)
         if not kind or (kind.maker, kind.arch) != (model.maker, model.arch) or kind.device_share < 1:
             continue
-        if shape.sliced_by_manager and kind.model != model.model:
+        if same_model and kind.model != model.model:
             continue
         offered = allocatable(kind, like.group.boots[0], 0)
         room = {each: offered[each] - shape.daemons.get(each, 0) for each in (CPU, MEMORY)}

@@ -40,7 +40,8 @@ def parse_daemon_set(item: Json) -> DaemonSet:
     namespace, name = text(metadata, "namespace", "default"), required(metadata, "name")
     role = role_of(name, spec)
     source = _config_source(namespace, spec, role) if role in (Role.PLUGIN, Role.MIG_MANAGER) else ConfigSource()
-    return DaemonSet(namespace, name, parse_needs(spec), role, source)
+    labels = Frozen(text_map(part(item, "spec", "template", "metadata"), "labels"))
+    return DaemonSet(namespace, name, parse_needs(spec), role, source, labels)
 
 
 def config_map_key(item: Json) -> str:

@@ -50,6 +50,8 @@ class DaemonSet:
     needs: Needs
     role: Role = Role.OTHER
     source: ConfigSource = ConfigSource()
+    labels: Frozen[str] = NOTHING
+    """Of its pods."""
 
     @property
     def key(self) -> str:

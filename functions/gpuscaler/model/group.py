@@ -60,6 +60,7 @@ class Instance:
     launched: datetime | None = None
     private_dns: str = ""
     private_ip: str = ""
+    spot: bool | None = None
     protected: bool = False
     heading: Heading | None = None
     heading_since: datetime | None = None

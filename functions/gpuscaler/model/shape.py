@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from gpuscaler.model.constraints import HostPort, Taint
+from gpuscaler.model.constraints import Taint
 from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.pod import Pod
 from gpuscaler.model.resources import less
 from gpuscaler.model.why import Why
 
@@ -19,7 +20,7 @@ class Shape:
     """Where each resource's figure and each label came from."""
     daemons: Frozen[int] = NOTHING
     """What its DaemonSets will request."""
-    daemon_ports: tuple[HostPort, ...] = ()
+    daemon_pods: tuple[Pod, ...] = ()
     hardware: Frozen[int] = NOTHING
     """Its physical accelerators, under their plain resource names."""
     configured: bool = False

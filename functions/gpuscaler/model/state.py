@@ -75,7 +75,8 @@ class Standoff(Stored):
     """A pod that we think fits, and that the scheduler refuses."""
 
     since: AwareDatetime
-    launched: bool = False
+    launched: str = ""
+    """The group in which it was given its one node."""
 
 
 class Lesson(Stored):

@@ -62,7 +62,9 @@ def plugin_digest(cluster: Cluster) -> str:
     installed = [each for each in cluster.daemon_sets if "plugin" in each.role or each.role is Role.MIG_MANAGER]
     mounted = {each.source.config_map for each in installed}
     configs = [(each.key, sorted(each.data.items())) for each in cluster.config_maps if each.key in mounted]
-    return blake2b(repr((installed, configs)).encode(), digest_size=5).hexdigest()
+    return blake2b(
+        repr(([(each.key, each.needs, each.source) for each in installed], configs)).encode(), digest_size=5
+    ).hexdigest()
 
 
 def still_true(learned: Learned | None, revision: str, plugins: str) -> dict[str, Lesson]:

@@ -7,6 +7,7 @@ from gpuscaler.model import marks
 from gpuscaler.model.boot import Boot
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group
+from gpuscaler.model.pod import Pod
 from gpuscaler.model.resources import NVIDIA_GPU, PLAIN_DEVICE
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.snapshot import Snapshot
@@ -73,11 +74,10 @@ def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> Shape:
             {key: first.sources[key] for key in first.labels} | {name: least[name].sources[name] for name in offered}
         ),
         daemons=Frozen({name: max(each.get(name, 0) for each in shares) for share in shares for name in share}),
-        daemon_ports=tuple(
-            port
+        daemon_pods=tuple(
+            Pod(each.namespace, each.name, each.needs, labels=each.labels)
             for each in first.cluster.daemon_sets
-            if each.needs.ports and not first.why_not(each)
-            for port in each.needs.ports
+            if not first.why_not(each)
         ),
         hardware=Frozen({plain: min(node.kind.devices for node in drafts)} if plain else {}),
         configured=all(node.configured for node in drafts),

@@ -92,10 +92,7 @@ class _Actor:
             case Launch():
                 self._launch(action)
             case Cancel():
-                earlier, self._still_asked_for = self._still_asked_for, action.group
-                self._protect(action.group, action.protect, True)
-                self._resizer.shrink(action)
-                self._still_asked_for = earlier
+                self._cancel(action)
             case Unprotect():
                 self._protect(action.group, action.instances, False)
             case Move():
@@ -109,6 +106,16 @@ class _Actor:
             case Mark():
                 metadata = {"labels": action.labels, "annotations": action.annotations}
                 patch_node(self._system.kube, action.node, {"metadata": metadata})
+
+    def _cancel(self, action: Cancel) -> None:
+        try:
+            self._protect(action.group, action.protect, True)
+            self._resizer.shrink(action)
+        except UnavailableError as error:
+            # A lasting refusal must not stop every launch for good, unless launching could cross the cost limit.
+            if not is_lasting(error) or self._system.settings.max_hourly_cost is not None:
+                self._still_asked_for = action.group
+            raise
 
     def _launch(self, action: Launch) -> None:
         if self._still_asked_for:

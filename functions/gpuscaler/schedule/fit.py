@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gpuscaler.model.constraints import HostPort, Labels, Taint
-from gpuscaler.model.marks import CORDON_TAINT, HOSTNAME
+from gpuscaler.model.marks import CORDON_TAINT, HOSTNAME, ZONE
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Needs, Pod
 from gpuscaler.model.resources import Resources, is_accelerator, is_extended, rounded
@@ -27,6 +27,10 @@ class Host:
     free: dict[str, int]
     group: str | None = None
     ports: list[HostPort] = field(default_factory=list)
+    daemons: Sequence[Pod] = ()
+    """The DaemonSet pods that an expected node will have."""
+    likely: int = 0
+    """The variant that its group's balancing of zones points to. Only a spread relies on it."""
 
     def holds(self, requests: Resources) -> int:
         """How many such pods there is room for."""
@@ -55,9 +59,11 @@ def real_host(node: Node, pods: Iterable[Pod], group: str | None = None) -> Host
     return host
 
 
-def expected_host(name: str, shape: Shape, group: str) -> Host:
+def expected_host(name: str, shape: Shape, group: str, likely_zone: str = "") -> Host:
     variants = [{**labels, HOSTNAME: name} for labels in shape.variants]
-    return Host(name, variants, shape.taints, shape.room, group, list(shape.daemon_ports))
+    ports = [port for pod in shape.daemon_pods for port in pod.needs.ports]
+    likely = next((index for index, labels in enumerate(variants) if labels.get(ZONE) == likely_zone), 0)
+    return Host(name, variants, shape.taints, shape.room, group, ports, shape.daemon_pods, likely)
 
 
 def why_barred(needs: Needs, host: Host) -> Why | None:

@@ -28,11 +28,9 @@ class _Skew:
     least: int | None = None
 
     def add(self, host: Host, pods: int) -> None:
-        """A host whose domain EC2 has yet to pick counts nowhere."""
-        labels, needs, spread = host.variants[0], self.needs, self.spread
+        labels, needs, spread = host.variants[host.likely], self.needs, self.spread
         if (
-            len(host.domains(spread.term.key)) != 1
-            or any(each.term.key not in labels for each in needs.spread)
+            any(each.term.key not in labels for each in needs.spread)
             or (spread.honours_affinity and why_unselected(needs, host.name, labels))
             or (spread.honours_taints and why_untolerated(needs, host.taints))
         ):
@@ -102,15 +100,16 @@ class Topology:
         return in_every_variant(
             host,
             lambda labels: (
-                self._why_repelled(pod.needs, identity, labels)
+                self._why_repelled(pod.needs, identity, host, labels)
                 or self._why_alone(pod.needs, identity, host, labels)
-                or self._why_skewed(pod.needs, identity, labels)
             ),
-        )
+        ) or self._why_skewed(pod.needs, identity, host.variants[host.likely])
 
-    def _why_repelled(self, needs: Needs, identity: Identity, labels: Labels) -> Why | None:
+    def _why_repelled(self, needs: Needs, identity: Identity, host: Host, labels: Labels) -> Why | None:
         for term in needs.anti_affinity:
-            if term.key in labels and labels[term.key] in self._count((term,), term.key, surely=False):
+            if term.key in labels and (
+                labels[term.key] in self._count((term,), term.key, surely=False) or self._has_daemon(host, (term,))
+            ):
                 return Why("PodAntiAffinity", f"shares its {term.key} with a pod that the pod must avoid ({term})")
         if identity not in self._repelled_by:
             self._repelled_by[identity] = [term for term in self._repelling if self.matches(term, identity)]
@@ -123,6 +122,7 @@ class Topology:
         near = {term: self._count(needs.affinity, term.key, surely=True) for term in needs.affinity}
         # The first pod of a set that only wants its own kind may go anywhere.
         is_first = not any(near.values()) and all(self.matches(term, identity) for term in needs.affinity)
+        is_first |= bool(near) and self._has_daemon(host, needs.affinity)
         for term, counts in near.items():
             if term.key not in labels or not (is_first or labels[term.key] in counts or f"?{host.name}" in counts):
                 return Why("PodAffinity", f"shares its {term.key} with no pod that the pod must be near ({term})")
@@ -141,6 +141,9 @@ class Topology:
                     "TopologySpread", f"is in {labels[key]}, where one more would pass a maxSkew of {spread.max_skew}"
                 )
         return None
+
+    def _has_daemon(self, host: Host, terms: tuple[PodTerm, ...]) -> bool:
+        return any(all(self.matches(term, (pod.namespace, pod.labels)) for term in terms) for pod in host.daemons)
 
     def _count(self, terms: tuple[PodTerm, ...], key: str, surely: bool) -> Counter[str]:
         if (terms, key, surely) not in self._near:
