@@ -1,20 +1,27 @@
 """What gpuscaler relies on from Kubernetes, asked of the in-memory cluster and of a real one in the same words."""
 
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 
 import pytest
 
+from gpuscaler.aws.clients import Aws
 from gpuscaler.clock import Clock
 from gpuscaler.errors import LeaseError, RefusedError
+from gpuscaler.kube import node_writes
 from gpuscaler.kube.client import NODES, UNBOUND, UNFINISHED, KubeClient
 from gpuscaler.kube.client import PODS as ALL_PODS
 from gpuscaler.kube.kubeconfig import from_secret
 from gpuscaler.kube.pods import parse_pod
 from gpuscaler.kube.state_store import StateStore
 from gpuscaler.kube.transport import HttpTransport
+from gpuscaler.model.plan import Notice
+from gpuscaler.model.settings import Settings
 from gpuscaler.model.state import State
+from gpuscaler.reconcile.system import System
+from gpuscaler.reconcile.telling import tell
 from gpuscaler.sim.api_server import ApiServer
 from gpuscaler.sim.scheduler import Scheduler
 from gpuscaler.sim.timeline import Timeline
@@ -25,6 +32,7 @@ from rig.processes import eventually
 pytestmark = pytest.mark.xdist_group("e2e")
 
 CONFIG_MAPS = f"{NAMESPACES}/default/configmaps"
+BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 
 
 class InMemory:
@@ -332,3 +340,93 @@ class TestScheduler:
 
 def node_of(pod):
     return pod["spec"].get("nodeName")
+
+
+class TestEvictions:
+    @pytest.fixture
+    def web(self, kube):
+        kube.write("POST", PODS, gpu_pod("", nodeName="a") | {"metadata": {"name": "web", "labels": {"app": "web"}}})
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        return parse_pod(kube.write("PATCH", f"{PODS}/web/status", {"status": status}))
+
+    def allow(self, kube, count):
+        spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}
+        kube.write("POST", BUDGETS, {"metadata": {"name": "web"}, "spec": spec})
+        status = {"observedGeneration": 1, "disruptionsAllowed": count}
+        kube.write("PATCH", f"{BUDGETS}/web/status", {"status": status})
+
+    def test_an_evicted_pod_stays_for_its_grace_period_and_spends_its_budget(self, kube, web):
+        self.allow(kube, 2)
+
+        node_writes.evict(kube, web)
+
+        assert parse_pod(kube.get(f"{PODS}/web")).deleting
+        assert kube.get(f"{BUDGETS}/web")["status"]["disruptionsAllowed"] == 1
+
+    def test_a_budget_with_no_room_refuses_with_429(self, kube, web):
+        self.allow(kube, 0)
+
+        with pytest.raises(RefusedError) as refused:
+            node_writes.evict(kube, web)
+
+        assert refused.value.code == "429"
+        assert parse_pod(kube.get(f"{PODS}/web")) == web
+
+    def test_a_pod_that_is_leaving_already_needs_no_room_in_its_budget(self, kube, web):
+        self.allow(kube, 1)
+        node_writes.evict(kube, web)
+        leaving = kube.get(f"{PODS}/web")
+
+        node_writes.evict(kube, web)
+
+        assert kube.get(f"{PODS}/web") == leaving
+
+    def test_a_successor_of_the_same_name_is_not_evicted(self, kube, web):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "web"}}
+        earlier = {"deleteOptions": {"preconditions": {"uid": "earlier"}}}
+
+        assert refusal(kube, "POST", f"{PODS}/web/eviction", eviction | earlier) == "409"
+        node_writes.evict(kube, replace(web, uid="earlier"))
+
+        assert not parse_pod(kube.get(f"{PODS}/web")).deleting
+
+
+class TestNodes:
+    def test_a_taint_patch_from_a_stale_version_cannot_drop_a_newer_taint(self, kube):
+        read = kube.write("POST", NODES, gpu_node("a"))
+        kube.write("PATCH", f"{NODES}/a", {"spec": {"taints": [TAINT]}})
+        stale = {"metadata": {"resourceVersion": version(read)}, "spec": {"taints": [TAINT | {"key": "ours"}]}}
+
+        assert refusal(kube, "PATCH", f"{NODES}/a", stale) == "409"
+        assert kube.get(f"{NODES}/a")["spec"]["taints"] == [TAINT]
+
+    def test_a_taint_and_its_annotation_come_and_go_beside_other_taints(self, kube):
+        kube.write("POST", NODES, gpu_node("a", taints=[TAINT]))
+
+        node_writes.set_taint(kube, "a", "ours", "ml", {"since": "noon"})
+        tainted = kube.get(f"{NODES}/a")
+        node_writes.set_taint(kube, "a", "ours", None, {"since": None})
+        lifted = kube.get(f"{NODES}/a")
+
+        assert tainted["spec"]["taints"] == [TAINT, TAINT | {"key": "ours"}]
+        assert tainted["metadata"]["annotations"] == {"since": "noon"}
+        assert lifted["spec"]["taints"] == [TAINT]
+        assert not lifted["metadata"].get("annotations")
+
+    def test_a_deleted_node_is_gone_at_once_and_can_be_deleted_again(self, kube):
+        kube.write("POST", NODES, gpu_node("a"))
+
+        node_writes.delete_node(kube, "a")
+        assert kube.get(f"{NODES}/a") is None
+        node_writes.delete_node(kube, "a")
+
+
+@pytest.mark.parametrize(("kind", "name"), [("Pod", "default/asr"), ("Node", "ip-10-0-1-7.ec2.internal")])
+def test_an_event_is_stored_against_its_subject(kube, backend, kind, name):
+    notice = Notice(kind=kind, name=name, uid="subject", reason="Blocked", message="why", warning=True, gist="gist")
+
+    tell(System(Settings(), kube, Aws(), backend.clock), [notice], {}, lambda: True)
+
+    (event,) = [each for each in kube.items(f"{NAMESPACES}/default/events") if each["reason"] == "Blocked"]
+    assert (event["involvedObject"]["kind"], event["involvedObject"]["uid"]) == (kind, "subject")
+    assert (event["type"], event["message"]) == ("Warning", "why")

@@ -158,7 +158,8 @@ class ApiServer:
 
     def _evict(self, pod: Object) -> None:
         """Nothing refills a budget here; a test does, in the controller's stead."""
-        for item in self.all("poddisruptionbudgets") if pod["status"]["phase"] == "Running" else ():
+        budgeted = pod["status"]["phase"] == "Running" and not pod["metadata"].get("deletionTimestamp")
+        for item in self.all("poddisruptionbudgets") if budgeted else ():
             budget, metadata = parse_budget(item), pod["metadata"]
             if (
                 budget.namespace == metadata["namespace"]

@@ -1,0 +1,191 @@
+"""Giving nodes back, on a real control plane and plain moto, with only what the shipped RBAC manifest grants.
+
+The reconcile runs in this process, so that a test can change the cluster between two of its requests.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gpuscaler.aws.clients import Aws
+from gpuscaler.clock import Clock
+from gpuscaler.kube.client import KubeClient
+from gpuscaler.kube.kubeconfig import from_secret
+from gpuscaler.kube.transport import HttpTransport
+from gpuscaler.model.marks import LEAVING_TAINT
+from gpuscaler.model.settings import parse_settings
+from gpuscaler.reconcile.once import reconcile_since
+from gpuscaler.reconcile.system import System
+from rig.account import CLUSTER
+from rig.cluster import NODES, PODS, gpu_pod, is_running
+from rig.kubelet import Kubelet, ready_node
+from rig.processes import eventually
+
+pytestmark = pytest.mark.xdist_group("e2e")
+
+RBAC = Path(__file__).parents[2] / "infra/gpuscaler_cdk/rbac.yaml"
+BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+
+
+class Scaler:
+    """gpuscaler, and the transport through which it reaches the API server."""
+
+    def __init__(self, plane):
+        clock = Clock()
+        kubeconfig = plane.kubeconfig(user={"token": plane.token_of("gpuscaler:reconcile")})
+        settings = parse_settings(json.dumps({"cluster": CLUSTER, "idleTimeout": "1s"}).encode())
+        self._transport = HttpTransport(from_secret("rig", kubeconfig.encode(), clock))
+        self._system = System(settings, KubeClient(self, clock), Aws(), clock)
+        self.before_taint = self.before_eviction = lambda: None
+        self.evictions, self.forbidden = [], []
+
+    def request(self, method, path, query, body=None):
+        if method == "PATCH" and has_our_taint(body):
+            self.before_taint()
+        if path.endswith("/eviction"):
+            self.before_eviction()
+        status, _ = reply = self._transport.request(method, path, query, body)
+        if path.endswith("/eviction"):
+            self.evictions.append((body["metadata"]["name"], status))
+        if status == 403:
+            self.forbidden.append(f"{method} {path}")
+        return reply
+
+    def reconcile(self):
+        return reconcile_since(self._system, "rig", self._system.clock.now())
+
+    def reconcile_until(self, what, probe):
+        def after_a_reconcile():
+            self.reconcile()
+            assert self.forbidden == []
+            return probe()
+
+        return eventually(what, after_a_reconcile)
+
+
+@pytest.fixture
+def scaler(plane, cluster, account, monkeypatch):
+    for manifest in yaml.safe_load_all(RBAC.read_text()):
+        cluster.apply(manifest)
+    for name, value in account.environment().items():
+        monkeypatch.setenv(name, value)
+    # With no cloud controller, a Node goes only if gpuscaler deletes it.
+    with Kubelet(cluster, account, removes_nodes=False):
+        yield Scaler(plane)
+
+
+@pytest.fixture
+def node(scaler, cluster, account):
+    """The name of the one node of a group, once it offers its GPU."""
+    account.add_group("t4", "g4dn.xlarge", desired=1)
+    (found,) = eventually(
+        "a node offers its GPU",
+        lambda: [each for each in cluster.items(NODES) if "nvidia.com/gpu" in each["status"]["allocatable"]],
+    )
+    return found["metadata"]["name"]
+
+
+def has_our_taint(node):
+    return any(taint["key"] == LEAVING_TAINT for taint in node.get("spec", {}).get("taints", ()))
+
+
+def running(cluster, name):
+    return eventually(f"{name} runs", lambda: is_running(pod := cluster.get(f"{PODS}/{name}")) and pod)
+
+
+def names(items):
+    return [item["metadata"]["name"] for item in items]
+
+
+def instance_of(node):
+    return node["spec"]["providerID"].rpartition("/")[2]
+
+
+def sizes(account):
+    """The desired size, and how many instances there are."""
+    (group,) = account.autoscaling.describe_auto_scaling_groups()["AutoScalingGroups"]
+    return group["DesiredCapacity"], len(group["Instances"])
+
+
+def terminations(account):
+    asked = (call.parameters for call in account.calls() if call.action == "TerminateInstanceInAutoScalingGroup")
+    return sorted((each["InstanceId"], each["ShouldDecrementDesiredCapacity"]) for each in asked)
+
+
+def test_a_group_goes_from_zero_to_three_to_one_to_zero_around_a_running_pod(scaler, cluster, account):
+    account.add_group("t4", "g4dn.xlarge")
+    for name in ("short-0", "train", "short-1"):
+        cluster.create(PODS, gpu_pod(name))
+    scaler.reconcile_until("every pod runs", lambda: all(map(is_running, cluster.items(PODS))))
+    train = cluster.get(f"{PODS}/train")
+    instances = {each["metadata"]["name"]: instance_of(each) for each in cluster.items(NODES)}
+    busy = instances.pop(train["spec"]["nodeName"])
+    assert sizes(account) == (3, 3)
+
+    for name in ("short-0", "short-1"):
+        cluster.patch(f"{PODS}/{name}/status", {"status": {"phase": "Succeeded"}})
+    scaler.reconcile_until("one node is left", lambda: len(cluster.items(NODES)) == 1)
+
+    (left,) = cluster.items(NODES)
+    assert (instance_of(left), has_our_taint(left), sizes(account)) == (busy, False, (1, 1))
+    assert cluster.get(f"{PODS}/train") == train
+
+    cluster.patch(f"{PODS}/train/status", {"status": {"phase": "Succeeded"}})
+    scaler.reconcile_until("no node is left", lambda: not cluster.items(NODES))
+
+    assert sizes(account) == (0, 0)
+    assert terminations(account) == sorted((each, "true") for each in (busy, *instances.values()))
+    assert (account.launched(), scaler.evictions) == (["g4dn.xlarge"] * 3, [])
+
+
+def test_a_pod_bound_between_the_decision_and_the_taint_survives(scaler, node, cluster, account):
+    landed = []
+
+    def land():
+        if not landed:
+            cluster.create(PODS, gpu_pod("late"))
+            landed.append(running(cluster, "late"))
+
+    scaler.before_taint = land
+    scaler.reconcile_until("the taint has come and gone", lambda: landed and not has_our_taint(cluster.items(NODES)[0]))
+    scaler.reconcile()
+
+    assert landed[0]["spec"]["nodeName"] == node
+    assert cluster.get(f"{PODS}/late") == landed[0]
+    assert (scaler.evictions, terminations(account), sizes(account)) == ([], [], (1, 1))
+
+
+def test_a_budget_that_refuses_the_eviction_saves_the_node_until_it_has_room(scaler, node, cluster, account):
+    def allow(count):
+        status = {"observedGeneration": 1, "disruptionsAllowed": count, "currentHealthy": 1 + count}
+        cluster.patch(f"{BUDGETS}/web/status", {"status": status | {"desiredHealthy": 1, "expectedPods": 2}})
+
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
+    metadata = {"name": "web", "labels": {"app": "web"}}
+    spec = {"nodeName": node, "containers": [{"name": "main", "image": "web"}]}
+    cluster.create(NODES, ready_node("system", {"cpu": "4", "memory": "16Gi", "pods": "29"}))
+    cluster.create(PODS, {"metadata": metadata | {"ownerReferences": [owner]}, "spec": spec})
+    cluster.create(
+        BUDGETS, {"metadata": metadata, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}}
+    )
+    allow(1)
+    web = running(cluster, "web")
+
+    scaler.before_eviction = lambda: allow(0)
+    scaler.reconcile_until("an eviction is tried", lambda: scaler.evictions)
+
+    assert not has_our_taint(cluster.get(f"{NODES}/{node}"))
+    eventually(
+        "the plan names the budget",
+        lambda: "DisruptionBudget" in [each.why.reason for each in scaler.reconcile().findings],
+    )
+    assert (scaler.evictions, cluster.get(f"{PODS}/web")) == ([("web", 429)], web)
+    assert (terminations(account), sizes(account)) == ([], (1, 1))
+
+    scaler.before_eviction = lambda: None
+    allow(1)
+    scaler.reconcile_until("the node is gone", lambda: names(cluster.items(NODES)) == ["system"])
+
+    assert (scaler.evictions, sizes(account)) == ([("web", 429), ("web", 201)], (0, 0))
