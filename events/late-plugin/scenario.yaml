@@ -3,7 +3,9 @@ about: One pod asks for a GPU. Its node is Ready for three minutes before the de
 duration: 6m
 world: [account.yaml, cluster.yaml]
 machines:
-  t4: {pluginAfter: 3m}
+  t4:
+    pluginAfter: 3m
+    daemons: {kube-system/nvidia-device-plugin-daemonset: well}
 steps:
   - {at: 10s, apply: pod.yaml}
 expect:

@@ -4,7 +4,8 @@ import pytest
 from typer.testing import CliRunner
 
 from gpuscaler.cli.main import app
-from tests.builders import NOW, World, group, pod
+from tests.builders import NOW, World, group, node, pod
+from tests.sick import CRASHING, daemon
 
 
 @pytest.fixture
@@ -32,3 +33,13 @@ def test_a_running_pod_is_said_to_run_and_an_unknown_one_is_an_error(explain):
 
     assert "Running on n1" in explain(world, "ml/asr").stdout
     assert explain(world, "ml/other").exit_code == 2
+
+
+def test_a_node_in_no_group_is_diagnosed_from_a_dump_alone(explain):
+    world = World().submit(
+        node("gpu-1", gpus=0), daemon("nvidia-driver-daemonset", "gpu-1", CRASHING), node("cpu", "m5.large")
+    )
+
+    assert "is unhealthy (DriverNotLoaded)" in explain(world, "node/gpu-1").stdout
+    assert "no accelerator" in explain(world, "node/cpu").stdout
+    assert explain(world, "node/other").exit_code == 2

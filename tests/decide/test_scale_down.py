@@ -142,3 +142,15 @@ def test_what_repacking_would_save_is_reported_and_not_done():
 
     assert "would save $4.666/h" in findings(plan)["RepackingWouldSave"]
     assert (plan.launches, acted(plan, "remove")) == ({}, [])
+
+
+@pytest.mark.parametrize("sick", [{"ready": False}, {"gpus": 0}])
+def test_a_gpu_pod_on_a_node_that_is_being_removed_is_not_evicted_even_if_the_node_falters(sick):
+    world = World(group("t4")).submit(node("spare"))
+    marks = idle_for(minutes(20), **{"gpuscaler/leaving-since": "2026-12-01T11:59:00Z"})
+    host = world.join("t4", taints=["gpuscaler/leaving=idle:NoSchedule"], **marks, **sick)
+
+    plan = world.submit(pod("train", on=host, owner="Job")).plan()
+
+    assert acted(plan, "remove") == []
+    assert "restore" in [each.kind for each in plan.actions]

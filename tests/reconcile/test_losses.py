@@ -6,7 +6,7 @@ import pytest
 
 from gpuscaler.errors import UnavailableError
 from gpuscaler.wire.fields import stamp
-from tests.builders import World, group, minutes, once, pod, seconds, submit
+from tests.builders import World, group, minutes, once, our_taints, pod, seconds, submit
 
 SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
 WARNING, REBALANCE = "EC2 Spot Instance Interruption Warning", "EC2 Instance Rebalance Recommendation"
@@ -65,21 +65,49 @@ def test_a_rebalance_recommendation_only_sends_the_next_pod_elsewhere():
         assert (sim.launched(), sorted(sim.running())) == ({"l4": 1}, ["ml/asr", "ml/train"])
 
 
-@pytest.mark.parametrize(("annotations", "moves"), [({}, True), ({"gpuscaler/do-not-disrupt": "true"}, False)])
-def test_a_scheduled_event_drains_all_but_what_must_not_be_disrupted(annotations, moves):
-    with running_on_spot(annotations=annotations) as sim:
-        entities = [{"entityValue": each} for each in sim.account.aliases.values()]
-        change = {
-            "service": "EC2",
-            "eventTypeCategory": "scheduledChange",
-            "startTime": "Sat, 05 Dec 2026 15:10:09 GMT",
-        }
-        send(sim, "AWS Health Event", affectedEntities=entities, **change)
-        sim.run(minutes(4))
+def schedule(sim, **more):
+    entities = [{"entityValue": each} for each in sim.account.aliases.values()]
+    change = {"service": "EC2", "eventTypeCategory": "scheduledChange", "startTime": "Sat, 05 Dec 2026 15:10:09 GMT"}
+    send(sim, "AWS Health Event", affectedEntities=entities, **change, **more)
+
+
+@pytest.mark.parametrize(
+    ("work", "sold_out", "moves"),
+    [
+        ({}, "", True),
+        ({}, "InsufficientInstanceCapacity", False),
+        ({"annotations": {"gpuscaler/do-not-disrupt": "true"}}, "", False),
+        ({"owner": "PyTorchJob"}, "", False),
+    ],
+)
+def test_days_before_a_scheduled_event_a_pod_moves_only_if_it_may_and_has_a_place(work, sold_out, moves):
+    with running_on_spot(**work) as sim:
+        sim.account.groups["spot"].failing = sold_out
+        schedule(sim)
+        sim.run(minutes(6))
 
         assert len(sim.running()) == 1
         assert (sim.running() != ["ml/train"]) == moves
         assert sim.sizes() == {"spot": 1}
+
+
+def test_an_event_that_is_called_off_gives_the_node_back():
+    with running_on_spot(owner=None) as sim:
+        schedule(sim)
+        sim.run(minutes(1))
+        assert our_taints(sim)
+
+        schedule(sim, statusCode="closed")
+        sim.run(minutes(2))
+        assert our_taints(sim) == []
+
+
+def test_a_group_at_its_minimum_replaces_its_own_instance_and_no_other_group_does():
+    with running_on_spot(group("l4", "g6.xlarge"), minimum=1) as sim:
+        warn(sim)
+        sim.run(minutes(6))
+
+        assert (sim.launched(), len(sim.running())) == ({"spot": 1}, 1)
 
 
 def test_an_event_about_another_instance_costs_one_call():

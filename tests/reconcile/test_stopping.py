@@ -1,6 +1,7 @@
 import pytest
 
 from gpuscaler.model.plan import NodeState
+from gpuscaler.sim.moto_session import refusal
 from gpuscaler.sim.timeline import Killed
 from tests.addons import node_group
 from tests.builders import (
@@ -119,3 +120,14 @@ def test_a_warming_instance_is_neither_capacity_nor_a_fault():
         plan = sim.invoke(sim.queue.receive()).plan
 
         assert (plan.launches, states(plan)) == ({"t4": 1}, {"i-warm": NodeState.STOPPED})
+
+
+def test_an_instance_that_cannot_be_stopped_is_not_paid_for_for_ever():
+    def refuse(_):
+        raise refusal("OperationNotPermitted", "stop protection is on")
+
+    with with_idle_nodes().simulated() as sim:
+        sim.account.answers["StopInstances"] = refuse
+        sim.run(minutes(15))
+
+        assert (lifecycles(sim), sim.account.groups["t4"].desired) == ([], 0)

@@ -167,6 +167,8 @@ def _instance(member: Json, details: Mapping[str, Json], versions: Sequence[tupl
         private_dns=text(detail, "PrivateDnsName"),
         private_ip=text(detail, "PrivateIpAddress"),
         spot=text(detail, "InstanceLifecycle") == "spot" if "InstanceLifecycle" in detail else None,
+        image=text(detail, "ImageId"),
+        template_version=text(part(member, "LaunchTemplate"), "Version"),
         protected=flag(member, "ProtectedFromScaleIn"),
         heading=Heading(heading) if heading in tuple(Heading) else None,
         heading_since=began,

@@ -29,8 +29,10 @@ def omens_in(event: Json) -> list[Omen]:
         "EC2",
         "scheduledChange",
     )
-    if not scheduled or text(detail, "statusCode") == "closed":
+    if not scheduled:
         return []
+    if text(detail, "statusCode") == "closed":
+        return [Omen(instance, Threat.CALLED_OFF, None) for instance in instances_in(event)]
     begins = None
     with suppress(InputError):
         begins = moment(detail, "startTime")

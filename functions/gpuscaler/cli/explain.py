@@ -1,16 +1,50 @@
-"""One pod's story, for people."""
+"""One pod's or one node's story, for people."""
 
 from gpuscaler.cli.plan_tables import make_console, print_table
-from gpuscaler.decide.explain import by_group
+from gpuscaler.decide.explain import by_group, diagnosis
 from gpuscaler.decide.plan import decide
 from gpuscaler.errors import InputError
 from gpuscaler.model.resources import PODS, rounded
+from gpuscaler.model.role import Role
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.wire.text import one_line
 
 
 def print_explanation(subject: str, snapshot: Snapshot, settings: Settings) -> None:
+    kind, _, name = subject.partition("/")
+    if kind in ("node", "nodes") and not any(pod.key == subject for pod in snapshot.cluster.pods):
+        _explain_node(name, snapshot, settings)
+    else:
+        _explain_pod(subject, snapshot, settings)
+
+
+def _explain_node(name: str, snapshot: Snapshot, settings: Settings) -> None:
+    console, plan = make_console(), decide(snapshot, settings)
+    node = next((each for each in snapshot.cluster.nodes if name in (each.name, each.instance)), None)
+    report = next((each for each in plan.nodes if name in (each.name, each.instance)), None)
+    if not report and not node:
+        raise InputError(f"there is no node or instance {name}")
+    if node and not report and not (report := diagnosis(node, snapshot, settings)):
+        console.print(one_line(f"{name} has no accelerator, and is in no opted-in group."))
+    if report is None:
+        return
+    name = report.name or report.instance
+    where = f"group {report.group}" if report.group else "no opted-in group"
+    console.print(one_line(f"{name}, in {where}, is {report.state} ({report.why.reason})."), end="\n\n")
+    console.print(one_line(report.why.message, 2000), end="\n\n", soft_wrap=True)
+    pods = [pod for pod in snapshot.cluster.pods if pod.node == name and (pod.role or pod.containers)]
+    rows = (
+        (pod.key, pod.role, "ready" if pod.ready else "not ready", str(sum(each.restarts for each in pod.containers)))
+        for pod in sorted(pods, key=lambda pod: list(Role).index(pod.role))
+    )
+    print_table(console, ("SYSTEM POD", "PART", "STATE", "RESTARTS"), rows)
+    whys = [each.why for each in plan.findings if each.subject in (f"node/{name}", f"group/{report.group}")]
+    whys += [each.why for each in plan.actions if name in (getattr(each, "node", ""), getattr(each, "instance", ""))]
+    print_table(console, ("REASON", "GPUSCALER"), whys)
+
+
+def _explain_pod(subject: str, snapshot: Snapshot, settings: Settings) -> None:
     key = subject if "/" in subject else f"default/{subject}"
     console, plan = make_console(), decide(snapshot, settings)
     pod = next((each for each in snapshot.cluster.pods if each.key == key), None)

@@ -59,12 +59,12 @@ def plan(files: Files = None, config: Config = None, at: At = None, output: Form
 
 @app.command()
 def explain(
-    subject: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
+    subject: Annotated[str, typer.Argument(metavar="NAMESPACE/POD|node/NAME")],
     files: Files = None,
     config: Config = None,
     at: At = None,
 ) -> None:
-    """Say why a pod waits, group by group."""
+    """Say why a pod waits, group by group, or why a node is unusable."""
     from gpuscaler.cli import inputs
     from gpuscaler.cli.explain import print_explanation
 

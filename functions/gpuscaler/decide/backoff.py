@@ -45,7 +45,9 @@ def backoffs(snapshot: Snapshot) -> dict[str, Backoff]:
 
 def _cooled(snapshot: Snapshot) -> dict[str, Backoff]:
     """Spot capacity that EC2 wants back is tried last, but is still tried."""
-    warned = {omen.instance for omen in snapshot.account.omens if omen.threat is not Threat.RETIREMENT}
+    warned = {
+        omen.instance for omen in snapshot.account.omens if omen.threat in (Threat.INTERRUPTION, Threat.REBALANCE)
+    }
     cooling = Backoff(
         at=snapshot.now, until=snapshot.now + _COOLS_FOR, reason="SpotAtRisk", message="EC2 wants it back"
     )

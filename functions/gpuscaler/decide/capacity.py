@@ -7,7 +7,6 @@ from typing import NamedTuple
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.model import marks
-from gpuscaler.model.actions import Purpose
 from gpuscaler.model.node import Node
 from gpuscaler.model.plan import NodeState
 from gpuscaler.model.shape import Shape
@@ -36,17 +35,14 @@ def capacity(view: View) -> Capacity:
     returnable = []
     for pool in view.pools:
         for member in pool.members:
-            if (
-                member.purpose is Purpose.IDLE
-                and not member.doom
-                and member.underneath in (NodeState.IDLE, NodeState.READY)
-            ):
+            if member.purpose and not member.doom and member.works:
                 # A pod that is seated here has the removal undone.
                 returnable.append(host := layout.hosts[member.name])
-                host.group, host.taints = pool.name, [each for each in host.taints if each.key != marks.LEAVING_TAINT]
+                host.group, host.taints = pool.name, [each for each in host.taints if each.key not in marks.OUR_TAINTS]
             elif member.usable and member.node:
                 ready.append(host := layout.hosts[member.name])
                 host.group, shape = pool.name, pool.shape_of(member.instance)
+                host.taints = [each for each in host.taints if each.key != marks.UNHEALTHY_TAINT]
                 if member.young and shape and _is_settling(member.node, later := _promised(member, shape)):
                     # The same room under the labels and taints that it should end up with.
                     coming.append(replace(later, free=host.free, ports=host.ports))

@@ -1,16 +1,23 @@
-"""Why one pod has the verdict that it has, group by group."""
+"""Why one pod has the verdict that it has, group by group; and the state of a node that is not ours."""
 
 from gpuscaler.decide.demand import kinds_of
+from gpuscaler.decide.judging import Judge
 from gpuscaler.decide.refusals import why_unsuited
 from gpuscaler.decide.seating import Seating
 from gpuscaler.decide.survey import survey
-from gpuscaler.model.group import Mode
-from gpuscaler.model.plan import Plan, PodReport, Verdict
+from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.group import Group, Instance, Mode
+from gpuscaler.model.marks import INSTANCE_TYPE
+from gpuscaler.model.node import Node
+from gpuscaler.model.plan import NodeReport, Plan, PodReport, Verdict
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import NVIDIA_GPU, PLAIN_DEVICE, is_accelerator
 from gpuscaler.model.settings import Settings
+from gpuscaler.model.shape import Shape
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import hourly
+from gpuscaler.predict.learning import accelerators
 
 
 def by_group(waiting: Pod, report: PodReport, plan: Plan, snapshot: Snapshot, settings: Settings) -> dict[str, Why]:
@@ -38,3 +45,19 @@ def by_group(waiting: Pod, report: PodReport, plan: Plan, snapshot: Snapshot, se
             )
         found[pool.name] = why
     return found
+
+
+def diagnosis(node: Node, snapshot: Snapshot, settings: Settings) -> NodeReport | None:
+    """Of a node in no group of ours. None if it has no accelerator."""
+    kind = snapshot.account.instance_types.get(node.labels.get(INSTANCE_TYPE, ""))
+    shown = {name: count for name, count in node.capacity.items() if is_accelerator(name)}
+    if kind and kind.maker in PLAIN_DEVICE:
+        hardware = {PLAIN_DEVICE[kind.maker]: kind.devices}
+    elif shown or any("10de.present" in key or key == f"{NVIDIA_GPU}.present" for key in node.labels):
+        hardware = {}
+    else:
+        return None
+    expected = Frozen(accelerators(shown) or hardware or {NVIDIA_GPU: 1})
+    shape = Shape(Frozen(hardware) or expected, (node.labels,), hardware=Frozen(hardware))
+    instance = Instance(node.instance or node.name)
+    return Judge(snapshot, settings).member(Group("", 0, 0, 0), instance, shape).report()

@@ -3,12 +3,10 @@
 Guards return why, or None. Their messages continue "it is kept by ...".
 """
 
-from collections.abc import Sequence, Set
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import datetime
 
 from gpuscaler.decide.members import Member
-from gpuscaler.decide.seating import Seating
 from gpuscaler.model import marks
 from gpuscaler.model.constraints import selects
 from gpuscaler.model.frozen import Frozen
@@ -93,28 +91,3 @@ def why_immovable(pod: Pod, budgets: Budgets) -> Why | None:
     if kept := sorted(set(pod.local_volumes).difference(expendable)):
         return Why("LocalStorage", f"{pod.key}, which keeps data on the node in its volume {kept[0]}")
     return None
-
-
-def rehouse(pods: Sequence[Pod], seating: Seating, going: Set[str], budgets: Budgets) -> Why | set[str]:
-    """Take room for all of these pods on nodes that stay, and spend their budgets. Returns those nodes."""
-    if not pods:
-        return set()
-    idle = {member.name for member in seating.view.members if member.idle}
-    hosts = sorted((host for host in seating.ready if host.name not in going), key=lambda host: host.name in idle)
-    trial = {host.name: replace(host, free=dict(host.free), ports=list(host.ports)) for host in hosts}
-    moves = []
-    for running in pods:
-        pod = seating.layout.with_volumes(running)
-        host = next(
-            (host for host in hosts if isinstance(pod, Pod) and seating.layout.admits(pod, trial[host.name])), None
-        )
-        if host is None:
-            return Why("FitsNowhereElse", f"{running.key}, which fits on no other node")
-        # If the node is kept after all, this counts a pod twice, which can only keep more nodes.
-        seating.layout.place(running, trial[host.name])
-        moves.append((running, host))
-    if why := budgets.spend(pods):
-        return why
-    for running, host in moves:
-        host.take(running.needs)
-    return {host.name for _, host in moves}

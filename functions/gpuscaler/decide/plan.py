@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from gpuscaler.decide.cancel import cancel, unprotect
 from gpuscaler.decide.keepers import Budgets
-from gpuscaler.decide.losses import doomed_pods, take_out_doomed
-from gpuscaler.decide.notices import pod_notices
+from gpuscaler.decide.losses import Losses
+from gpuscaler.decide.notices import fault_notices, pod_notices
 from gpuscaler.decide.peer import label_nodes
 from gpuscaler.decide.repacking import repacking
+from gpuscaler.decide.repair import Repair
 from gpuscaler.decide.scale_down import ScaleDown
 from gpuscaler.decide.scale_up import scale_up
 from gpuscaler.decide.seating import Seating
@@ -26,13 +27,12 @@ from gpuscaler.model.why import Why
 def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan:
     """`advise` adds findings that take time and change no action."""
     view = survey(snapshot, settings)
-    doomed = [
-        pod for pool in view.pools if pool.is_ours for each in pool.members for pod in doomed_pods(each, snapshot.now)
-    ]
-    seating = scale_up(view, [pod for pod in doomed if pod.owner and pod.wants_device(view.declared)])
-    results = [*(finding for pool in view.pools for finding in pool.findings), *_steps(seating)]
+    budgets = Budgets(snapshot.cluster)
+    losses = Losses(view, budgets)
+    seating = scale_up(view, losses.demand)
+    results = [*(finding for pool in view.pools for finding in pool.findings), *_steps(seating, losses, budgets)]
     results += repacking(view) if advise else []
-    have_nodes = {pod.key for pod in doomed}
+    have_nodes = {pod.key for pod in losses.demand}
     pods = [report for report in seating.reports if report.name not in have_nodes]
     for each in snapshot.cluster.unreadable + snapshot.account.unreadable:
         why = Why("Unreadable", f"{each.kind} {each.name} cannot be read, and is passed over: {each.cause}")
@@ -45,7 +45,12 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
         pods=tuple(sorted(pods, key=lambda pod: pod.name)),
         nodes=tuple(member.report() for member in view.members),
         findings=tuple(each for each in results if isinstance(each, Finding)),
-        notices=tuple(pod_notices(pods, snapshot)),
+        notices=(*fault_notices(view, pods), *pod_notices(pods, snapshot)),
+        records={
+            pool.name: pool.breaker.record
+            for pool in view.pools
+            if pool.breaker.record.outcomes or pool.breaker.record.last_good
+        },
         loads=seating.loads(),
         backoffs=view.backoffs,
         standoffs=seating.standoffs.next,
@@ -54,7 +59,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     )
 
 
-def _steps(seating: Seating) -> Iterator[Action | Finding]:
+def _steps(seating: Seating, losses: Losses, budgets: Budgets) -> Iterator[Action | Finding]:
     """In the order in which they are to be taken: what pods wait for comes first."""
     view = seating.view
     for pool in view.pools:
@@ -64,8 +69,10 @@ def _steps(seating: Seating) -> Iterator[Action | Finding]:
     for pool in view.pools:
         yield from label_nodes(pool)
     taken: Counter[str] = Counter()
-    yield from take_out_doomed(view, {each.group: each.count for each in growth if isinstance(each, Launch)}, taken)
-    yield from ScaleDown(seating, Budgets(view.snapshot.cluster), taken).decide()
+    launches = {each.group: each.count for each in growth if isinstance(each, Launch)}
+    yield from losses.decide(seating, launches, taken)
+    yield from Repair(view, budgets, launches, taken).decide()
+    yield from ScaleDown(seating, budgets, taken).decide()
     starting = {getattr(each, "instance", None) for each in growth}
     for pool in view.pools:
         yield from (each for each in tend(pool, view.snapshot.now) if getattr(each, "instance", "") not in starting)

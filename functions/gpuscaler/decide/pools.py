@@ -1,14 +1,14 @@
 """A group as the decision sees it: its true size, its next node, its price, its members and whether it may grow."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from gpuscaler.decide.breaker import Breaker
 from gpuscaler.decide.members import Member
 from gpuscaler.model.group import Group, Instance, Mode
 from gpuscaler.model.plan import Finding, GroupReport
-from gpuscaler.model.pod import Pod
 from gpuscaler.model.settings import GroupSettings, Settings
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.snapshot import Snapshot
@@ -31,6 +31,7 @@ class Pool:
     price: float | None
     members: tuple[Member, ...]
     learned: Learned | None
+    breaker: Breaker
     cooling: bool
     shared_with_peer: bool
     """Whether a running Cluster Autoscaler also sets its size."""
@@ -66,7 +67,8 @@ class Pool:
         """How many more instances we may ask for."""
         if self.closed or not self.is_ours:
             return 0
-        return max(0, self.group.maximum - self.group.size - sum(each.restarting for each in self.group.instances))
+        room = max(0, self.group.maximum - self.group.size - sum(each.restarting for each in self.group.instances))
+        return min(room, 1) if self.breaker.half_open else room
 
     @property
     def undelivered(self) -> int:
@@ -90,8 +92,6 @@ class View:
     snapshot: Snapshot
     settings: Settings
     pools: tuple[Pool, ...]
-    bound: Mapping[str, Sequence[Pod]]
-    """Unfinished pods, by node."""
     declared: frozenset[str]
     backoffs: Mapping[str, Backoff]
 

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 
-from gpuscaler.decide.keepers import Budgets, rehouse, tenants, why_immovable, why_pinned
-from gpuscaler.decide.members import Member
+from gpuscaler.decide.keepers import Budgets, tenants, why_immovable, why_pinned
+from gpuscaler.decide.members import Member, holds_device
 from gpuscaler.decide.pools import Pool
 from gpuscaler.decide.pricing import instance_price
+from gpuscaler.decide.rehousing import rehouse
 from gpuscaler.decide.seating import Seating
 from gpuscaler.decide.stopping import may_stop
 from gpuscaler.decide.taking_out import next_move
@@ -33,7 +34,9 @@ class ScaleDown:
         self._stopping: Counter[str] = Counter()
 
     def decide(self) -> Iterator[Action | Finding]:
-        pairs = [(pool, member) for pool in self._view.pools for member in pool.members if member.node]
+        pairs = [
+            (pool, member) for pool in self._view.pools for member in pool.members if member.node and not member.doom
+        ]
         # Those under way first; then the dearest, and the longest idle.
         pairs.sort(
             key=lambda pair: (not pair[1].purpose, -(pair[0].price or 0), pair[1].timer(marks.IDLE_SINCE) or self._now)
@@ -69,7 +72,7 @@ class ScaleDown:
     def _go_on(self, pool: Pool, member: Member) -> Action:
         if not pool.is_ours:
             keeper: Why | None = Why("NotInScaleMode", "its group, whose size is no longer ours to set")
-        elif member.underneath is NodeState.READY:
+        elif any(holds_device(pod, self._view.declared) for pod in tenants(member, self._now)):
             keeper = Why("InUse", "a pod that holds a device")
         elif member.underneath is NodeState.MAINTENANCE:
             keeper = Why("Cordoned", "whoever has set it aside")

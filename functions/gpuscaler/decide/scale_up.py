@@ -8,6 +8,7 @@ from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.refusals import verdict_on_unserved
 from gpuscaler.decide.seating import Seating
 from gpuscaler.decide.standoffs import why_refused
+from gpuscaler.model.actions import Purpose
 from gpuscaler.model.marks import HOSTNAME
 from gpuscaler.model.plan import Verdict
 from gpuscaler.model.pod import Pod
@@ -42,6 +43,7 @@ def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted
     for pool in opening:
         labels = {key: value for key, value in pool.blank.variants[pool.blank.likely].items() if key != HOSTNAME}
         seating.layout.topology.add_host(Host(f"{pool.name}#zone", (labels,), pool.blank.taints, {}))
+    _hold_minimums(seating)
     _wait_or_give_up(seating, refused)
     if hinted:
         as_launched(seating, kinds)
@@ -100,6 +102,19 @@ def _last_to_admit(seating: Seating, pod: Pod, hosts: list[Host]) -> Host | None
     while hosts and not hosts[-1].holds(pod.needs.requests):
         hosts.pop()
     return next((host for host in reversed(hosts) if seating.layout.admits(pod, host)), None)
+
+
+def _hold_minimums(seating: Seating) -> None:
+    """A group at its minimum will replace an interrupted instance whatever we do, so its pods go there."""
+    for pool in seating.view.pools:
+        lost = sum(each.doom is Purpose.INTERRUPTED and each.instance.fills_a_place for each in pool.members)
+        for index in range(
+            min(lost, pool.group.minimum - pool.group.size + lost) if pool.shape and pool.is_ours else 0
+        ):
+            if seating.why_no_more(pool):
+                seating.coming.append(pool.expected(f"{pool.name}#replacement{index}", index))
+            else:
+                seating.open(pool)
 
 
 def _wait_or_give_up(seating: Seating, pods: Sequence[Pod]) -> None:

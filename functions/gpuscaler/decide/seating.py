@@ -50,6 +50,8 @@ class Seating:
         """The message continues "the group ..."."""
         if pool.closed:
             return pool.closed
+        if self.room_in(pool) <= 0 < pool.room and pool.breaker.half_open:
+            return Why("BreakerOpen", "gets one node on trial, since its last ones failed")
         if self.room_in(pool) <= 0:
             return Why("GroupAtMaximum", f"is at its maximum size of {pool.group.maximum}; raise MaxSize")
         return next(filter(None, (each.why_not(pool) for each in self.allowances)), None)
@@ -99,7 +101,10 @@ class Seating:
         launches: list[Launch] = []
         starts: list[Start] = []
         for name, opened in sorted((+self._opened).items()):
-            pool, purpose = self._pools[name], f"in {described(self._pools[name])} for {some(served[name])}"
+            pool, purpose = (
+                self._pools[name],
+                f"in {described(self._pools[name])} for {some(served[name]) or 'its minimum'}",
+            )
             stopped = startable(pool, self.view.snapshot.now)[:opened]
             starts += [
                 start(each, Why("PodsPending", f"start the stopped {each.instance.id} {purpose}")) for each in stopped

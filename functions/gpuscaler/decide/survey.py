@@ -1,20 +1,19 @@
 """From a snapshot to the view: predict each group, judge its members, learn from the healthy ones, predict again."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpuscaler.decide.backoff import backoffs, is_cooling, is_stuck, why_unavailable
-from gpuscaler.decide.members import Member, as_marked, judge, startup_timeout
+from gpuscaler.decide.breaker import Breaker, breaker
+from gpuscaler.decide.judging import Judge
+from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.pricing import group_price
 from gpuscaler.decide.stopping import why_no_stopping
 from gpuscaler.model import marks
-from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, Mode
-from gpuscaler.model.plan import Finding, NodeState, Severity
-from gpuscaler.model.pod import Pod
+from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Learned, Lesson
@@ -23,7 +22,6 @@ from gpuscaler.predict.daemons import LiveDaemons
 from gpuscaler.predict.learning import lesson_from, plugin_digest, still_true
 from gpuscaler.predict.shape import Prediction, predict
 
-MAX_FAILED = 3
 _DISCOVERY_TAG = "k8s.io/cluster-autoscaler/enabled"
 
 
@@ -34,19 +32,7 @@ def survey(snapshot: Snapshot, settings: Settings) -> View:
 class _Survey:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self._snapshot, self._settings = snapshot, settings
-        self._bound: dict[str, list[Pod]] = defaultdict(list)
-        for pod in snapshot.cluster.pods:
-            if pod.node and not pod.finished:
-                self._bound[pod.node].append(pod)
-        # A cluster with no cloud provider gives its nodes no instance id.
-        self._nodes = {
-            name: node
-            for node in snapshot.cluster.nodes
-            for name in ((node.instance,) if node.instance else (node.name, node.internal_ip))
-            if name
-        }
-        self._unreadable = {each.host for each in snapshot.cluster.unreadable if each.host}
-        self._declared = frozenset(name for group in snapshot.account.groups for name in group.declared_resources)
+        self._judge = Judge(snapshot, settings)
         self._backoffs = backoffs(snapshot)
         self._plugins = plugin_digest(snapshot.cluster)
         self._daemons = LiveDaemons(snapshot.cluster.pods)
@@ -54,21 +40,28 @@ class _Survey:
     def view(self) -> View:
         state, now = self._snapshot.state, self._snapshot.now
         pools = tuple(self._pool(state.as_intended(group, now)) for group in self._snapshot.account.groups)
-        return View(self._snapshot, self._settings, pools, dict(self._bound), self._declared, self._backoffs)
+        return View(self._snapshot, self._settings, pools, self._judge.declared, self._backoffs)
 
     def _pool(self, group: Group) -> Pool:
         snapshot = self._snapshot
         stored = snapshot.state.learned.get(group.name)
         earlier = still_true(stored, group.revision, self._plugins)
         prediction = predict(group, snapshot, earlier, self._daemons, set())
-        members = self._members(group, prediction)
+        members = tuple(
+            self._judge.member(group, each, prediction.by_type.get(each.type, prediction.shape))
+            for each in group.instances
+        )
         lessons = self._lessons(group, members, earlier)
         if members:
             peers = {member.name for member in members if member.instance.current}
             prediction = predict(group, snapshot, lessons, self._daemons, peers)
         price, price_doubts = group_price(group, snapshot)
         shared = any(peer.manages(group.name, snapshot.now) for peer in snapshot.cluster.peers)
-        closed = _why_closed(group, prediction, members) or why_unavailable(group, self._backoffs, snapshot)
+        record = snapshot.state.records.get(group.name)
+        # A template that could not be read has not changed, so what is known of its nodes is kept.
+        tripped = breaker(group, members, record, snapshot.now) if prediction.shape or not record else Breaker(record)
+        learned = Learned(revision=group.revision, plugins=self._plugins, types=lessons) if lessons else None
+        closed = _why_closed(group, prediction) or tripped.why_open or why_unavailable(group, self._backoffs, snapshot)
         doubts = [
             *(prediction.doubts if prediction.shape else ()),
             *price_doubts,
@@ -93,38 +86,13 @@ class _Survey:
             shapes=prediction.by_type,
             price=price,
             members=members,
-            # A template that could not be read has not changed.
-            learned=Learned(revision=group.revision, plugins=self._plugins, types=lessons)
-            if lessons
-            else None
-            if prediction.shape
-            else stored,
+            learned=learned if prediction.shape else stored,
+            breaker=tripped,
             cooling=is_cooling(group, self._backoffs, snapshot.now),
             shared_with_peer=fought_over,
             closed=closed,
             findings=_findings(group, doubts, closed),
         )
-
-    def _members(self, group: Group, prediction: Prediction) -> tuple[Member, ...]:
-        timeout = startup_timeout(self._settings.for_group(group.name), prediction.shape)
-        members = []
-        for instance in group.instances:
-            names = instance.id, instance.private_dns, instance.private_dns.partition(".")[0], instance.private_ip
-            node = next((self._nodes[name] for name in names if name in self._nodes), None)
-            if node and node.name in self._snapshot.state.marks and self._settings.dry_run:
-                node = replace(node, annotations=Frozen(node.annotations | self._snapshot.state.marks[node.name]))
-            pods = self._bound.get(node.name, ()) if node else ()
-            shape = prediction.by_type.get(instance.type, prediction.shape)
-            member = judge(group, instance, node, pods, shape, self._declared, timeout, self._snapshot.now)
-            if not instance.ending and not self._unreadable.isdisjoint((instance.id, member.name)):
-                why = Why("Unreadable", "is left alone, since it or a pod on it cannot be read")
-                member = replace(member, state=NodeState.MAINTENANCE, why=why)
-            if instance.id in self._snapshot.state.protected or (node and marks.PROTECTED in node.annotations):
-                member = replace(member, protected_by_us=True)
-            members.append(
-                as_marked(member, [each for each in self._snapshot.account.omens if each.instance == instance.id])
-            )
-        return tuple(members)
 
     def _lessons(self, group: Group, members: Sequence[Member], earlier: Mapping[str, Lesson]) -> dict[str, Lesson]:
         lessons = {}
@@ -140,7 +108,7 @@ def _may_teach(member: Member) -> bool:
     return member.usable and member.instance.current
 
 
-def _why_closed(group: Group, prediction: Prediction, members: Sequence[Member]) -> Why | None:
+def _why_closed(group: Group, prediction: Prediction) -> Why | None:
     if prediction.shape is None:
         return Why(prediction.doubts[0].reason, f"cannot be predicted: {prediction.doubts[0].message}")
     if prediction.shape.futile:
@@ -155,8 +123,6 @@ def _why_closed(group: Group, prediction: Prediction, members: Sequence[Member])
         return Why("GroupUpdating", "is being updated by EKS, which sets its size meanwhile")
     if group.weighted:
         return Why("WeightedGroup", "counts its size in weights and not in instances; remove the weights")
-    if (failed := sum(member.state is NodeState.UNHEALTHY for member in members)) >= MAX_FAILED:
-        return Why("NodesFailing", f"has {failed} unhealthy nodes; mend or terminate them")
     return None
 
 

@@ -26,9 +26,10 @@ def next_move(
     *,
     overdue: bool = False,
     decrement: bool = True,
+    awaited: Sequence[Pod] = (),
 ) -> Move:
-    """`overdue` ends the instance with the pods that are still on it."""
-    since, left = member.timer(marks.LEAVING_SINCE), tenants(member, now)
+    """`overdue` ends the instance with the pods that are still on it. `awaited` are waited for however long stuck."""
+    since, left = member.timer(marks.LEAVING_SINCE), tenants(member, now) or awaited
     if member.node and (member.purpose is not purpose or since is None):
         step, doing = Step.TAINT, "taint it"
     elif since and now - since < TAINT_SEEN:

@@ -4,11 +4,13 @@ import posixpath
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 
 from gpuscaler.errors import InputError
 from gpuscaler.kube.needs import parse_needs
-from gpuscaler.model.addons import CONFIG_LABEL, ConfigMap, ConfigSource, DaemonSet, PeerStatus, Role
+from gpuscaler.model.addons import CONFIG_LABEL, ConfigMap, ConfigSource, DaemonSet, PeerStatus
 from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.role import Role
 from gpuscaler.wire.fields import Json, moment, part, parts, required, text, text_map, texts
 
 PEER_STATUS = "cluster-autoscaler-status"
@@ -32,6 +34,11 @@ _ROLES = (
 
 def role_of(name: str, spec: Json) -> Role:
     words = " ".join([name, *(f"{text(each, 'name')} {text(each, 'image')}" for each in parts(spec, "containers"))])
+    return _role_in(words)
+
+
+@lru_cache(maxsize=256)
+def _role_in(words: str) -> Role:
     return next((role for pattern, role in _ROLES if re.search(pattern, words)), Role.OTHER)
 
 

@@ -16,13 +16,15 @@ def patch_node(kube: KubeClient, name: str, patch: Json) -> None:
         kube.write("PATCH", path_of("nodes", name=name), patch)
 
 
-def set_taint(kube: KubeClient, name: str, key: str, value: str | None, annotations: Mapping[str, str | None]) -> None:
-    """None lifts it. A patch replaces the whole list, so it is made conditional on the version that was read."""
+def set_taints(
+    kube: KubeClient, name: str, values: Mapping[str, str | None], annotations: Mapping[str, str | None]
+) -> None:
+    """By key; None lifts one. A patch replaces the whole list, so it depends on the version that was read."""
     for tries_left in reversed(range(_TRIES)):
         if (node := kube.get(path_of("nodes", name=name))) is None:
             return
-        taints = [each for each in parts(part(node, "spec"), "taints") if each.get("key") != key]
-        taints += [] if value is None else [{"key": key, "value": value, "effect": "NoSchedule"}]
+        taints = [each for each in parts(part(node, "spec"), "taints") if each.get("key") not in values]
+        taints += [{"key": key, "value": value, "effect": "NoSchedule"} for key, value in values.items() if value]
         metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "annotations": annotations}
         with _unless(CONFLICT if tries_left else ""):
             patch_node(kube, name, {"metadata": metadata, "spec": {"taints": taints}})
@@ -32,6 +34,11 @@ def set_taint(kube: KubeClient, name: str, key: str, value: str | None, annotati
 def delete_node(kube: KubeClient, name: str) -> None:
     with _unless(NOT_FOUND):
         kube.write("DELETE", path_of("nodes", name=name))
+
+
+def delete_pod(kube: KubeClient, pod: Pod) -> None:
+    with _unless(NOT_FOUND, CONFLICT):
+        kube.write("DELETE", path_of("pods", pod.namespace, pod.name), {"preconditions": {"uid": pod.uid}})
 
 
 def evict(kube: KubeClient, pod: Pod) -> None:

@@ -28,6 +28,7 @@ def parse_node(item: Json) -> Node:
         created=moment(metadata, "creationTimestamp"),
         cordoned=flag(spec, "unschedulable"),
         deleting=bool(metadata.get("deletionTimestamp")),
+        kernel=one_line(text(part(status, "nodeInfo"), "kernelVersion"), 80),
         minor_version=int(version[1]) if version else 0,
     )
 

@@ -1,11 +1,13 @@
 """Pod objects to model values. Environment values, commands and most annotations are never kept."""
 
 from gpuscaler.errors import InputError
+from gpuscaler.kube.addons import role_of
 from gpuscaler.kube.constraints import parse_annotations, parse_selector
 from gpuscaler.kube.needs import parse_needs
 from gpuscaler.kube.storage import parse_claim
 from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.pod import DEFAULT_SCHEDULER, Budget, Owner, Pod
+from gpuscaler.model.pod import DEFAULT_SCHEDULER, Budget, Container, Owner, Pod
+from gpuscaler.model.role import Role
 from gpuscaler.model.storage import Claim
 from gpuscaler.wire.fields import Json, flag, integer, moment, part, parts, required, text, text_map
 from gpuscaler.wire.text import one_line
@@ -18,15 +20,25 @@ def parse_pod(item: Json) -> Pod:
     node, uid = text(spec, "nodeName"), text(metadata, "uid")
     namespace, name = text(metadata, "namespace", "default"), required(metadata, "name")
     labels, refusal = Frozen(text_map(metadata, "labels")), {} if node else _refusal(status)
+    owner, phase = _owner(metadata), text(status, "phase", "Pending")
+    is_daemon = owner is not None and owner.kind == "DaemonSet"
     return Pod(
         namespace=namespace,
         name=name,
         needs=parse_needs(spec, namespace, labels),
         uid=uid,
         labels=labels,
-        owner=_owner(metadata),
+        owner=owner,
         node=node,
-        phase=text(status, "phase", "Pending"),
+        phase=phase,
+        reason=text(status, "reason"),
+        ready=phase == "Running"
+        and not any(
+            each.get("type") == "Ready" and text(each, "status").lower() != "true"
+            for each in parts(status, "conditions")
+        ),
+        role=role_of(owner.name, spec) if owner and is_daemon else Role.OTHER,
+        containers=_troubled(status) if is_daemon or namespace == "kube-system" else (),
         priority=integer(spec, "priority"),
         scheduler=text(spec, "schedulerName", DEFAULT_SCHEDULER),
         created=moment(metadata, "creationTimestamp"),
@@ -82,3 +94,24 @@ def parse_budget(item: Json) -> Budget:
         selector=parse_selector(part(item, "spec"), "selector"),
         allowed=integer(part(item, "status"), "disruptionsAllowed"),
     )
+
+
+def _troubled(status: Json) -> tuple[Container, ...]:
+    found = []
+    for key in ("initContainerStatuses", "containerStatuses"):
+        for each in parts(status, key):
+            if each.get("ready") is True and not each.get("restartCount"):
+                continue
+            init, last = key.startswith("init"), part(each, "lastState", "terminated")
+            began, ended = moment(last, "startedAt"), moment(last, "finishedAt")
+            container = Container(
+                name=one_line(text(each, "name")),
+                init=init,
+                ready=flag(each, "ready") or (init and part(each, "state", "terminated").get("exitCode") == 0),
+                waiting=one_line(text(part(each, "state", "waiting"), "reason")),
+                restarts=integer(each, "restartCount"),
+                crashed=ended,
+                last_ran=ended - began if began and ended else None,
+            )
+            found.append(container)
+    return tuple(found)

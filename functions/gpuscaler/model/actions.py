@@ -14,6 +14,7 @@ class Purpose(StrEnum):
     IDLE = "idle"
     INTERRUPTED = "interrupted"
     RETIRING = "retiring"
+    REPAIR = "repair"
 
 
 class Step(StrEnum):
@@ -90,11 +91,30 @@ class Start(Move):
 
 @dataclass(frozen=True, slots=True)
 class Restore:
-    """Undo a removal that has not reached AWS."""
+    """Lift our taints, which undoes a removal that has not reached AWS."""
 
     kind: ClassVar[str] = "restore"
     group: str | None
     node: str
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Quarantine:
+    """Keep new pods off a node that must stay for now."""
+
+    kind: ClassVar[str] = "quarantine"
+    group: str
+    node: str
+    evict: tuple[str, ...]
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class DeletePod:
+    kind: ClassVar[str] = "delete-pod"
+    group: str
+    pod: str
     why: Why
 
 
@@ -127,4 +147,4 @@ class Mark:
     annotations: Frozen[str | None] = NOTHING
 
 
-Action: TypeAlias = Launch | Cancel | Unprotect | Move | Restore | DeleteNode | Tag | Mark
+Action: TypeAlias = Launch | Cancel | Unprotect | Move | Restore | Quarantine | DeletePod | DeleteNode | Tag | Mark

@@ -2,29 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from enum import StrEnum
 
 from gpuscaler.model.frozen import NOTHING, Frozen
 from gpuscaler.model.pod import Needs
+from gpuscaler.model.role import Role
 
 CONFIG_LABEL = "nvidia.com/device-plugin.config"
 _STATUS_LIFE = timedelta(minutes=10)
-
-
-class Role(StrEnum):
-    OTHER = ""
-    NFD = "Node Feature Discovery"
-    DRIVER = "driver"
-    TOOLKIT = "container toolkit"
-    VALIDATOR = "validator"
-    PLUGIN = "device plugin"
-    GFD = "GPU Feature Discovery"
-    MPS = "MPS daemon"
-    MIG_MANAGER = "MIG manager"
-    AMD_PLUGIN = "AMD device plugin"
-    NEURON_PLUGIN = "Neuron device plugin"
-    GAUDI_PLUGIN = "Gaudi device plugin"
-    EFA_PLUGIN = "EFA device plugin"
 
 
 @dataclass(frozen=True, slots=True)

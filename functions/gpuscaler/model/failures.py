@@ -49,6 +49,7 @@ def quota_of(instance_type: str, spot: bool) -> Quota | None:
 class Threat(StrEnum):
     INTERRUPTION = "interruption"
     RETIREMENT = "retirement"
+    CALLED_OFF = "called-off"
     REBALANCE = "rebalance"
 
 

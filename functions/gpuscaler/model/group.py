@@ -60,6 +60,8 @@ class Instance:
     launched: datetime | None = None
     private_dns: str = ""
     private_ip: str = ""
+    image: str = ""
+    template_version: str = ""
     spot: bool | None = None
     protected: bool = False
     heading: Heading | None = None

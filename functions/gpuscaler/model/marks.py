@@ -23,6 +23,8 @@ ACCELERATOR_LABEL = "k8s.amazonaws.com/accelerator"
 LABELLED = "gpuscaler/labelled"
 PROTECTED = "gpuscaler/protected"
 IDLE_SINCE = "gpuscaler/idle-since"
+UNHEALTHY_SINCE = "gpuscaler/unhealthy-since"
+USABLE = "gpuscaler/first-usable"
 LEAVING_SINCE = "gpuscaler/leaving-since"
 ENDS_AT = "gpuscaler/ends-at"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -34,7 +36,8 @@ KEPT_ANNOTATIONS = ("gpuscaler/", "cluster-autoscaler.kubernetes.io/", "karpente
 """Others are never read: kubectl keeps a whole manifest, environment values included, in one of them."""
 
 LEAVING_TAINT = "gpuscaler/leaving"
-OUR_TAINTS = (LEAVING_TAINT,)
+UNHEALTHY_TAINT = "gpuscaler/unhealthy"
+OUR_TAINTS = (LEAVING_TAINT, UNHEALTHY_TAINT)
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 PEER_REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 

@@ -32,6 +32,11 @@ class Node:
     deleting: bool = False
     minor_version: int = 0
     """Of its kubelet."""
+    kernel: str = ""
+
+    @property
+    def driver(self) -> str:
+        return self.labels.get("nvidia.com/cuda.driver-version.full", "")
 
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == kind), None)

@@ -8,7 +8,7 @@ from typing import Any
 from gpuscaler.model.actions import Action, Launch
 from gpuscaler.model.group import Mode
 from gpuscaler.model.shape import Shape
-from gpuscaler.model.state import Backoff, Learned, Load, Standoff
+from gpuscaler.model.state import Backoff, Learned, Load, Record, Standoff
 from gpuscaler.model.why import Why
 
 
@@ -84,6 +84,12 @@ class Notice:
     message: str
     warning: bool
     gist: str
+    topic: str = ""
+    """A subject is told of each topic apart."""
+
+    @property
+    def key(self) -> str:
+        return self.uid + self.topic
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,12 +105,15 @@ class Plan:
     learned: Mapping[str, Learned] = field(default_factory=dict)
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)
     standoffs: Mapping[str, Standoff] = field(default_factory=dict)
+    records: Mapping[str, Record] = field(default_factory=dict)
     protected: tuple[str, ...] = ()
 
     @property
     def memory(self) -> dict[str, Any]:
         """The parts of the state that the decision owns."""
-        return {name: getattr(self, name) for name in ("loads", "learned", "backoffs", "standoffs", "protected")}
+        return {
+            name: getattr(self, name) for name in ("loads", "learned", "backoffs", "standoffs", "records", "protected")
+        }
 
     @property
     def launches(self) -> dict[str, int]:

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from gpuscaler.model.constraints import HostPort, NodeTerm, PodTerm, Selector, Spread, Toleration
 from gpuscaler.model.frozen import NOTHING, Frozen
 from gpuscaler.model.resources import is_accelerator
+from gpuscaler.model.role import Role
 from gpuscaler.model.storage import Claim
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -47,6 +48,17 @@ class Owner:
 
 
 @dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    init: bool
+    ready: bool
+    waiting: str = ""
+    restarts: int = 0
+    crashed: datetime | None = None
+    last_ran: timedelta | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Pod:
     namespace: str
     name: str
@@ -56,6 +68,11 @@ class Pod:
     owner: Owner | None = None
     node: str = ""
     phase: str = "Pending"
+    reason: str = ""
+    ready: bool = False
+    role: Role = Role.OTHER
+    containers: tuple[Container, ...] = ()
+    """Of a system pod, those that are not ready or have restarted, in the order in which they run."""
     priority: int = 0
     scheduler: str = DEFAULT_SCHEDULER
     created: datetime | None = None
@@ -85,6 +102,14 @@ class Pod:
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def refused_by_kubelet(self) -> bool:
+        return self.phase == "Failed" and self.reason.startswith(("OutOf", "UnexpectedAdmissionError"))
+
+    @property
+    def is_system(self) -> bool:
+        return self.namespace == "kube-system" or self.is_daemon
 
     def is_stuck(self, now: datetime) -> bool:
         """Whether it is so long past its grace period that it will not leave by itself."""

@@ -53,6 +53,7 @@ class _Timings(_Keys):
     idle_timeout: Duration = timedelta(minutes=5)
     unhealthy_timeout: Duration = timedelta(minutes=10)
     scale_down: Literal["terminate", "stop"] = "terminate"
+    keep_failed_for: Duration = timedelta()
     max_stopped: Count = 3
     max_stopped_age: Duration = timedelta(days=7)
 

@@ -27,6 +27,7 @@ class Shape:
     """Whether a sharing config or a MIG layout settles its devices."""
     sliced_by_manager: bool = False
     """Whether the MIG manager has a layout to apply after boot."""
+    plugin_on_host: bool = False
     builds_driver: bool = False
     one_at_most: tuple[str, ...] = ()
     """Resources of which the kubelet gives a container one at most."""

@@ -71,6 +71,23 @@ class Backoff(Stored):
     message: str
 
 
+class Outcome(Stored):
+    instance: str
+    at: AwareDatetime
+    fault: str = ""
+    traits: dict[str, str] = {}
+
+
+class Record(Stored):
+    """How a group's last nodes fared, newest first, and its breaker."""
+
+    revision: str
+    outcomes: tuple[Outcome, ...] = ()
+    last_good: Outcome | None = None
+    until: AwareDatetime | None = None
+    opened: int = 0
+
+
 class Standoff(Stored):
     """A pod that we think fits, and that the scheduler refuses."""
 
@@ -103,6 +120,7 @@ class State(Stored):
     learned: dict[str, Learned] = {}
     facts: dict[str, Fact] = {}
     backoffs: dict[str, Backoff] = {}
+    records: dict[str, Record] = {}
     starts: dict[str, AwareDatetime] = {}
     """By instance, when it was told to start."""
     marks: dict[str, dict[str, str]] = {}

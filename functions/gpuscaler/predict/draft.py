@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpuscaler.model.addons import DaemonSet, Role
+from gpuscaler.model.addons import DaemonSet
 from gpuscaler.model.boot import Boot
 from gpuscaler.model.constraints import Taint
 from gpuscaler.model.group import InstanceType
 from gpuscaler.model.marks import ZONE_LABELS
+from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.fit import Host, why_barred

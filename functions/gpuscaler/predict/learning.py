@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 
 from gpuscaler.model import marks
-from gpuscaler.model.addons import CONFIG_LABEL, Role
+from gpuscaler.model.addons import CONFIG_LABEL
 from gpuscaler.model.group import InstanceType
 from gpuscaler.model.node import Node
 from gpuscaler.model.resources import NEURON_CORE, Resources, is_accelerator
+from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.state import Learned, Lesson
 from gpuscaler.predict.mig import LAYOUT_LABEL

@@ -1,10 +1,10 @@
 """The next node of one instance type, from each source of evidence in its order of trust."""
 
 from gpuscaler.model import marks
-from gpuscaler.model.addons import Role
 from gpuscaler.model.boot import Boot
 from gpuscaler.model.group import Group, InstanceType, Mode
 from gpuscaler.model.resources import EFA, MEMORY, MIB, NEURON_CORE, PLAIN_DEVICE, is_accelerator
+from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.state import Lesson
 from gpuscaler.predict import kubelet

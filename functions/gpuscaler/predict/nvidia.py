@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.addons import ConfigMap, DaemonSet, Role
+from gpuscaler.model.addons import ConfigMap, DaemonSet
 from gpuscaler.model.boot import Image, Sharing
 from gpuscaler.model.marks import ACCELERATOR_LABEL
+from gpuscaler.model.role import Role
 from gpuscaler.model.why import Why
 from gpuscaler.predict import mig
 from gpuscaler.predict.advertised import advertised, discovered_labels

@@ -82,6 +82,7 @@ def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> Shape:
         hardware=Frozen({plain: min(node.kind.devices for node in drafts)} if plain else {}),
         configured=all(node.configured for node in drafts),
         sliced_by_manager=all(node.sliced_by_manager for node in drafts),
+        plugin_on_host=any(node.boot.host_plugin for node in drafts),
         builds_driver=any(node.builds_driver for node in drafts),
         one_at_most=tuple(sorted({name for node in drafts for name in node.one_at_most})),
         fractional=any(node.kind.device_share < 1 for node in drafts),

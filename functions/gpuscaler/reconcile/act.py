@@ -5,18 +5,19 @@ from datetime import timedelta
 from gpuscaler.aws.clients import batches, calling, is_lasting
 from gpuscaler.decide.backoff import group_key
 from gpuscaler.errors import UnavailableError
-from gpuscaler.kube.node_writes import delete_node, patch_node
+from gpuscaler.kube.node_writes import delete_node, delete_pod, patch_node
 from gpuscaler.log import logger
 from gpuscaler.model.actions import (
     Action,
     Cancel,
     DeleteNode,
+    DeletePod,
     Launch,
     Mark,
     Move,
     Purpose,
+    Quarantine,
     Restore,
-    Start,
     Step,
     Tag,
     Unprotect,
@@ -63,9 +64,9 @@ def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> Non
 
 def _is_urgent(action: Action) -> bool:
     """Pods wait for it, or it records a warning from EC2 that is found nowhere else."""
-    if isinstance(action, Move) and action.step is Step.TAINT:
-        return action.purpose is not Purpose.IDLE
-    return isinstance(action, Launch | Cancel | Start | Restore) or action.why.reason == "Doomed"
+    if isinstance(action, Move):
+        return action.step is Step.BOOT or (action.step is Step.TAINT and action.purpose is not Purpose.IDLE)
+    return isinstance(action, Launch | Cancel | Restore) or action.why.reason == "Doomed"
 
 
 def _shadow_marks(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:
@@ -83,6 +84,7 @@ class _Actor:
         self._system, self._lease = system, lease
         self._groups = {group.name: group for group in snapshot.account.groups}
         self._nodes = {node.instance: node.name for node in snapshot.cluster.nodes}
+        self._pods = snapshot.cluster.pods
         self._resizer = Resizer(system, lease, snapshot)
         self._mover = Mover(system, lease, snapshot, self._resizer)
         self._still_asked_for = ""
@@ -99,6 +101,10 @@ class _Actor:
                 self._mover.take(action)
             case Restore():
                 self._mover.restore(action.node)
+            case Quarantine():
+                self._mover.quarantine(action, (pod for pod in self._pods if pod.key in action.evict))
+            case DeletePod():
+                delete_pod(self._system.kube, next(pod for pod in self._pods if pod.key == action.pod and pod.finished))
             case DeleteNode():
                 delete_node(self._system.kube, action.node)
             case Tag():

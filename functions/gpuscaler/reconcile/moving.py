@@ -1,6 +1,6 @@
 """Taking one step of an instance's way out of service, or back in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from gpuscaler.aws.clients import calling
 from gpuscaler.decide.members import holds_device
@@ -11,7 +11,7 @@ from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.kube.nodes import instance_of
 from gpuscaler.log import logger
 from gpuscaler.model import marks
-from gpuscaler.model.actions import Move, Purpose, Step
+from gpuscaler.model.actions import Move, Purpose, Quarantine, Step
 from gpuscaler.model.group import Heading
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.snapshot import Snapshot
@@ -44,11 +44,17 @@ class Mover:
     def restore(self, node: str) -> None:
         """Its idle time starts again, so that it is not tainted anew at the next tick."""
         cleared = dict.fromkeys((marks.LEAVING_SINCE, marks.IDLE_SINCE, marks.ENDS_AT))
-        node_writes.set_taint(self._kube, node, marks.LEAVING_TAINT, None, cleared)
+        node_writes.set_taints(self._kube, node, dict.fromkeys(marks.OUR_TAINTS), cleared)
+
+    def quarantine(self, action: Quarantine, pods: Iterable[Pod]) -> None:
+        node_writes.set_taints(self._kube, action.node, {marks.UNHEALTHY_TAINT: action.why.reason}, {})
+        for pod in pods:
+            self._lease.keep()
+            node_writes.evict(self._kube, pod)
 
     def _taint(self, move: Move) -> None:
         since = {marks.LEAVING_SINCE: stamp(self._system.clock.now())}
-        node_writes.set_taint(self._kube, str(move.node), marks.LEAVING_TAINT, move.purpose, since)
+        node_writes.set_taints(self._kube, str(move.node), {marks.LEAVING_TAINT: move.purpose}, since)
 
     def _evict(self, move: Move) -> None:
         for pod in self._pods_as_decided(move):

@@ -19,11 +19,12 @@ from gpuscaler.kube.client import (
 )
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.model.addons import ConfigMap
+from gpuscaler.model.group import Mode
 from gpuscaler.model.marks import OUR_TAINTS
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.system import System
-from gpuscaler.wire.fields import Json
+from gpuscaler.wire.fields import Json, part, text
 
 
 def observe(
@@ -51,6 +52,10 @@ def observe(
         # One list for waiting and running pods alike: between two, a pod could be bound and be counted twice.
         cluster = ClusterBuilder()
         read("Pod", PODS, UNFINISHED)
+    if any(group.instances and group.mode is Mode.SCALE for group in account.groups):
+        for page in system.kube.pages(PODS, "status.phase=Failed"):
+            cluster.add("Pod", [each for each in page["items"] if text(part(each, "status"), "reason")])
+            between_pages()
     read("Node", NODES)
     read("DaemonSet", DAEMON_SETS)
     read("ConfigMap", path_of("configmaps"), f"metadata.name={PEER_STATUS}")

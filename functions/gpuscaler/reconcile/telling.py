@@ -15,9 +15,9 @@ def tell(
     system: System, notices: Sequence[Notice], told: Mapping[str, str], in_time: Callable[[], bool]
 ) -> dict[str, str]:
     """Returns what each subject has now been told."""
-    known = {each.uid: told[each.uid] for each in notices if each.uid in told}
-    for notice in sorted(notices, key=lambda each: each.uid in known):
-        if known.get(notice.uid) == notice.gist:
+    known = {each.key: told[each.key] for each in notices if each.key in told}
+    for notice in sorted(notices, key=lambda each: each.key in known):
+        if known.get(notice.key) == notice.gist:
             continue
         if not in_time():
             break
@@ -31,7 +31,7 @@ def tell(
             break
         if notice.warning:
             logger.warning(notice.message, extra={"reason": notice.reason})
-        known[notice.uid] = notice.gist
+        known[notice.key] = notice.gist
     return known
 
 

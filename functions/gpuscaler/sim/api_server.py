@@ -100,6 +100,10 @@ class ApiServer:
     def find(self, plural: str, name: str, namespace: str = "") -> Object | None:
         return self._objects[plural].get((namespace, name))
 
+    def ensure_namespace(self, name: str) -> None:
+        if name and not self.find("namespaces", name):
+            self.create("namespaces", {"metadata": {"name": name}})
+
     def create(self, plural: str, item: Json) -> Object:
         serial = next(self._serial)
         made: Object = {"kind": _KIND_OF[plural], **copy.deepcopy(dict(item))}

@@ -30,4 +30,5 @@ class Controllers:
 
 
 def _is_replaced(pod: Object) -> bool:
-    return any(owner["kind"] in _REPLACING for owner in pod["metadata"].get("ownerReferences", ()))
+    running = pod["status"]["phase"] not in ("Succeeded", "Failed")
+    return running and any(owner["kind"] in _REPLACING for owner in pod["metadata"].get("ownerReferences", ()))

@@ -41,6 +41,10 @@ class Machine(Strict):
     allocatable: dict[str, str] = {}
     labels: dict[str, str] = {}
     taints: list[dict[str, str]] = []
+    daemons: dict[str, Literal["well", "crashing", "waiting"]] = {}
+    """The DaemonSet pods that it gets, by namespace/name, and how each fares."""
+    bad_every: int = 0
+    """One boot in this many never advertises its devices."""
 
 
 class Kubelets:
@@ -61,10 +65,11 @@ class Kubelets:
         self._booted += 1
         name = f"ip-10-0-{self._booted // 250}-{self._booted % 250 + 1}"
         devices = {NVIDIA_GPU: bundled().types[kind].devices} if machine.devices is None else machine.devices
+        is_bad = machine.bad_every and self._booted % machine.bad_every == 0
         stages = (
             (machine.joins_after, lambda: self._join(name, instance, kind, zone, machine)),
             (_READY_AFTER, lambda: self._turn_ready(instance)),
-            (machine.plugin_after, lambda: self.advertise(instance, devices)),
+            ("never" if is_bad else machine.plugin_after, lambda: self.advertise(instance, devices)),
         )
         elapsed = timedelta()
         for delay, stage in stages:
@@ -134,6 +139,9 @@ class Kubelets:
         }
         self._api.create("nodes", node)
         self._timeline.note("node", f"{instance} joins as {name}")
+        for key, fares in machine.daemons.items():
+            self._api.ensure_namespace(key.partition("/")[0])
+            self._api.create("pods", _daemon_pod(key, name, fares))
 
     def _turn_ready(self, instance: str) -> None:
         if instance in self._running and (node := self.node_of(instance)):
@@ -143,6 +151,23 @@ class Kubelets:
 
     def _ready(self, status: str) -> list[dict[str, Any]]:
         return [{"type": "Ready", "status": status, "lastTransitionTime": stamp(self._timeline.now())}]
+
+
+def _daemon_pod(key: str, node: str, fares: str) -> Object:
+    namespace, _, name = key.partition("/")
+    container: Object = {"name": name, "ready": fares == "well"}
+    if fares == "crashing":
+        container |= {"restartCount": 9, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+    owner = {"controller": True, "kind": "DaemonSet", "name": name}
+    return {
+        "metadata": {"generateName": f"{name}-", "namespace": namespace, "ownerReferences": [owner]},
+        "spec": {"nodeName": node, "containers": [{"name": name}]},
+        "status": {
+            "phase": "Running",
+            "conditions": [{"type": "Ready", "status": str(container["ready"])}],
+            "containerStatuses": [container],
+        },
+    }
 
 
 def _instance_of(node: Object) -> str:

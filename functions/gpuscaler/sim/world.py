@@ -69,8 +69,7 @@ class Simulation:
             for each in saved.objects(kind):
                 item = json.loads(self.in_our_ids(json.dumps(each)))
                 namespace = item["metadata"].get("namespace", "")
-                if namespace and not self.api.find("namespaces", namespace):
-                    self.api.create("namespaces", {"metadata": {"name": namespace}})
+                self.api.ensure_namespace(namespace)
                 if self.api.find(plural, item["metadata"]["name"], namespace):
                     self.api.patch(plural, item, item)
                 else:
@@ -156,6 +155,7 @@ class Simulation:
 
     def running(self) -> list[str]:
         pods = [pod["metadata"] for pod in self.api.all("pods") if pod["status"]["phase"] == "Running"]
+        pods = [pod for pod in pods if all(owner["kind"] != "DaemonSet" for owner in pod.get("ownerReferences", ()))]
         return [f"{pod['namespace']}/{pod['name']}" for pod in pods]
 
     def _tick(self) -> None:

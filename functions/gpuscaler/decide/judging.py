@@ -1,0 +1,156 @@
+"""The state that each instance is in."""
+
+from collections import defaultdict
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from gpuscaler.decide.members import Member, holds_device
+from gpuscaler.diagnose.checkup import NEVER_PART_OF_A_START, Checkup, why_in_maintenance
+from gpuscaler.model import marks
+from gpuscaler.model.actions import Purpose
+from gpuscaler.model.failures import Threat
+from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.group import Group, Heading, Instance
+from gpuscaler.model.node import Node
+from gpuscaler.model.plan import NodeState
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import is_extended
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.shape import Shape
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import counted, duration
+
+_EVENT_WINDOW = timedelta(days=1)
+"""An instance that still runs this long after its scheduled event began has outlived it."""
+_SPOT_NOTICE = timedelta(minutes=2)
+
+
+class Judge:
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self._snapshot, self._settings, self._now = snapshot, settings, snapshot.now
+        self.declared = frozenset(name for group in snapshot.account.groups for name in group.declared_resources)
+        self.bound: dict[str, list[Pod]] = defaultdict(list)
+        for pod in snapshot.cluster.pods:
+            if pod.node and not pod.finished:
+                self.bound[pod.node].append(pod)
+        # A cluster with no cloud provider gives its nodes no instance id.
+        self._nodes = {
+            name: node
+            for node in snapshot.cluster.nodes
+            for name in ((node.instance,) if node.instance else (node.name, node.internal_ip))
+            if name
+        }
+        self._unreadable = {each.host for each in snapshot.cluster.unreadable if each.host}
+        self._checkup = Checkup.of(snapshot.cluster, snapshot.now)
+
+    def member(self, group: Group, instance: Instance, shape: Shape | None) -> Member:
+        names = instance.id, instance.private_dns, instance.private_dns.partition(".")[0], instance.private_ip
+        node = next((self._nodes[name] for name in names if name in self._nodes), None)
+        if node and self._settings.dry_run and node.name in self._snapshot.state.marks:
+            node = replace(node, annotations=Frozen(node.annotations | self._snapshot.state.marks[node.name]))
+        restarted = instance.heading_since if instance.restarting else None
+        began = restarted or instance.launched or (node and node.created) or self._now
+        timeout = self._settings.for_group(group.name).startup_timeout or timedelta(
+            minutes=30 if shape and shape.builds_driver else 15
+        )
+        pods = self.bound.get(node.name, []) if node else []
+        state, why = self._state(instance, node, pods, shape, began, began + timeout)
+        ours = instance.id in self._snapshot.state.protected or bool(node and marks.PROTECTED in node.annotations)
+        member = Member(group, instance, node, pods, began, began + timeout, state, why, self._now, ours)
+        if state is NodeState.UNHEALTHY:
+            member = replace(member, never_worked=self._never_worked(member))
+        return self._as_marked(member)
+
+    def _state(
+        self,
+        instance: Instance,
+        node: Node | None,
+        pods: list[Pod],
+        shape: Shape | None,
+        began: datetime,
+        deadline: datetime,
+    ) -> tuple[NodeState, Why]:
+        young = self._now < deadline
+        if out := _out_of_service(instance, node):
+            return out
+        if not self._unreadable.isdisjoint((instance.id, node.name if node else "")):
+            return NodeState.MAINTENANCE, Why("Unreadable", "is left alone, since it or a pod on it cannot be read")
+        working = sum(holds_device(pod, self.declared) and not pod.is_stuck(self._now) for pod in pods)
+        if node and (work := why_in_maintenance(node)):
+            is_first = young and not working and marks.USABLE not in node.annotations
+            return NodeState.STARTING if is_first else NodeState.MAINTENANCE, work
+        if node and node.cordoned:
+            return NodeState.MAINTENANCE, Why("Cordoned", "is cordoned")
+        fault = (
+            self._checkup.why_unusable(node, pods, shape, young and instance.current) if node else _not_joined(instance)
+        )
+        if fault and young and fault.reason not in NEVER_PART_OF_A_START:
+            so_far = fault.message.partition(". Next: ")[0]
+            return NodeState.STARTING, Why(fault.reason, f"({duration(self._now - began)} old) {so_far}")
+        if fault:
+            return NodeState.UNHEALTHY, Why(fault.reason, f"({duration(self._now - began)} old) {fault.message}")
+        if working:
+            return NodeState.READY, Why("InUse", f"runs {counted(working, 'pod')} with a device")
+        return NodeState.IDLE, Why("NoDevicePods", "runs no pod that holds a device")
+
+    def _never_worked(self, member: Member) -> bool:
+        """Where that cannot be told it is taken to have worked, which only makes its repair wait longer."""
+        node = member.node
+        if node is None or member.young:
+            return node is None
+        if {marks.USABLE, marks.IDLE_SINCE} & node.annotations.keys() or (
+            node.created or member.began
+        ) > member.deadline:
+            return False
+        if any(holds_device(pod, self.declared) and pod.phase == "Running" for pod in member.pods):
+            return False
+        # A plugin that has once registered leaves its resource behind, if only as a 0.
+        recent = self._now < member.deadline + self._settings.for_group(member.group.name).unhealthy_timeout
+        return recent or not any(map(is_extended, node.capacity))
+
+    def _as_marked(self, member: Member) -> Member:
+        """The member as our taint, and any warning from EC2, make it."""
+        instance, purpose = member.instance, member.purpose_marked
+        if instance.lifecycle != "InService":
+            return member
+        doom = purpose if purpose in (Purpose.INTERRUPTED, Purpose.RETIRING) else None
+        ends = member.timer(marks.ENDS_AT, future=True)
+        for omen in (each for each in self._snapshot.account.omens if each.instance == instance.id):
+            if omen.threat is Threat.INTERRUPTION:
+                doom, ends = Purpose.INTERRUPTED, (omen.at or self._now) + _SPOT_NOTICE
+            elif omen.threat is not Threat.REBALANCE and doom is not Purpose.INTERRUPTED:
+                doom, ends = Purpose.RETIRING if omen.threat is Threat.RETIREMENT else None, omen.at
+        if doom is Purpose.RETIRING and ends and self._now - ends > _EVENT_WINDOW:
+            doom = None
+        if not doom and (not purpose or instance.ending):
+            return member
+        why = Why("Doomed", "will be taken by EC2") if doom else Why("Removing", "is being removed")
+        if purpose is Purpose.REPAIR and not doom and member.state is NodeState.UNHEALTHY:
+            why = member.why
+        return replace(
+            member, state=NodeState.LEAVING, why=why, underneath=member.state, purpose=purpose, doom=doom, ends=ends
+        )
+
+
+def _not_joined(instance: Instance) -> Why:
+    return Why(
+        "NotJoined",
+        f"has not joined the cluster. Next: aws ec2 get-console-output --latest --instance-id {instance.id}",
+    )
+
+
+def _out_of_service(instance: Instance, node: Node | None) -> tuple[NodeState, Why] | None:
+    if instance.ending:
+        return NodeState.LEAVING, Why("Terminating", "is being terminated")
+    if instance.lifecycle.startswith("Warmed"):
+        return NodeState.STOPPED, Why("Warmed", "is in its group's warm pool")
+    if instance.power in ("stopping", "stopped") and not instance.restarting:
+        return NodeState.STOPPED, Why("Stopped", "is stopped")
+    if instance.set_aside and not instance.restarting:
+        if instance.heading is Heading.STOP:
+            return NodeState.LEAVING, Why("Stopping", "is being stopped")
+        return NodeState.MAINTENANCE, Why("Standby", "is on standby")
+    if node and (node.deleting or any(taint.key in marks.PEER_REMOVAL_TAINTS for taint in node.taints)):
+        return NodeState.LEAVING, Why("RemovedByOthers", "is being removed by something else")
+    return None

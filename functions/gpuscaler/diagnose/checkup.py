@@ -1,0 +1,153 @@
+"""Whether a node that has joined is usable, and if not, the one thing to say about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpuscaler.diagnose.agent import why_agent_complains
+from gpuscaler.diagnose.chain import broken_link, why_mig_failed, why_silent
+from gpuscaler.diagnose.crashes import Crashes
+from gpuscaler.model import marks
+from gpuscaler.model.node import Node
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import AMD_GPU, GAUDI, NEURON, NEURON_CORE, NVIDIA_GPU, is_accelerator, is_extended
+from gpuscaler.model.role import Role
+from gpuscaler.model.shape import Shape
+from gpuscaler.model.snapshot import Cluster
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import some
+from gpuscaler.predict.draft import NODE
+from gpuscaler.predict.learning import accelerators
+from gpuscaler.predict.mig import DISABLED, LAYOUT_LABEL, STATE_LABEL
+
+UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
+NEVER_PART_OF_A_START = ("HardwareFault", "DevicesLost")
+"""Any other fault is, on a young node, taken for a start that has not finished."""
+
+_IN_SERVICE = ("", "upgrade-done", "upgrade-required")
+_OTHER_MAKES = {AMD_GPU: Role.AMD_PLUGIN, GAUDI: Role.GAUDI_PLUGIN, NEURON: Role.NEURON_PLUGIN}
+
+
+def why_in_maintenance(node: Node) -> Why | None:
+    if (state := node.labels.get(UPGRADE_LABEL, "")) not in _IN_SERVICE:
+        if state == "upgrade-failed":
+            return Why("DriverUpgradeFailed", f"failed its driver upgrade. Next: kubectl describe node {node.name}")
+        return Why("DriverUpgrade", f"is having its driver upgraded ({state})")
+    paused = [value for key, value in node.labels.items() if ".deploy." in key and value.startswith("paused-for-")]
+    if node.labels.get(STATE_LABEL) in ("pending", "rebooting") or (
+        paused and node.labels.get(STATE_LABEL) != "failed"
+    ):
+        driver = any("driver" in each for each in paused)
+        return (
+            Why("DriverUpgrade", "is having its driver upgraded")
+            if driver
+            else Why("MigChange", "is having its MIG layout applied")
+        )
+    return None
+
+
+@dataclass(frozen=True)
+class Checkup:
+    cluster: Cluster
+    crashes: Crashes
+
+    @classmethod
+    def of(cls, cluster: Cluster, now: datetime) -> "Checkup":
+        return cls(cluster, Crashes(cluster.pods, now))
+
+    def why_unusable(self, node: Node, pods: Sequence[Pod], shape: Shape | None, starting: bool) -> Why | None:
+        """While it may be `starting`, it is held to all of the prediction. Later, only to what no config explains."""
+        if not node.ready:
+            ready = node.condition("Ready")
+            said = f" ({': '.join(filter(None, (ready.reason, ready.message)))})" if ready and ready.reason else ""
+            return Why("NotReady", f"is not Ready{said}. Next: kubectl describe node {node.name}")
+        if why := self.crashes.why(node.name, pods) or why_agent_complains(node):
+            return why
+        if shape and (
+            why := self._why_short(node, pods, shape) or (_why_unfinished(node, shape) if starting else None)
+        ):
+            return why
+        for taint in node.taints:
+            if marks.is_startup_taint(taint.key):
+                command = f"kubectl get pods -A --field-selector spec.nodeName={node.name}"
+                return Why("StartupTaint", f"still has the taint {taint}. Next: {command}")
+        return None
+
+    def _why_short(self, node: Node, pods: Sequence[Pod], shape: Shape) -> Why | None:
+        expected, shown = accelerators(shape.allocatable) or shape.hardware, accelerators(node.allocatable)
+        if not expected:
+            return _why_unfinished(node, shape)
+        if not shown:
+            lack = f"is Ready but advertises no {next(iter(expected))}"
+            if link := self._broken_link(node, pods, shape):
+                return Why(link.reason, f"{lack}: {link.message}")
+            return Why("DevicesMissing", f"{lack}. {why_silent(node, pods)}")
+        if lost := _devices_lost(node, shape):
+            # Unhealthy devices were once there. Too few may be a start that is not over.
+            reason = "DevicesLost" if shown != accelerators(node.capacity or node.allocatable) else "DevicesShort"
+            return Why(reason, f"has lost devices: it {lost}. {why_silent(node, pods)}")
+        validator = next(
+            (pod for pod in pods if pod.role is Role.VALIDATOR and not pod.ready and not pod.deleting), None
+        )
+        link = why_mig_failed(node, next((pod for pod in pods if pod.role is Role.MIG_MANAGER), None))
+        if validator and not link:
+            command = f"kubectl describe pod -n {validator.namespace} {validator.name}"
+            link = self._broken_link(node, pods, shape) or Why(
+                "ValidationPending", f"{validator.key} has not passed. Next: {command}"
+            )
+        return Why(link.reason, f"advertises devices, but {link.message}") if link else None
+
+    def _broken_link(self, node: Node, pods: Sequence[Pod], shape: Shape) -> Why | None:
+        if shape.plugin_on_host:
+            return None
+        role = next((_OTHER_MAKES[name] for name in shape.hardware if name in _OTHER_MAKES), None)
+        daemons = [
+            each
+            for each in self.cluster.daemon_sets
+            if (each.role is role if role else each.role not in _OTHER_MAKES.values())
+        ]
+        return broken_link(node, pods, daemons)
+
+
+def difference(node: Node, shape: Shape) -> str | None:
+    """How a node that works differs from the prediction."""
+    wanted = {
+        name: count
+        for name, count in shape.allocatable.items()
+        if is_extended(name) and shape.sources.get(name) != NODE
+    }
+    wanted |= dict.fromkeys(accelerators(node.allocatable).keys() - shape.allocatable.keys(), 0)
+    differing = [
+        f"{node.allocatable.get(name, 0)} {name} and not {count}"
+        for name, count in sorted(wanted.items())
+        if node.allocatable.get(name, 0) != count
+    ]
+    return f"works, but advertises {some(differing)}" if differing else None
+
+
+def _devices_lost(node: Node, shape: Shape) -> str | None:
+    for name, count in accelerators(node.capacity).items():
+        if node.allocatable.get(name, 0) < count:
+            return f"offers {node.allocatable.get(name, 0)} of its {count} {name}"
+    shown = {name: count for name, count in accelerators(node.allocatable).items() if name != NEURON_CORE}
+    physical, count = sum(shape.hardware.values()), sum(shown.values())
+    is_sliced = node.labels.get(LAYOUT_LABEL, DISABLED) != DISABLED or any("/mig-" in name for name in shown)
+    if not physical or not shown or is_sliced or shown == accelerators(shape.allocatable):
+        return None
+    seen = node.labels.get(f"{NVIDIA_GPU}.count", "")
+    # Any sharing gives a whole number of replicas to each GPU.
+    if count % physical or (seen.isdecimal() and len(seen) < 5 and 0 < int(seen) < physical):
+        return f"offers {count} {next(iter(shown))} from a type with {physical} devices"
+    return None
+
+
+def _why_unfinished(node: Node, shape: Shape) -> Why | None:
+    for name, count in shape.allocatable.items():
+        has = node.allocatable.get(name, 0)
+        if is_accelerator(name):
+            # It may show whole GPUs before its slices.
+            if has < count and shape.sliced_by_manager and node.labels.get(STATE_LABEL) != "success":
+                return Why("MigPending", "has not had its MIG layout applied")
+        elif is_extended(name) and not has and shape.sources.get(name) != NODE:
+            return Why("DevicesMissing", f"is Ready but advertises no {name}. Next: kubectl describe node {node.name}")
+    return None

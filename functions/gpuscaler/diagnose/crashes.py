@@ -1,0 +1,55 @@
+"""A node on which system pods keep crashing, as they do under a bad driver, while the same pods run well elsewhere."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from gpuscaler.model.pod import Container, Pod
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import some
+
+SEVERAL = 3
+WINDOW = timedelta(minutes=15)
+"""Such pods recover for minutes at a time, so their state at one moment says little."""
+_LEAST_RESTARTS = 3
+
+
+class Crashes:
+    def __init__(self, pods: Iterable[Pod], now: datetime) -> None:
+        self._now = now
+        self._well_on: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for pod in pods:
+            if pod.is_system and pod.owner and pod.node and pod.ready and not self._looping(pod):
+                self._well_on[pod.namespace, pod.owner.name].add(pod.node)
+
+    def why(self, node: str, pods: Sequence[Pod]) -> Why | None:
+        looping = {
+            pod.owner.name: (pod, container)
+            for pod in pods
+            if pod.containers and pod.owner and (container := self._looping(pod))
+            if any(other != node for other in self._well_on.get((pod.namespace, pod.owner.name), ()))
+        }
+        if len(looping) < SEVERAL:
+            return None
+        worst = sorted(looping.values(), key=lambda pair: -pair[1].restarts)
+        names = some([f"{pod.name} ({container.restarts} restarts)" for pod, container in worst], 8)
+        pod, container = worst[0]
+        return Why(
+            "SystemPodsCrashing",
+            f"has {len(worst)} system pods crash-looping that run well on other nodes: {names}. Suspect its image or "
+            f"driver. Next: kubectl logs -n {pod.namespace} {pod.name} -c {container.name} --previous",
+        )
+
+    def _looping(self, pod: Pod) -> Container | None:
+        return next((each for each in pod.containers if self._is_looping(pod, each)), None)
+
+    def _is_looping(self, pod: Pod, container: Container) -> bool:
+        if container.restarts < _LEAST_RESTARTS:
+            return False
+        if container.waiting == "CrashLoopBackOff":
+            return True
+        if container.crashed is None or self._now - container.crashed > WINDOW:
+            return False
+        # A reboot restarts every pod once, after a long run.
+        ran = container.last_ran or (self._now - (pod.created or self._now)) / container.restarts
+        return ran < WINDOW

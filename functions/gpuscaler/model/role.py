@@ -1,0 +1,19 @@
+"""The part that a DaemonSet plays in bringing a node's devices up."""
+
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    OTHER = ""
+    NFD = "Node Feature Discovery"
+    DRIVER = "driver"
+    TOOLKIT = "container toolkit"
+    VALIDATOR = "validator"
+    PLUGIN = "device plugin"
+    GFD = "GPU Feature Discovery"
+    MPS = "MPS daemon"
+    MIG_MANAGER = "MIG manager"
+    AMD_PLUGIN = "AMD device plugin"
+    NEURON_PLUGIN = "Neuron device plugin"
+    GAUDI_PLUGIN = "Gaudi device plugin"
+    EFA_PLUGIN = "EFA device plugin"
