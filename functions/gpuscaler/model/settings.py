@@ -1,54 +1,24 @@
 """The settings of one cluster. The CLI, the functions and the CDK stack all validate with this model."""
 
-from collections.abc import Mapping
 from datetime import timedelta
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import Field, ValidationError
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.words import duration, parse_duration
+from gpuscaler.model.keys import Count, Dollars, Duration, Keys
+from gpuscaler.model.pool_settings import PoolSettings
+from gpuscaler.model.stack_settings import StackSettings
 from gpuscaler.wire.documents import document
 from gpuscaler.wire.text import decode, one_line
 
 MAX_SETTINGS_BYTES = 256 * 1024
 
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value
+ConfigMapName = Annotated[str, Field(pattern=r"^[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*$")]
 
 
-def _duration(value: Any) -> timedelta:
-    return parse_duration(str(value) if isinstance(value, str | int | float) else type(value).__name__)
-
-
-Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(duration)]
-Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
-Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
-
-
-class _Keys(BaseModel):
-    model_config = ConfigDict(frozen=True, alias_generator=to_camel, coerce_numbers_to_str=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return {} if given is None else given
-        known = {to_camel(name).lower(): to_camel(name) for name in cls.model_fields}
-        for key in given:
-            if key not in known.values():
-                nearest = get_close_matches(key[:80].lower(), known, n=1, cutoff=0)[0]
-                raise ValueError(f"unknown key {key[:80]!r}; did you mean {known[nearest]!r}?")
-        return {key: value for key, value in given.items() if value is not None}
-
-
-class _Timings(_Keys):
+class _Timings(Keys):
     startup_timeout: Duration | None = None
     idle_timeout: Duration = timedelta(minutes=5)
     unhealthy_timeout: Duration = timedelta(minutes=10)
@@ -71,6 +41,10 @@ class Settings(_Timings):
     max_hourly_cost: Dollars | None = None
     max_concurrent_removals: Count = 10
     groups: dict[str, GroupSettings] = {}
+    config_maps: list[ConfigMapName] = []
+    """Those of the device plugin and the MIG manager, where their names are not the usual ones. For RBAC."""
+    stack: StackSettings = StackSettings()
+    pools: dict[str, PoolSettings] = {}
 
     def for_group(self, name: str) -> GroupSettings:
         """The cluster's values, then each matching glob in the file's order, then the group's own name."""
@@ -82,8 +56,8 @@ class Settings(_Timings):
         return GroupSettings.model_construct(**values)
 
     def as_json(self) -> str:
-        """Text that `parse_settings` reads back to the same settings."""
-        return self.model_dump_json(by_alias=True, exclude_unset=True)
+        """What the functions need, as text that `parse_settings` reads."""
+        return self.model_dump_json(by_alias=True, exclude_unset=True, exclude={"config_maps", "stack", "pools"})
 
 
 def parse_settings(data: bytes) -> Settings:

@@ -13,8 +13,8 @@ from pydantic.alias_generators import to_camel
 
 from gpuscaler.aws.catalogue import bundled
 from gpuscaler.model import marks
+from gpuscaler.model.keys import Duration
 from gpuscaler.model.resources import NVIDIA_GPU
-from gpuscaler.model.settings import Duration
 from gpuscaler.predict.kubelet import reserved_cpu
 from gpuscaler.sim.api_server import ApiServer, Object
 from gpuscaler.sim.timeline import Timeline

@@ -11,7 +11,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from pydantic import AwareDatetime, ValidationError
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.settings import Duration, Settings
+from gpuscaler.model.keys import Duration
+from gpuscaler.model.settings import Settings
 from gpuscaler.reconcile.saved import Saved, read_bytes
 from gpuscaler.sim.api_server import StatusError
 from gpuscaler.sim.kubelets import Machine, Strict

@@ -1,0 +1,7 @@
+"""The settings that only the CDK stack reads."""
+
+from gpuscaler.model.keys import Keys
+
+
+class StackSettings(Keys):
+    region: str | None = None
