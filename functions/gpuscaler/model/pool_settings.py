@@ -1,7 +1,148 @@
-"""What is asked of a pool of GPU groups that the stack makes."""
+"""What is asked of a pool of GPU groups that the stack makes.
 
-from gpuscaler.model.keys import Keys
+Most of these values end in a node's user data, where a mistake shows only as an instance that never joins.
+"""
+
+import re
+from ipaddress import IPv4Network
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.constraints import EFFECTS, Taint
+from gpuscaler.model.keys import Count, Keys
+from gpuscaler.model.resources import GIB, MEMORY, amount
+
+POOL_LABEL = "gpuscaler/pool"
+NAME = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+"""Kubernetes' rule for a label's value, and for its key after the slash."""
+
+_DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_KEY = rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{NAME}"
+_CDK_TOKEN = r"|\$\{Token\[[\w.:-]+\]\}"
+_KUBERNETES_OWN = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
+_KUBELET_MAY_SET = re.compile(r"(.*\.)?(node|kubelet)\.kubernetes\.io/")
+
+
+def _like(pattern: str, expected: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"it should be {expected}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _ipv4_range(value: str) -> str:
+    try:
+        if IPv4Network(value).prefixlen <= 24:
+            return value
+    except ValueError:
+        pass
+    raise ValueError("it should be the cluster's serviceIpv4Cidr, such as 172.20.0.0/16; IPv6 is not supported")
+
+
+def _gpu_memory(value: str) -> str:
+    try:
+        if amount(MEMORY, value) >= GIB // 2:
+            return value
+    except InputError:
+        pass
+    raise ValueError("it should be a size with its unit, such as 24G or 20Gi")
+
+
+def _label_key(key: str) -> str:
+    if not re.fullmatch(_KEY, key, re.ASCII):
+        raise ValueError("it is not a label's key, such as team or example.com/team")
+    if _KUBERNETES_OWN.match(key) and not _KUBELET_MAY_SET.match(key):
+        raise ValueError("a kubelet may not give itself this label; use a prefix other than kubernetes.io or k8s.io")
+    if key in (POOL_LABEL, "node.kubernetes.io/instance-type"):
+        raise ValueError("every node of a pool has this label already")
+    return key
+
+
+def _tag_key(key: str) -> str:
+    if key.lower().startswith(
+        ("aws:", "gpuscaler:cluster", "gpuscaler:mode", "gpuscaler:own", "kubernetes.io/cluster/")
+    ):
+        raise ValueError("this tag is set by AWS or by the pool itself")
+    return key
+
+
+_TAINT = rf"{_KEY}(=({NAME})?)?:({'|'.join(EFFECTS)})"
+Zone = Annotated[str, _like(r"[a-z]{2,4}(-[a-z]{1,12}){1,2}-\d[a-z\d-]{1,16}", "a zone's name, such as us-east-1a")]
+Subnet = Annotated[str, _like(r"subnet-[0-9a-f]{8,17}" + _CDK_TOKEN, "a subnet's id")]
+SecurityGroup = Annotated[str, _like(r"sg-[0-9a-f]{8,17}" + _CDK_TOKEN, "a security group's id")]
+LabelValue = Annotated[str, _like(f"({NAME})?", "up to 63 letters, digits and _.-, with a letter or digit at each end")]
+TagKey = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_tag_key)]
+Replicas = Annotated[int, Field(ge=2, le=1000)]
+
+
+class JoinSettings(Keys):
+    """What `aws eks describe-cluster` says of the cluster."""
+
+    kubernetes_version: Annotated[str, _like(r"1\.\d\d", 'a version in quotes, such as "1.34"')]
+    endpoint: Annotated[str, _like(r"https://[\w.:-]+/?" + _CDK_TOKEN, "the API server's https:// address")]
+    certificate_authority: Annotated[
+        str,
+        _like(r"LS0tLS1CRUdJTiBDRVJU[A-Za-z\d+/]+=*" + _CDK_TOKEN, "certificateAuthority.data: base64, on one line"),
+    ]
+    service_cidr: Annotated[str, AfterValidator(_ipv4_range)]
+    security_groups: Annotated[list[SecurityGroup], Field(min_length=1, max_length=16)]
+
+
+class SharingSettings(Keys):
+    """Into how many devices each GPU is divided, and by what means."""
+
+    time_slicing: Replicas | None = None
+    mps: Replicas | None = None
+    mig: Replicas | None = None
+
+    @model_validator(mode="after")
+    def _one_means(self) -> Self:
+        if sum(map(bool, (self.time_slicing, self.mps, self.mig))) != 1:
+            raise ValueError("give exactly one of timeSlicing, mps and mig")
+        return self
 
 
 class PoolSettings(Keys):
     families: list[str] = []
+    types: list[str] = []
+    min_gpu_memory: Annotated[str, AfterValidator(_gpu_memory)] | None = None
+    max_gpus: Annotated[Count, Field(ge=1)] | None = None
+    zones: Annotated[dict[Zone, Subnet], Field(min_length=1)]
+    spot: bool = False
+    sharing: SharingSettings | None = None
+    labels: dict[Annotated[str, AfterValidator(_label_key)], LabelValue] = {}
+    taints: list[Annotated[str, _like(_TAINT, "KEY[=VALUE]:EFFECT, such as nvidia.com/gpu=true:NoSchedule")]] = []
+    disk_gib: Annotated[int, Field(ge=20, le=16384)] = 100
+    max_size: Count = 4
+    """Of each group."""
+    max_pods: Annotated[Count, Field(ge=1)] | None = None
+    mode: Literal["observe", "assist", "scale"] = "scale"
+    image: Literal["bottlerocket", "al2023"] = "bottlerocket"
+    image_id: Annotated[str, _like(r"ami-[0-9a-f]{8,17}" + _CDK_TOKEN, "an AMI's id")] | None = None
+    cni_policy: bool = True
+    tags: dict[TagKey, Annotated[str, Field(max_length=256)]] = {}
+    join: JoinSettings
+
+    @property
+    def node_taints(self) -> list[Taint]:
+        halves = (each.partition(":") for each in self.taints)
+        return [Taint(*pair.partition("=")[::2], effect) for pair, _, effect in halves]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (self.families or self.types or self.min_gpu_memory):
+            raise ValueError("say which GPUs it should have, with families, types or minGpuMemory")
+        if self.sharing and self.image != "bottlerocket":
+            raise ValueError(
+                "sharing needs the image bottlerocket; on al2023 the cluster's own device plugin shares GPUs, "
+                "and the label nvidia.com/device-plugin.config picks its config"
+            )
+        if len(set(self.zones.values())) < len(self.zones):
+            raise ValueError("two zones have the same subnet, and a subnet is in one zone")
+        if len({(each.key, each.effect) for each in self.node_taints}) < len(self.taints):
+            raise ValueError("two taints have the same key and effect")
+        return self

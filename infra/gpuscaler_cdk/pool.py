@@ -1,0 +1,144 @@
+"""GPU groups at zero, for an EKS cluster that has none yet.
+
+The groups are plain CloudFormation resources. They state no desired size and no update policy, so a redeploy leaves
+the size and the running nodes alone.
+"""
+
+import jsii
+from aws_cdk import CfnResource, CfnTag, Fn, Stack, Validations
+from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_eks as eks
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_ssm as ssm
+from aws_cdk.aws_autoscaling import CfnAutoScalingGroup
+from constructs import Construct, IValidation
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.pool_settings import PoolSettings
+from gpuscaler_cdk import pool_boot
+from gpuscaler_cdk.pool_layout import Launch, Layout, lay_out, reaches_instances
+
+_Template = ec2.CfnLaunchTemplate
+
+
+class GpuPool(Construct):
+    """`id` is the pool's name: it goes into the names of its groups and the label `gpuscaler/pool`."""
+
+    def __init__(self, scope: Construct, id: str, *, cluster: str, settings: PoolSettings) -> None:
+        try:
+            self._layout = lay_out(cluster, id, settings)
+            _check_room(self._layout, Stack.of(scope))
+        except InputError as error:
+            raise InputError(f"pools.{id[:80]}: {error}") from None
+        super().__init__(scope, id)
+        self._settings = settings
+
+        self.role = self._role()
+        self._profile = iam.CfnInstanceProfile(self, "Profile", roles=[self.role.role_name])
+        self._access = eks.CfnAccessEntry(
+            self, "ClusterAccess", cluster_name=cluster, principal_arn=self.role.role_arn, type="EC2_LINUX"
+        )
+        self.groups: dict[str, CfnAutoScalingGroup] = {}
+        for launch in self._layout.launches:
+            template = self._template(launch)
+            self.groups |= {name: self._group(launch, zone, template) for zone, name in launch.groups.items()}
+        self.node.add_validation(_RoomForTags(id, self._layout, next(iter(self.groups.values()))))
+
+    def _role(self) -> iam.Role:
+        role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("ec2.amazonaws.com"))
+        needs = {"AmazonEKSWorkerNodePolicy": "to join", "AmazonEC2ContainerRegistryPullOnly": "to pull images"}
+        if self._settings.cni_policy:
+            needs["AmazonEKS_CNI_Policy"] = "to give pods addresses, unless the VPC CNI has a role of its own"
+        for policy, purpose in needs.items():
+            role.add_managed_policy(iam.ManagedPolicy.from_aws_managed_policy_name(policy))
+            Validations.of(role).acknowledge(
+                id=f"AwsSolutions-IAM4[Policy::arn:<AWS::Partition>:iam::aws:policy/{policy}]",
+                reason=f"An EKS node needs it {purpose}. AWS keeps it in step with the node's software.",
+            )
+        return role
+
+    def _template(self, launch: Launch) -> ec2.CfnLaunchTemplate:
+        pool = self._settings
+        image = pool.image_id or ssm.StringParameter.value_for_typed_string_parameter_v2(
+            self, pool_boot.image_parameter(pool, launch.kind), ssm.ParameterValueType.AWS_EC2_IMAGE_ID
+        )
+        disks = [
+            _Template.BlockDeviceMappingProperty(
+                device_name=device,
+                ebs=_Template.EbsProperty(
+                    volume_size=gib, volume_type="gp3", encrypted=True, delete_on_termination=True
+                ),
+            )
+            for device, gib in pool_boot.disks(pool).items()
+        ]
+        # A group's tags reach its instances, but not their volumes.
+        tags = [CfnTag(key=key, value=value) for key, value in pool.tags.items() if reaches_instances(key)]
+        data = _Template.LaunchTemplateDataProperty(
+            image_id=image,
+            instance_type=launch.kind.name,
+            user_data=Fn.base64(launch.user_data),
+            iam_instance_profile=_Template.IamInstanceProfileProperty(arn=self._profile.attr_arn),
+            security_group_ids=pool.join.security_groups,
+            block_device_mappings=disks,
+            # One hop keeps the node's credentials from pods that are not on the host's network.
+            metadata_options=_Template.MetadataOptionsProperty(
+                http_endpoint="enabled", http_tokens="required", http_put_response_hop_limit=1
+            ),
+            instance_market_options=_Template.InstanceMarketOptionsProperty(market_type="spot") if pool.spot else None,
+            tag_specifications=[_Template.TagSpecificationProperty(resource_type="volume", tags=tags)]
+            if tags
+            else None,
+        )
+        return _Template(self, launch.kind.name, launch_template_data=data)
+
+    def _group(self, launch: Launch, zone: str, template: ec2.CfnLaunchTemplate) -> CfnAutoScalingGroup:
+        group = CfnAutoScalingGroup(
+            self,
+            f"{launch.kind.name}-{zone}",
+            # CloudFormation refuses to replace a resource that has a name.
+            auto_scaling_group_name=launch.groups[zone],
+            min_size="0",
+            max_size=str(self._settings.max_size),
+            # With both, AWS refuses a subnet that is in another zone.
+            availability_zones=[zone],
+            vpc_zone_identifier=[self._settings.zones[zone]],
+            launch_template=CfnAutoScalingGroup.LaunchTemplateSpecificationProperty(
+                launch_template_id=template.ref, version=template.attr_latest_version_number
+            ),
+            tags=[
+                CfnAutoScalingGroup.TagPropertyProperty(
+                    key=key, value=value, propagate_at_launch=reaches_instances(key)
+                )
+                for key, value in self._layout.tags.items()
+            ],
+        )
+        group.node.add_dependency(self._access)
+        Validations.of(group).acknowledge(
+            id="AwsSolutions-AS3", reason="gpuscaler hears of launches, failures and terminations through EventBridge."
+        )
+        return group
+
+
+def _check_room(layout: Layout, stack: Stack) -> None:
+    """Against what the app holds so far. CDK itself refuses a stack that grows too large after this."""
+    resources = [each for each in stack.node.root.node.find_all() if isinstance(each, CfnResource)]
+    groups = [each for each in resources if isinstance(each, CfnAutoScalingGroup)]
+    layout.check_room(
+        other_groups=sum(each.stack.environment == stack.environment for each in groups),
+        other_resources=sum(each.stack is stack for each in resources),
+    )
+
+
+@jsii.implements(IValidation)
+class _RoomForTags:
+    """Tags of the app and the stack reach a group only at synthesis."""
+
+    def __init__(self, name: str, layout: Layout, group: CfnAutoScalingGroup) -> None:
+        self._name, self._layout, self._group = name, layout, group
+
+    def validate(self) -> list[str]:
+        try:
+            self._layout.check_tags([*self._group.tags.tag_values(), *self._group.stack.tags.tag_values()])
+        except InputError as error:
+            return [f"pools.{self._name}: {error}"]
+        return []

@@ -1,0 +1,100 @@
+"""How a pool's node starts: its image, its disks and its user data."""
+
+import json
+from collections.abc import Mapping
+from ipaddress import IPv4Network
+
+import yaml
+
+from gpuscaler.model.group import InstanceType
+from gpuscaler.model.pool_settings import PoolSettings
+from gpuscaler.predict.gpus import gpu_of
+
+_PLUGIN = "kubelet-device-plugins.nvidia"
+
+
+def image_parameter(pool: PoolSettings, kind: InstanceType) -> str:
+    """The public SSM parameter that names the newest EKS NVIDIA image."""
+    version, arch = pool.join.kubernetes_version, "arm64" if kind.arch == "arm64" else "x86_64"
+    if pool.image == "bottlerocket":
+        return f"/aws/service/bottlerocket/aws-k8s-{version}-nvidia/{arch}/latest/image_id"
+    return f"/aws/service/eks/optimized-ami/{version}/amazon-linux-2023/{arch}/nvidia/recommended/image_id"
+
+
+def disks(pool: PoolSettings) -> dict[str, int | None]:
+    """GiB by device. Bottlerocket's first volume holds only the system, and keeps the size of its snapshot."""
+    if pool.image == "bottlerocket":
+        return {"/dev/xvda": None, "/dev/xvdb": pool.disk_gib}
+    return {"/dev/xvda": pool.disk_gib}
+
+
+def user_data(cluster: str, pool: PoolSettings, kind: InstanceType, labels: Mapping[str, str]) -> str:
+    # The limit of a managed node group. The VPC CNI's own runs to 737, for which the kubelet reserves 8 GiB.
+    max_pods = pool.max_pods or min(kind.eni_pods, 110 if kind.vcpus < 30 else 250)
+    if pool.image == "bottlerocket":
+        return _bottlerocket(cluster, pool, kind, labels, max_pods)
+    return _nodeadm(cluster, pool, labels, max_pods)
+
+
+def _bottlerocket(cluster: str, pool: PoolSettings, kind: InstanceType, labels: Mapping[str, str], pods: int) -> str:
+    taints: dict[str, list[str]] = {}
+    for taint in pool.node_taints:
+        taints.setdefault(taint.key, []).append(f"{taint.value}:{taint.effect}")
+    tables: dict[str, Mapping[str, object]] = {
+        "kubernetes": {
+            "cluster-name": cluster,
+            "api-server": pool.join.endpoint,
+            "cluster-certificate": pool.join.certificate_authority,
+            "cluster-dns-ip": str(IPv4Network(pool.join.service_cidr)[10]),
+            "max-pods": pods,
+        },
+        "kubernetes.node-labels": labels,
+        "kubernetes.node-taints": taints,
+        **_sharing(pool, kind),
+    }
+    # JSON writes ASCII strings, numbers, flags and lists just as TOML does.
+    return "\n".join(
+        f"[settings.{name}]\n" + "".join(f"{json.dumps(key)} = {json.dumps(value)}\n" for key, value in table.items())
+        for name, table in tables.items()
+        if table
+    )
+
+
+def _sharing(pool: PoolSettings, kind: InstanceType) -> dict[str, Mapping[str, object]]:
+    if not (sharing := pool.sharing):
+        return {}
+    if sharing.mig:
+        gpu = gpu_of(kind)
+        assert gpu, "only a known GPU is picked for MIG"
+        return {
+            _PLUGIN: {"device-partitioning-strategy": "mig"},
+            f"{_PLUGIN}.mig.profile": {gpu.bottlerocket_key: str(sharing.mig)},
+        }
+    strategy = "mps" if sharing.mps else "time-slicing"
+    # Left to itself Bottlerocket advertises nvidia.com/gpu.shared, which no ordinary pod asks for.
+    options = {"replicas": sharing.mps or sharing.time_slicing, "rename-by-default": False}
+    if sharing.time_slicing:
+        options["fail-requests-greater-than-one"] = True
+    return {_PLUGIN: {"device-sharing-strategy": strategy}, f"{_PLUGIN}.{strategy}": options}
+
+
+def _nodeadm(cluster: str, pool: PoolSettings, labels: Mapping[str, str], pods: int) -> str:
+    # NVIDIA's chart selects on this label, which nodeadm sets only from 1.35 on.
+    pairs = (f"{key}={value}" for key, value in {"nvidia.com/gpu.present": "true", **labels}.items())
+    flags = [f"--node-labels={','.join(pairs)}"]
+    if pool.taints:
+        flags.append(f"--register-with-taints={','.join(map(str, pool.node_taints))}")
+    spec = {
+        "cluster": {
+            "name": cluster,
+            "apiServerEndpoint": pool.join.endpoint,
+            "certificateAuthority": pool.join.certificate_authority,
+            "cidr": pool.join.service_cidr,
+        },
+        "kubelet": {"config": {"maxPods": pods}, "flags": flags},
+    }
+    config = yaml.safe_dump({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec})
+    return (
+        'MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary="//"\n\n'
+        f"--//\nContent-Type: application/node.eks.aws\n\n{config}\n--//--\n"
+    )
