@@ -139,12 +139,46 @@ def test_when_much_of_the_fleet_fails_only_empty_nodes_go():
     assert "FleetFailing" in findings(plan)
 
 
-def test_a_fleet_that_is_missing_from_the_cluster_altogether_is_not_terminated():
+def test_a_new_node_whose_first_layout_never_comes_misses_its_deadline():
+    world = World(group("a100", "p4d.24xlarge"))
+    host = world.join("a100", gpus=0, age=minutes(16), labels={"nvidia.com/mig.config.state": "pending"})
+
+    assert acted(world.plan(), "remove") == [host]
+
+
+@pytest.mark.parametrize(
+    ("fault", "work"),
+    [
+        (DEGRADED, {"owner": "Job", "phase": "Pending"}),
+        ({"ready": False} | LONG, {"annotations": {"gpuscaler/do-not-disrupt": "true"}}),
+        ({"labels": {"nvidia.com/mig.config.state": "failed"}} | LONG, {}),
+        ({"gpus": 0} | LONG, {"gpus": 0, "resourceClaims": [{"name": "gpu"}]}),
+    ],
+    ids=["fetching its data", "pinned", "a layout refused", "claims"],
+)
+def test_work_that_may_be_well_is_not_ended(fault, work):
+    world = World(group("a100", "p4d.24xlarge"))
+
+    plan = world.submit(pod("train", on=world.join("a100", **fault), **work)).plan()
+
+    assert acted(plan, "remove") == []
+    assert not any(each.evict for each in of_kind(plan, "quarantine"))
+
+
+def test_a_blip_on_nodes_that_have_worked_does_not_open_the_breaker():
     world = World(group("t4"))
     for _ in range(3):
-        world.launch("t4", minutes(5000))
+        world.join("t4", ready=False, age=minutes(5000))
+
+    assert "BreakerOpen" not in findings(world.plan())
+
+
+def test_a_cordoned_node_is_left_alone_and_still_diagnosed():
+    world = World(group("t4"))
+    world.join("t4", ready=False, unschedulable=True, **LONG)
 
     assert acted(world.plan(), "remove") == []
+    assert "is not Ready" in findings(world.plan())["CordonedAndBroken"]
 
 
 def test_of_the_pods_that_the_kubelet_refused_only_a_replica_sets_are_deleted():

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gpuscaler.decide.members import Member
 from gpuscaler.model.group import Group
+from gpuscaler.model.marks import UNHEALTHY_SINCE
 from gpuscaler.model.plan import NodeState
 from gpuscaler.model.state import Outcome, Record
 from gpuscaler.model.why import Why
@@ -19,7 +20,8 @@ from gpuscaler.model.words import clock_time
 FAILURES = 3
 FIRST_PAUSE = timedelta(minutes=30)
 PROOF = timedelta(minutes=5)
-"""The age at which a usable node is a success. A bad driver can look well for the first minutes."""
+"""The age at which a usable node is a success. A bad driver can look well for the first minutes.
+A node that has worked must be NotReady for as long to be a failure."""
 _MOST_DOUBLINGS = 4
 _KEPT = 6
 _FORGIVEN_AFTER = timedelta(hours=1)
@@ -67,22 +69,22 @@ def breaker(group: Group, members: Sequence[Member], earlier: Record | None, now
 
 
 def _outcome(member: Member, earlier: Outcome | None) -> Outcome | None:
-    node, failed = member.node, member.sick
+    node, since = member.node, member.timer(UNHEALTHY_SINCE)
+    failed = member.sick and (
+        member.never_worked or member.why.reason != "NotReady" or bool(since and member.now - since >= PROOF)
+    )
     if not failed and not (member.works and member.now - member.began >= PROOF):
         return None
     traits = {"image": member.instance.image, "template version": member.instance.template_version}
     traits |= {"kernel": node.kernel, "driver": node.driver} if node else {}
-    # At its minimum a group replaces what we end, so even an old node's failure must count.
-    replaced = failed and member.group.size <= member.group.minimum
+    at = member.began
+    if failed and earlier and earlier.fault:
+        at = earlier.at
+    elif failed and not member.never_worked and member.group.size <= member.group.minimum:
+        at = member.now  # The group replaces what we end, so even an old node's failure must count.
+    fault = member.why.message.partition(") ")[2][:400] if failed else ""
     return Outcome(
-        instance=member.instance.id,
-        at=member.now
-        if replaced and not member.never_worked and not (earlier and earlier.fault)
-        else earlier.at
-        if earlier and earlier.fault and failed
-        else member.began,
-        fault=member.why.message.partition(") ")[2][:400] if failed else "",
-        traits={key: value for key, value in traits.items() if value},
+        instance=member.instance.id, at=at, fault=fault, traits={key: value for key, value in traits.items() if value}
     )
 
 

@@ -20,6 +20,7 @@ from gpuscaler.model.shape import Shape
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, duration
+from gpuscaler.predict.learning import accelerators
 
 _EVENT_WINDOW = timedelta(days=1)
 """An instance that still runs this long after its scheduled event began has outlived it."""
@@ -54,8 +55,8 @@ class Judge:
         timeout = self._settings.for_group(group.name).startup_timeout or timedelta(
             minutes=30 if shape and shape.builds_driver else 15
         )
-        pods = self.bound.get(node.name, []) if node else []
-        state, why = self._state(instance, node, pods, shape, began, began + timeout)
+        pods = self.bound.get(node.name if node else instance.private_dns, [])
+        state, why = self._state(group, instance, node, pods, shape, began, began + timeout)
         ours = instance.id in self._snapshot.state.protected or bool(node and marks.PROTECTED in node.annotations)
         member = Member(group, instance, node, pods, began, began + timeout, state, why, self._now, ours)
         if state is NodeState.UNHEALTHY:
@@ -64,6 +65,7 @@ class Judge:
 
     def _state(
         self,
+        group: Group,
         instance: Instance,
         node: Node | None,
         pods: list[Pod],
@@ -71,25 +73,32 @@ class Judge:
         began: datetime,
         deadline: datetime,
     ) -> tuple[NodeState, Why]:
-        young = self._now < deadline
+        young, age = self._now < deadline, f"({duration(self._now - began)} old)"
         if out := _out_of_service(instance, node):
             return out
         if not self._unreadable.isdisjoint((instance.id, node.name if node else "")):
             return NodeState.MAINTENANCE, Why("Unreadable", "is left alone, since it or a pod on it cannot be read")
         working = sum(holds_device(pod, self.declared) and not pod.is_stuck(self._now) for pod in pods)
         if node and (work := why_in_maintenance(node)):
-            is_first = young and not working and marks.USABLE not in node.annotations
-            return NodeState.STARTING if is_first else NodeState.MAINTENANCE, work
-        if node and node.cordoned:
-            return NodeState.MAINTENANCE, Why("Cordoned", "is cordoned")
+            # A new node's first layout or driver is part of its start, and has the same deadline.
+            repairing = any(taint.value == Purpose.REPAIR for taint in node.taints)
+            is_new = repairing or self._now < deadline + self._settings.for_group(group.name).unhealthy_timeout
+            if working or not is_new or {marks.USABLE, marks.IDLE_SINCE} & node.annotations.keys():
+                return NodeState.MAINTENANCE, work
+            return NodeState.STARTING if young else NodeState.UNHEALTHY, Why(work.reason, f"{age} {work.message}")
         fault = (
             self._checkup.why_unusable(node, pods, shape, young and instance.current) if node else _not_joined(instance)
         )
-        if fault and young and fault.reason not in NEVER_PART_OF_A_START:
-            so_far = fault.message.partition(". Next: ")[0]
-            return NodeState.STARTING, Why(fault.reason, f"({duration(self._now - began)} old) {so_far}")
+        if node and node.cordoned:
+            if fault and not young:
+                return NodeState.MAINTENANCE, Why(
+                    "CordonedAndBroken", f"is cordoned, so it is left alone, but it {fault.message}"
+                )
+            return NodeState.MAINTENANCE, Why("Cordoned", "is cordoned")
+        if fault and young and (fault.reason not in NEVER_PART_OF_A_START or "FabricManager" in fault.message):
+            return NodeState.STARTING, Why(fault.reason, f"{age} {fault.message.partition('. Next: ')[0]}")
         if fault:
-            return NodeState.UNHEALTHY, Why(fault.reason, f"({duration(self._now - began)} old) {fault.message}")
+            return NodeState.UNHEALTHY, Why(fault.reason, f"{age} {fault.message}")
         if working:
             return NodeState.READY, Why("InUse", f"runs {counted(working, 'pod')} with a device")
         return NodeState.IDLE, Why("NoDevicePods", "runs no pod that holds a device")
@@ -104,6 +113,8 @@ class Judge:
         ) > member.deadline:
             return False
         if any(holds_device(pod, self.declared) and pod.phase == "Running" for pod in member.pods):
+            return False
+        if not node.ready and accelerators(node.allocatable):
             return False
         # A plugin that has once registered leaves its resource behind, if only as a 0.
         recent = self._now < member.deadline + self._settings.for_group(member.group.name).unhealthy_timeout

@@ -16,13 +16,13 @@ from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import clock_time, some
+from gpuscaler.predict.learning import accelerators
 from gpuscaler.wire.fields import stamp
 
 DRAIN_LIMIT = timedelta(minutes=10)
 UNREACHABLE_LIMIT = timedelta(hours=1)
 """A node that we cannot reach may still be training."""
 _MANY = 3
-_LONG_UNJOINED = timedelta(hours=1)
 _REPLICATED = ("ReplicaSet", "StatefulSet", "ReplicationController")
 _MOST_DELETIONS = 50
 
@@ -138,11 +138,9 @@ class Repair:
         node = member.node
         if node and (key := forbidding(node.annotations)):
             return Why("DoNotDisrupt", f"by its annotation {key}")
-        if self._epidemic and (
-            any(not pod.is_daemon for pod in member.pods) or self._may_serve_another_cluster(member)
-        ):
+        if self._epidemic and self._has_work(member):
             return Why("FleetFailing", "while so many nodes fail together")
-        if node and node.ready and (work := [pod.key for pod in tenants(member, self._now) if self._must_finish(pod)]):
+        if work := [pod.key for pod in self._must_finish(member)]:
             return Why("WorkRunning", f"for {some(work)} to finish; it takes no new pods")
         if is_exhibit:
             return Why(
@@ -156,18 +154,33 @@ class Repair:
         self._taken[f"trial/{pool.name}"] += not decrement
         return None
 
-    def _may_serve_another_cluster(self, member: Member) -> bool:
-        """If no instance at all has a Node, and some have run for long, we may be looking at the wrong cluster."""
-        return self._now - member.deadline > _LONG_UNJOINED and not any(each.node for each in self._view.members)
+    def _has_work(self, member: Member) -> bool:
+        """Anything but replicas without a device, on a node that could still let them go."""
+        reachable = member.node is not None and member.node.ready
+        return any(holds_device(pod, self._view.declared) for pod in member.pods) or any(
+            not reachable or not _is_replicated(pod) for pod in tenants(member, self._now)
+        )
 
-    def _must_finish(self, pod: Pod) -> bool:
-        unreplicated = pod.owner is None or pod.owner.kind not in _REPLICATED
-        precious = forbidding(pod.annotations) or (unreplicated and holds_device(pod, self._view.declared))
-        return bool(precious) and pod.phase == "Running" and not pod.deleting
+    def _must_finish(self, member: Member) -> list[Pod]:
+        pods = [pod for pod in tenants(member, self._now) if not pod.deleting]
+        node, kept = member.node, [pod for pod in pods if forbidding(pod.annotations)]
+        if node and not node.ready:
+            return kept
+        # A pod that has not started cannot where no device is left.
+        started = [pod for pod in pods if pod.phase == "Running" or (node and accelerators(node.allocatable))]
+        if not any(holds_device(pod, self._view.declared) for pod in started):
+            return kept
+        return kept + [pod for pod in started if pod not in kept and not (node and _is_replicated(pod))]
 
     def _evictable(self, member: Member, only_replicated: bool = False) -> list[Pod]:
-        pods = [pod for pod in tenants(member, self._now) if not pod.deleting and not self._must_finish(pod)]
-        pods = [pod for pod in pods if not only_replicated or (pod.owner and pod.owner.kind in _REPLICATED)]
+        pods = [pod for pod in tenants(member, self._now) if not pod.deleting and not forbidding(pod.annotations)]
+        # Work on a node that does not answer may outlive the fault, and evicting it could not hurry the end.
+        pods = [
+            pod
+            for pod in pods
+            if _is_replicated(pod)
+            or not (only_replicated or (pod.phase == "Running" and holds_device(pod, self._view.declared)))
+        ]
         return [pod for pod in pods if not pod.ready or not self._budgets.spend([pod])]
 
     def _quarantine(self, pool: Pool, member: Member) -> Iterator[Quarantine]:
@@ -196,9 +209,13 @@ class Repair:
             )
 
 
+def _is_replicated(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind in _REPLICATED
+
+
 def _remarks(pool: Pool, member: Member) -> Iterator[Finding]:
     subject, shape = f"node/{member.name}", pool.shape_of(member.instance)
-    if member.why.reason == "DriverUpgradeFailed":
+    if member.why.reason in ("DriverUpgradeFailed", "CordonedAndBroken"):
         yield Finding(subject, Severity.ERROR, member.report().why)
     elif (
         member.state in (NodeState.READY, NodeState.IDLE)

@@ -57,11 +57,13 @@ class Checkup:
 
     def why_unusable(self, node: Node, pods: Sequence[Pod], shape: Shape | None, starting: bool) -> Why | None:
         """While it may be `starting`, it is held to all of the prediction. Later, only to what no config explains."""
+        if why := self.crashes.why(node.name, pods):
+            return why
         if not node.ready:
             ready = node.condition("Ready")
             said = f" ({': '.join(filter(None, (ready.reason, ready.message)))})" if ready and ready.reason else ""
             return Why("NotReady", f"is not Ready{said}. Next: kubectl describe node {node.name}")
-        if why := self.crashes.why(node.name, pods) or why_agent_complains(node):
+        if why := why_agent_complains(node):
             return why
         if shape and (
             why := self._why_short(node, pods, shape) or (_why_unfinished(node, shape) if starting else None)
@@ -77,6 +79,11 @@ class Checkup:
         expected, shown = accelerators(shape.allocatable) or shape.hardware, accelerators(node.allocatable)
         if not expected:
             return _why_unfinished(node, shape)
+        running = [
+            pod for pod in pods if pod.phase == "Running" and not pod.is_daemon and pod.wants_device(frozenset())
+        ]
+        if not shown and any(pod.resource_claims for pod in running):
+            return None  # Its devices are handed out through claims, and never advertised.
         if not shown:
             lack = f"is Ready but advertises no {next(iter(expected))}"
             if link := self._broken_link(node, pods, shape):
@@ -95,7 +102,10 @@ class Checkup:
             link = self._broken_link(node, pods, shape) or Why(
                 "ValidationPending", f"{validator.key} has not passed. Next: {command}"
             )
-        return Why(link.reason, f"advertises devices, but {link.message}") if link else None
+        # A layout cannot be changed, nor the plugin validated, while the GPUs are in use.
+        if link is None or (running and link.reason in ("MigFailed", "ValidationPending")):
+            return None
+        return Why(link.reason, f"advertises devices, but {link.message}")
 
     def _broken_link(self, node: Node, pods: Sequence[Pod], shape: Shape) -> Why | None:
         if shape.plugin_on_host:

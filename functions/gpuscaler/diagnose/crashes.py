@@ -18,25 +18,30 @@ class Crashes:
     def __init__(self, pods: Iterable[Pod], now: datetime) -> None:
         self._now = now
         self._well_on: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._runs_on: dict[tuple[str, str], set[str]] = defaultdict(set)
         for pod in pods:
-            if pod.is_system and pod.owner and pod.node and pod.ready and not self._looping(pod):
-                self._well_on[pod.namespace, pod.owner.name].add(pod.node)
+            if pod.owner and pod.node and pod.is_system:
+                self._runs_on[pod.namespace, pod.owner.name].add(pod.node)
+                if pod.ready and not self._looping(pod):
+                    self._well_on[pod.namespace, pod.owner.name].add(pod.node)
 
     def why(self, node: str, pods: Sequence[Pod]) -> Why | None:
         looping = {
-            pod.owner.name: (pod, container)
+            (pod.namespace, pod.owner.name): (pod, container)
             for pod in pods
             if pod.containers and pod.owner and (container := self._looping(pod))
-            if any(other != node for other in self._well_on.get((pod.namespace, pod.owner.name), ()))
         }
-        if len(looping) < SEVERAL:
+        well = {owner for owner in looping if any(other != node for other in self._well_on.get(owner, ()))}
+        # The only GPU node has nothing to compare its GPU pods with, so they count once two others do.
+        looping = {owner: found for owner, found in looping.items() if owner in well or self._runs_on[owner] == {node}}
+        if len(looping) < SEVERAL or len(well) < SEVERAL - 1:
             return None
         worst = sorted(looping.values(), key=lambda pair: -pair[1].restarts)
         names = some([f"{pod.name} ({container.restarts} restarts)" for pod, container in worst], 8)
         pod, container = worst[0]
         return Why(
             "SystemPodsCrashing",
-            f"has {len(worst)} system pods crash-looping that run well on other nodes: {names}. Suspect its image or "
+            f"has {len(worst)} system pods crash-looping that do not on other nodes: {names}. Suspect its image or "
             f"driver. Next: kubectl logs -n {pod.namespace} {pod.name} -c {container.name} --previous",
         )
 
