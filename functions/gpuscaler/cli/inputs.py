@@ -23,6 +23,6 @@ def read_snapshot(files: Sequence[Path], settings: Settings, at: str | None, eve
         return Saved(files).snapshot(settings, moment({"--at": at}, "--at") or Clock().now())
     if at:
         raise InputError("--at sets the clock for saved files, and none were given")
-    from gpuscaler.cli.live import live_snapshot
+    from gpuscaler.cli.live import live_system, snapshot_of
 
-    return live_snapshot(settings, everything)
+    return snapshot_of(live_system(settings), everything)

@@ -29,8 +29,7 @@ def live_system(settings: Settings) -> System:
     return System(settings, kube, Aws(session), clock)
 
 
-def live_snapshot(settings: Settings, everything: bool) -> Snapshot:
-    system = live_system(settings)
+def snapshot_of(system: System, everything: bool = False) -> Snapshot:
     try:
         state = system.store.read().state
     except RefusedError as error:

@@ -74,6 +74,17 @@ def explain(
 
 
 @app.command()
+def doctor(config: Config = None) -> None:
+    """Check an installation, and say how to mend each failure. It changes nothing."""
+    from gpuscaler.cli import inputs
+    from gpuscaler.cli.doctor.checkup import print_checkup
+
+    with _exit_on_error():
+        sound = print_checkup(inputs.read_settings(config), str(config or "settings.yaml"))
+    raise typer.Exit(0 if sound else 1)
+
+
+@app.command()
 def run(config: Config = None) -> None:
     """Watch and scale a live cluster from this process, until interrupted. No stack is needed."""
     from gpuscaler.cli import inputs

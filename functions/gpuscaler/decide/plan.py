@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpuscaler.decide.cancel import cancel, unprotect
 from gpuscaler.decide.keepers import Budgets
 from gpuscaler.decide.losses import Losses
+from gpuscaler.decide.measures import measures
 from gpuscaler.decide.notices import fault_notices, pod_notices
 from gpuscaler.decide.peer import label_nodes
 from gpuscaler.decide.repacking import repacking
@@ -51,6 +52,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
             for pool in view.pools
             if pool.breaker.record.outcomes or pool.breaker.record.last_good
         },
+        measures=measures(view, pods, results),
         loads=seating.loads(),
         backoffs=view.backoffs,
         standoffs=seating.standoffs.next,

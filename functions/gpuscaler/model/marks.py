@@ -1,5 +1,8 @@
 """The names of the tags, labels, annotations and taints that gpuscaler reads or writes."""
 
+import re
+from hashlib import sha256
+
 NAMESPACE = "gpuscaler"
 
 CLUSTER_TAG = "gpuscaler:cluster"
@@ -58,3 +61,10 @@ def is_startup_taint(key: str) -> bool:
 def accelerator_name(model: str) -> str:
     """Cluster Autoscaler needs only the label's presence; the value is for people."""
     return "nvidia-" + model.lower().replace(" ", "-")
+
+
+def stack_name(cluster: str) -> str:
+    """A name that CloudFormation accepts. The digest keeps `a_b` from deploying over the stack of `a-b`."""
+    plain = re.sub(r"[^0-9A-Za-z]", "-", cluster)[:100]
+    digest = "" if plain == cluster else "-" + sha256(cluster.encode()).hexdigest()[:8]
+    return f"gpuscaler-{plain}{digest}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuscaler.model.actions import Action, Launch
 from gpuscaler.model.group import Mode
+from gpuscaler.model.metrics import Metric
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.state import Backoff, Learned, Load, Record, Standoff
 from gpuscaler.model.why import Why
@@ -100,6 +101,7 @@ class Plan:
     nodes: tuple[NodeReport, ...] = ()
     findings: tuple[Finding, ...] = ()
     notices: tuple[Notice, ...] = ()
+    measures: Mapping[Metric, tuple[float, ...]] = field(default_factory=dict)
     loads: Mapping[str, tuple[Load, ...]] = field(default_factory=dict)
     """By group, what its nodes on their way are meant for once the actions are taken."""
     learned: Mapping[str, Learned] = field(default_factory=dict)

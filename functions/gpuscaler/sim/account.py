@@ -25,7 +25,7 @@ class SimAccount:
         """From the instance ids of a saved account to moto's."""
         self.answers: dict[str, Callable[..., Reply]] = {}
         """By operation, replies that a test supplies."""
-        self.session = answered_session(region, self._answer)
+        self.session = answered_session(region, lambda *call: self.answer(*call))
         self._timeline, self._kubelets, self._emit = timeline, kubelets, emit
         self._plain = plain_session(region)
         self._clients: dict[str, Any] = {}
@@ -121,7 +121,7 @@ class SimAccount:
         )
         return {"LaunchTemplateId": made["LaunchTemplate"]["LaunchTemplateId"], "Version": "$Latest"}
 
-    def _answer(self, service: str, operation: str, parameters: dict[str, Any]) -> Reply:
+    def answer(self, service: str, operation: str, parameters: dict[str, Any]) -> Reply:
         with self._timeline.call(f"{service}:{operation}"):
             if own := self.answers.get(operation) or getattr(self, f"_{xform_name(operation)}", None):
                 return own(parameters)

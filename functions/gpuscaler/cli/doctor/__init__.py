@@ -1,0 +1,1 @@
+"""Checks of an installation. Each failure comes with the command that mends it."""

@@ -1,0 +1,169 @@
+"""Checks of the deployed stack, and of what its functions may do."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from gpuscaler.aws.clients import ONCE, calling
+from gpuscaler.cli.doctor.result import Health, Result
+from gpuscaler.errors import RefusedError
+from gpuscaler.model import marks
+from gpuscaler.model.access import AWS_ACTIONS, On, cluster_rights, kubernetes_group
+from gpuscaler.model.group import Mode
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.words import counted, duration, some
+from gpuscaler.reconcile.system import System
+
+_QUIET_TOO_LONG = timedelta(minutes=5)
+_ROLES = {"reconcile": "ReconcileRoleArn", "watch": "WatchRoleArn"}
+_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+
+
+class Installation:
+    def __init__(self, system: System, cluster: str, config: str) -> None:
+        self._system, self._cluster = system, cluster
+        self._name = marks.stack_name(cluster)
+        self._deploy = f"cdk deploy -c config={shlex.quote(config)}"
+
+    def rbac(self) -> Iterator[Result]:
+        """Asks the API server, which answers for the functions' groups."""
+        lacking = []
+        for right in cluster_rights(self._system.settings):
+            resource, _, subresource = right.resource.partition("/")
+            wanted = {"verb": right.verb, "group": right.api_group, "resource": resource, "subresource": subresource}
+            spec = {
+                "groups": [kubernetes_group(right.function)],
+                "resourceAttributes": wanted | {"namespace": right.namespace, "name": right.name},
+            }
+            if not self._system.kube.write("POST", _REVIEWS, {"spec": spec}).get("status", {}).get("allowed"):
+                lacking.append(
+                    " ".join(filter(None, (right.function, "may not", right.verb, right.resource, right.name)))
+                )
+        cure = f"kubectl apply -f cdk.out/{self._name}.rbac.yaml"
+        yield (
+            Result(Health.FAILED, some(lacking), cure)
+            if lacking
+            else Result(Health.OK, "both functions have every right")
+        )
+
+    def iam(self, snapshot: Snapshot | None) -> Iterator[Result]:
+        """IAM's simulator also applies a permissions boundary and the organisation's policies."""
+        if not self._outputs:
+            yield Result(Health.UNKNOWN, "there is no stack whose roles could be checked", self._deploy)
+            return
+        scaled = [group.name for group in snapshot.account.groups if group.mode is Mode.SCALE] if snapshot else []
+        denied = []
+        for function, output in _ROLES.items():
+            role, actions = self._outputs[output], AWS_ACTIONS[function]
+            denied += self._denied(role, [name for name, on in actions.items() if on is On.ANYTHING], "*")
+            changes = [name for name, on in actions.items() if on is On.SCALE_GROUPS]
+            if scaled and changes:
+                denied += self._denied(role, changes, self._system.account.groups(scaled[0])[0]["AutoScalingGroupARN"])
+            if not self._system.settings.kubeconfig_secret:
+                yield from self._access_entry(function, role)
+        message = f"the roles are denied {some(denied, 6)}; if a deploy does not mend it, look for a boundary or an SCP"
+        yield (
+            Result(Health.FAILED, message, self._deploy)
+            if denied
+            else Result(Health.OK, "both roles may read, and resize")
+        )
+
+    def health(self, snapshot: Snapshot | None) -> Iterator[Result]:
+        if not self._stack:
+            yield Result(Health.FAILED, f"there is no stack {self._name} in this account and region", self._deploy)
+            return
+        status = self._stack["StackStatus"]
+        sound = status in ("CREATE_COMPLETE", "UPDATE_COMPLETE")
+        yield Result(Health.OK if sound else Health.FAILED, f"{self._name} is {status}", "" if sound else self._deploy)
+        if snapshot:
+            yield self._last_reconcile(snapshot)
+        with calling("reading the alarms"):
+            pages = (
+                self._client("cloudwatch")
+                .get_paginator("describe_alarms")
+                .paginate(AlarmNamePrefix=f"{self._name}-", StateValue="ALARM")
+            )
+            raised = [each["AlarmName"] for page in pages for each in page["MetricAlarms"]]
+        for name in raised:
+            yield Result(
+                Health.FAILED,
+                f"the alarm {name} is raised; see docs/runbook.md",
+                f"aws cloudwatch describe-alarms --alarm-names {shlex.quote(name)}",
+            )
+        if url := self._outputs.get("DeadLetterUrl"):
+            with calling("reading the dead-letter queue"):
+                depth = self._system.aws.sqs.get_queue_attributes(
+                    QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"]
+                )
+            if count := int(depth["Attributes"]["ApproximateNumberOfMessages"]):
+                cure = f"aws sqs receive-message --queue-url {url} --message-attribute-names cause"
+                yield Result(Health.WARNING, f"{counted(count, 'malformed message')} in the dead-letter queue", cure)
+
+    def _last_reconcile(self, snapshot: Snapshot) -> Result:
+        last = snapshot.state.finished
+        if last and snapshot.now - last.began < _QUIET_TOO_LONG:
+            return Result(Health.OK, f"the last reconcile began {duration(snapshot.now - last.began)} ago")
+        since = f"for {duration(snapshot.now - last.began)}" if last else "yet"
+        return Result(
+            Health.FAILED,
+            f"no reconcile has finished {since}",
+            f"aws logs tail {self._outputs.get('ReconcileLogGroup', 'LOG_GROUP')} --since 10m",
+        )
+
+    def _access_entry(self, function: str, role: str) -> Iterator[Result]:
+        try:
+            with calling("reading the access entry"):
+                entry = self._system.aws.eks.describe_access_entry(clusterName=self._cluster, principalArn=role)[
+                    "accessEntry"
+                ]
+        except RefusedError as error:
+            if error.code != "ResourceNotFoundException":
+                raise
+            verb = "create"
+        else:
+            verb = "" if kubernetes_group(function) in entry.get("kubernetesGroups", ()) else "update"
+        if verb:
+            cure = (
+                f"aws eks {verb}-access-entry --cluster-name {shlex.quote(self._cluster)} --principal-arn "
+                f"{role} --kubernetes-groups {kubernetes_group(function)}"
+            )
+            yield Result(Health.FAILED, f"EKS does not put the {function} role in its group", cure)
+
+    def _denied(self, role: str, actions: list[str], resource: str) -> list[str]:
+        tags = {marks.CLUSTER_TAG: self._cluster, marks.MODE_TAG: Mode.SCALE.value}
+        context = [
+            {"ContextKeyName": f"{service}:ResourceTag/{key}", "ContextKeyValues": [value], "ContextKeyType": "string"}
+            for service in ("autoscaling", "aws")
+            for key, value in tags.items()
+        ]
+        with calling("simulating the role's policy"):
+            pages = (
+                self._client("iam")
+                .get_paginator("simulate_principal_policy")
+                .paginate(PolicySourceArn=role, ActionNames=actions, ResourceArns=[resource], ContextEntries=context)
+            )
+            return [
+                each["EvalActionName"]
+                for page in pages
+                for each in page["EvaluationResults"]
+                if each["EvalDecision"] != "allowed"
+            ]
+
+    def _client(self, service: str) -> Any:
+        return self._system.aws.session.client(service, config=ONCE)  # type: ignore[call-overload]
+
+    @cached_property
+    def _stack(self) -> Mapping[str, Any]:
+        try:
+            with calling(f"reading the stack {self._name}"):
+                return dict(self._client("cloudformation").describe_stacks(StackName=self._name)["Stacks"][0])
+        except RefusedError as error:
+            if error.code != "ValidationError":
+                raise
+            return {}
+
+    @property
+    def _outputs(self) -> dict[str, str]:
+        return {each["OutputKey"]: each["OutputValue"] for each in self._stack.get("Outputs", ())}

@@ -1,0 +1,26 @@
+"""A batch's outcome as one log line, from which CloudWatch takes the metrics."""
+
+from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
+
+from gpuscaler.errors import LeaseError
+from gpuscaler.handlers.batch import Outcome
+from gpuscaler.model.metrics import DIMENSION, NAMESPACE, Metric
+
+
+def publish(outcome: Outcome, cluster: str) -> None:
+    if outcome.plan:
+        values = {Metric.RECONCILES: (1.0,), **outcome.plan.measures}
+    elif outcome.error and not isinstance(outcome.error, LeaseError):
+        values = {Metric.FAILURES: (1.0,)}
+    else:
+        return
+    # An empty service keeps Powertools from adding a dimension that the alarms do not have.
+    metrics = EphemeralMetrics(namespace=NAMESPACE, service="")
+    metrics.add_dimension(DIMENSION, cluster)
+    for metric, samples in values.items():
+        unit = (
+            MetricUnit.Seconds if "Seconds" in metric else MetricUnit.NoUnit if "Cost" in metric else MetricUnit.Count
+        )
+        for sample in samples:
+            metrics.add_metric(metric.value, unit, sample)
+    metrics.flush_metrics()

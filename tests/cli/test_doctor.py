@@ -1,0 +1,138 @@
+from contextlib import contextmanager
+
+import pytest
+from typer.testing import CliRunner
+
+from gpuscaler.cli.doctor.checkup import checkup
+from gpuscaler.cli.doctor.result import Health
+from gpuscaler.cli.main import app
+from gpuscaler.kube.transport import Reply
+from gpuscaler.sim.moto_session import refusal
+from tests.addons import helm, peer_status, shared
+from tests.builders import World, group, minutes
+
+ROLE = "arn:aws:iam::123456789012:role/"
+
+
+@contextmanager
+def installed(world=None, forbidden=(), denied=(), **answers):
+    """A sound installation, but for what is given."""
+    outputs = {"ReconcileRoleArn": ROLE + "reconcile", "WatchRoleArn": ROLE + "watch", "DeadLetterUrl": "queue"}
+    stack = {
+        "StackStatus": "UPDATE_COMPLETE",
+        "Outputs": [{"OutputKey": k, "OutputValue": v} for k, v in outputs.items()],
+    }
+
+    def simulate(request):
+        decisions = {name: "implicitDeny" if name in denied else "allowed" for name in request["ActionNames"]}
+        return {"EvaluationResults": [{"EvalActionName": k, "EvalDecision": v} for k, v in decisions.items()]}
+
+    def review(method, path, query, body=None):
+        if not path.endswith("subjectaccessreviews"):
+            return request(method, path, query, body)
+        return Reply(201, {"status": {"allowed": body["spec"]["resourceAttributes"]["resource"] not in forbidden}})
+
+    with (world or World(group("t4")).submit(helm())).simulated() as sim:
+        request, sim.api.request = sim.api.request, review
+        sim.account.answers |= {
+            "DescribeStacks": lambda _: {"Stacks": [stack]},
+            "SimulatePrincipalPolicy": simulate,
+            "DescribeAccessEntry": lambda _: {
+                "accessEntry": {"kubernetesGroups": ["gpuscaler:reconcile", "gpuscaler:watch"]}
+            },
+            "DescribeAlarms": lambda _: {"MetricAlarms": []},
+            "GetQueueAttributes": lambda _: {"Attributes": {"ApproximateNumberOfMessages": "0"}},
+            "GetServiceQuota": lambda _: {"Quota": {"Value": 64.0}},
+        } | answers
+        sim.run(minutes(1.5))
+        yield sim
+
+
+def troubles(sim):
+    return [(name, *result) for name, result in checkup(sim.system, "prod.yaml") if result.health is not Health.OK]
+
+
+def refusing(code):
+    def answer(_):
+        raise refusal(code, "no")
+
+    return answer
+
+
+def test_a_sound_installation_passes_every_check_and_is_not_changed():
+    with installed() as sim:
+        version, calls = sim.api.version, len(sim.timeline.calls)
+        results = list(checkup(sim.system, "prod.yaml"))
+
+        assert {result.health for _, result in results} == {Health.OK}
+        assert len({name for name, _ in results}) == 9
+        assert sim.api.version == version
+        assert all(
+            any(verb in call for verb in ("LIST", "GET", "Describe", "Get", "Simulate"))
+            for call in sim.timeline.calls[calls:]
+        )
+
+
+FAULTS = {
+    "RBAC": ({"forbidden": ["daemonsets"]}, "kubectl apply -f cdk.out/gpuscaler-prod"),
+    "IAM": ({"denied": ["autoscaling:SetDesiredCapacity"]}, "cdk deploy -c config=prod.yaml"),
+    "IAM, the access entry": (
+        {"DescribeAccessEntry": refusing("ResourceNotFoundException")},
+        "aws eks create-access-entry",
+    ),
+    "groups": ({"world": World(group("t4", mode=None))}, "Key=gpuscaler:cluster"),
+    "device plugin": (
+        {"world": World(group("t4")).submit(helm({"a": shared(1)}))},
+        "kubectl edit configmap -n nvidia sharing",
+    ),
+    "quotas": ({"GetServiceQuota": lambda _: {"Quota": {"Value": 0.0}}}, "--quota-code L-DB2E81BA --desired-value 40"),
+    "other autoscalers": (
+        {"world": World(group("t4")).submit(helm(), peer_status("t4"))},
+        "delete-tags --tags ResourceId=t4,",
+    ),
+    "other autoscalers, a policy": (
+        {"DescribePolicies": lambda _: {"ScalingPolicies": [{"PolicyName": "cpu"}]}},
+        "--policy-name cpu",
+    ),
+    "AZRebalance": (
+        {"world": World(group("t4", zones=["us-east-1a", "us-east-1b"])).submit(helm())},
+        "suspend-processes",
+    ),
+    "stack": ({"DescribeStacks": refusing("ValidationError")}, "cdk deploy"),
+    "stack, an alarm": (
+        {"DescribeAlarms": lambda _: {"MetricAlarms": [{"AlarmName": "gpuscaler-prod-x"}]}},
+        "gpuscaler-prod-x",
+    ),
+    "stack, dead letters": (
+        {"GetQueueAttributes": lambda _: {"Attributes": {"ApproximateNumberOfMessages": "2"}}},
+        "receive-message",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_is_found_and_comes_with_its_command(fault):
+    changes, command = FAULTS[fault]
+    with installed(**changes) as sim:
+        found = {(name, command in cure) for name, health, _, cure in troubles(sim) if health is not Health.UNKNOWN}
+
+    assert found == {(fault.partition(",")[0], True)}
+
+
+def test_a_function_that_has_gone_quiet_is_noticed():
+    with installed() as sim:
+        sim.timeline.sleep(600)
+
+        assert [message[:33] for *_, message, _ in troubles(sim)] == ["no reconcile has finished for 10m"]
+
+
+def test_a_check_that_may_not_be_made_stops_no_other():
+    with installed(SimulatePrincipalPolicy=refusing("AccessDenied")) as sim:
+        assert [each[:2] for each in troubles(sim)] == [("IAM", Health.UNKNOWN)]
+
+
+def test_with_no_way_into_the_cluster_it_fails_and_says_how_to_get_one():
+    result = CliRunner().invoke(app, ["doctor"])
+
+    assert result.exit_code == 1
+    assert "aws eks update-kubeconfig" in result.stdout
