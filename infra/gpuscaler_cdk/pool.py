@@ -113,6 +113,8 @@ class GpuPool(Construct):
             ],
         )
         group.node.add_dependency(self._access)
+        reason = "The zone is that of a subnet in the settings, and cannot be chosen at deploy time."
+        group.add_metadata("cfn-lint", {"config": {"ignore_checks": ["W3010"]}, "reason": reason})
         Validations.of(group).acknowledge(
             id="AwsSolutions-AS3", reason="gpuscaler hears of launches, failures and terminations through EventBridge."
         )
