@@ -5,7 +5,7 @@ the size and the running nodes alone.
 """
 
 import jsii
-from aws_cdk import CfnResource, CfnTag, Fn, Stack, Validations
+from aws_cdk import Acknowledgment, CfnResource, CfnTag, Fn, Stack, Validations
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_eks as eks
 from aws_cdk import aws_iam as iam
@@ -51,9 +51,10 @@ class GpuPool(Construct):
             needs["AmazonEKS_CNI_Policy"] = "to give pods addresses, unless the VPC CNI has a role of its own"
         for policy, purpose in needs.items():
             role.add_managed_policy(iam.ManagedPolicy.from_aws_managed_policy_name(policy))
-            Validations.of(role).acknowledge(
-                id=f"AwsSolutions-IAM4[Policy::arn:<AWS::Partition>:iam::aws:policy/{policy}]",
-                reason=f"An EKS node needs it {purpose}. AWS keeps it in step with the node's software.",
+            _waive(
+                role,
+                f"AwsSolutions-IAM4[Policy::arn:<AWS::Partition>:iam::aws:policy/{policy}]",
+                f"An EKS node needs it {purpose}. AWS keeps it in step with the node's software.",
             )
         return role
 
@@ -115,10 +116,12 @@ class GpuPool(Construct):
         group.node.add_dependency(self._access)
         reason = "The zone is that of a subnet in the settings, and cannot be chosen at deploy time."
         group.add_metadata("cfn-lint", {"config": {"ignore_checks": ["W3010"]}, "reason": reason})
-        Validations.of(group).acknowledge(
-            id="AwsSolutions-AS3", reason="gpuscaler hears of launches, failures and terminations through EventBridge."
-        )
+        _waive(group, "AwsSolutions-AS3", "gpuscaler hears of launches, failures and terminations through EventBridge.")
         return group
+
+
+def _waive(resource: Construct, rule: str, reason: str) -> None:
+    Validations.of(resource).acknowledge(Acknowledgment(id=rule, reason=reason))
 
 
 def _check_room(layout: Layout, stack: Stack) -> None:

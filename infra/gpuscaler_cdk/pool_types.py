@@ -75,7 +75,7 @@ def _why_unfit(kind: InstanceType, pool: PoolSettings) -> str:
 
 
 def _mig_counts(kind: InstanceType) -> list[int]:
-    """Those that Bottlerocket knows. For any other it leaves the GPU whole and reports nothing."""
+    """Given a count that it does not know, Bottlerocket makes one slice. Only its later releases cut an A100 in 4."""
     gpu = gpu_of(kind)
     counts = set(gpu.profiles.values() if gpu else ()) - {1}
     return sorted(counts - {4} if kind.model == "A100" else counts)
