@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+CDK := node_modules/.bin/cdk
 
 # Nothing that make starts may find real credentials or call home.
 OFFLINE := env AWS_ACCESS_KEY_ID=testing AWS_SECRET_ACCESS_KEY=testing AWS_EC2_METADATA_DISABLED=true \
@@ -8,7 +9,7 @@ OFFLINE := env AWS_ACCESS_KEY_ID=testing AWS_SECRET_ACCESS_KEY=testing AWS_EC2_M
 
 .PHONY: install demo test lint synth lock control-plane
 
-install: $(INSTALLED)
+install: $(INSTALLED) $(CDK)
 
 $(INSTALLED): pyproject.toml requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -16,10 +17,14 @@ $(INSTALLED): pyproject.toml requirements.lock
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
 	touch $@
 
+$(CDK): package-lock.json
+	npm ci --silent --no-audit --no-fund
+	touch $@
+
 demo: $(INSTALLED)
 	@$(OFFLINE) $(BIN)/gpuscaler replay events/late-plugin
 
-test: $(INSTALLED) control-plane
+test: $(INSTALLED) $(CDK) control-plane
 	$(OFFLINE) $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 control-plane:

@@ -6,3 +6,12 @@ dryRun: true
 
 # For a cluster that is not on EKS: the name or complete ARN of a secret that holds its kubeconfig.
 # kubeconfigSecret: gpuscaler/example/kubeconfig
+
+# stack:
+#   region: eu-west-1
+#   alarms:
+#     emails: [platform@example.com]
+#   network:    # for an API server that the internet cannot reach
+#     vpc: vpc-0123456789abcdef0
+#     subnets: [subnet-0123456789abcdef0, subnet-0123456789abcdef1]
+#     clusterSecurityGroup: sg-0123456789abcdef0

@@ -2,9 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from aws_cdk import CfnOutput, Duration, RemovalPolicy, Stack, Stage
+from aws_cdk import CfnOutput, Duration, Environment, RemovalPolicy, Stack, Stage
 from aws_cdk import aws_eks as eks
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
@@ -16,7 +16,11 @@ from constructs import Construct
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.settings import Settings
-from gpuscaler_cdk import bundle, permissions
+from gpuscaler_cdk import bundle, permissions, rbac, waivers
+from gpuscaler_cdk.alarms import Alarms
+from gpuscaler_cdk.dashboard import add_dashboard
+from gpuscaler_cdk.network import Network
+from gpuscaler_cdk.pool import GpuPool
 from gpuscaler_cdk.rules import send_events_to
 from gpuscaler_cdk.target import Target
 
@@ -30,12 +34,18 @@ _LONGEST_QUEUE_URL = 160
 
 
 class Gpuscaler(Construct):
+    """The autoscaler of one cluster, without its pools. A synth also writes its RBAC manifest, to `rbac_file`."""
+
     def __init__(self, scope: Construct, id: str, *, settings: Settings) -> None:
         super().__init__(scope, id)
         self._settings = settings
         self._target = Target.of(settings)
         _check_environment_size(settings)
         self._code = _code(self)
+        name = scope.node.id if isinstance(scope, GpuscalerStack) else self._target.stack_name
+        self.rbac_file = _outdir(self) / f"{name}.rbac.yaml"
+        self.rbac_file.write_text(rbac.manifest(settings), encoding="utf-8")
+        self.network = Network(self, "Network", settings.stack.network) if settings.stack.network else None
 
         self.dead_letters = self._queue("DeadLetters", retention_period=Duration.days(14))
         self.queue = self._queue(
@@ -48,8 +58,9 @@ class Gpuscaler(Construct):
         )
         send_events_to(self.queue, self)
 
-        # 1,769 MB buys one whole vCPU.
-        self.reconcile = self._function("reconcile", seconds=RECONCILE_SECONDS, memory_mb=1769)
+        self.reconcile = self._function(
+            "reconcile", seconds=RECONCILE_SECONDS, memory_mb=settings.stack.reconcile_memory
+        )
         # A batching window can hold a message for 20 s, and reserved concurrency fails to deploy in a new account.
         self.reconcile.add_event_source_mapping(
             "Messages",
@@ -59,7 +70,7 @@ class Gpuscaler(Construct):
             report_batch_item_failures=True,
         )
 
-        self.watch = self._function("watch", seconds=WATCH_SECONDS, memory_mb=256)
+        self.watch = self._function("watch", seconds=WATCH_SECONDS, memory_mb=settings.stack.watch_memory)
         period = Duration.seconds(WATCH_EVERY_SECONDS)
         # Lambda retries a watch that failed, but only until the next one is due.
         self.watch.configure_async_invoke(max_event_age=period)
@@ -67,15 +78,22 @@ class Gpuscaler(Construct):
             self, "KeepWatching", schedule=events.Schedule.rate(period), targets=[targets.LambdaFunction(self.watch)]
         )
 
+        alarms = Alarms(
+            self, "Alarms", self._target, settings.stack.alarms, dead_letters=self.dead_letters, watch=self.watch
+        )
+        self.topic = alarms.topic
+        if settings.stack.dashboard:
+            add_dashboard(self, self._target, alarms.all, reconcile=self.reconcile, queue=self.queue)
+
     def _queue(self, id: str, **options: Any) -> sqs.Queue:
         return sqs.Queue(self, id, encryption=sqs.QueueEncryption.SQS_MANAGED, enforce_ssl=True, **options)
 
     def _function(self, name: str, *, seconds: int, memory_mb: int) -> lambda_.Function:
         scope = Construct(self, name.title())
-        log_group = logs.LogGroup(
-            scope, "Logs", retention=logs.RetentionDays.ONE_MONTH, removal_policy=RemovalPolicy.DESTROY
-        )
-        return lambda_.Function(
+        log_group = logs.LogGroup(scope, "Logs", removal_policy=RemovalPolicy.DESTROY)
+        cast(logs.CfnLogGroup, log_group.node.default_child).retention_in_days = self._settings.stack.log_days
+        role = self._role(scope, name, log_group)
+        function = lambda_.Function(
             scope,
             "Function",
             description=f"gpuscaler {name}",
@@ -86,9 +104,15 @@ class Gpuscaler(Construct):
             timeout=Duration.seconds(seconds),
             memory_size=memory_mb,
             environment=_environment(self._settings, self.queue.queue_url, self.dead_letters.queue_url),
-            role=self._role(scope, name, log_group),
+            role=role,
             log_group=log_group,
         )
+        resource = cast(lambda_.CfnFunction, function.node.default_child)
+        if self.network:
+            self.network.attach(resource, role)
+        waivers.for_function(resource)
+        waivers.for_policy(cast(iam.Policy, role.node.find_child("DefaultPolicy")), self._target)
+        return function
 
     def _role(self, scope: Construct, function: str, log_group: logs.LogGroup) -> iam.Role:
         role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
@@ -113,24 +137,45 @@ class Gpuscaler(Construct):
 
 
 class GpuscalerStack(Stack):
-    """A stack named after its cluster. `options` are those of any `Stack`."""
+    """A cluster's autoscaler and its pools, in a stack named after it. `options` are those of any `Stack`."""
 
-    def __init__(self, scope: Construct, settings: Settings, **options: Any) -> None:
-        super().__init__(scope, Target.of(settings).stack_name, **options)
-        self.gpuscaler = Gpuscaler(self, "Gpuscaler", settings=settings)
-        for name, value in {
-            "QueueUrl": self.gpuscaler.queue.queue_url,
-            "DeadLetterUrl": self.gpuscaler.dead_letters.queue_url,
-            "ReconcileLogs": self.gpuscaler.reconcile.log_group.log_group_name,
-            "WatchLogs": self.gpuscaler.watch.log_group.log_group_name,
-        }.items():
+    def __init__(self, scope: Construct, settings: Settings, *, id: str | None = None, **options: Any) -> None:
+        target = Target.of(settings)
+        defaults: dict[str, Any] = {
+            "stack_name": target.stack_name,
+            "description": f"gpuscaler for the cluster {target.cluster}",
+            "env": Environment(account=settings.stack.account, region=settings.stack.region),
+        }
+        super().__init__(scope, id or target.stack_name, **(defaults | options))
+        self.gpuscaler = scaler = Gpuscaler(self, "Gpuscaler", settings=settings)
+        if settings.pools and not target.is_on_eks:
+            raise InputError("pools: their nodes can join only an EKS cluster, and kubeconfigSecret names another kind")
+        pools = Construct(self, "Pools")
+        self.pools = {
+            name: GpuPool(pools, name, cluster=target.cluster, settings=pool) for name, pool in settings.pools.items()
+        }
+        outputs = {
+            "QueueUrl": scaler.queue.queue_url,
+            "DeadLetterUrl": scaler.dead_letters.queue_url,
+            "AlarmTopicArn": scaler.topic.topic_arn,
+        }
+        for name, function in {"Reconcile": scaler.reconcile, "Watch": scaler.watch}.items():
+            outputs[f"{name}Logs"] = function.log_group.log_group_name
+            outputs[f"{name}RoleArn"] = cast(iam.IRole, function.role).role_arn
+        if scaler.network:
+            outputs["SecurityGroupId"] = scaler.network.security_group.attr_group_id
+        for name, value in outputs.items():
             CfnOutput(self, name, value=value)
 
 
-def _code(scope: Construct) -> lambda_.Code:
+def _outdir(scope: Construct) -> Path:
     stage = Stage.of(scope)
     assert stage, "every construct is in an App"
-    folder = bundle.build(Path(stage.asset_outdir))
+    return Path(stage.asset_outdir)
+
+
+def _code(scope: Construct) -> lambda_.Code:
+    folder = bundle.build(_outdir(scope))
     return lambda_.Code.from_asset(str(folder), asset_hash=folder.name)
 
 

@@ -4,37 +4,38 @@ import re
 import pytest
 
 from gpuscaler.errors import InputError
+from gpuscaler_cdk.files import stacks_in
 from gpuscaler_cdk.target import Target
 
 pytestmark = pytest.mark.xdist_group("cdk")
 
 
 @pytest.fixture
-def add_stack(stack):
+def add_stacks(stack):
     from aws_cdk import App
 
     from infra import app
 
     # The shared folder already holds the bundle.
-    return lambda **context: app.add_stack(App(outdir=str(stack.outdir), context=context))
+    return lambda **context: app.add_stacks(App(outdir=str(stack.outdir), context=context))
 
 
-def test_without_the_cdk_cli_the_example_stands_in_and_says_so(add_stack, capsys):
-    assert add_stack().stack_name == "gpuscaler-example"
+def test_without_the_cdk_cli_the_example_stands_in_and_says_so(add_stacks, capsys):
+    assert add_stacks()[0].stack_name == "gpuscaler-example"
     assert "settings.example.yaml" in capsys.readouterr().err
 
 
-def test_the_cdk_cli_is_never_given_the_example(add_stack, monkeypatch):
+def test_the_cdk_cli_is_never_given_the_example(add_stacks, monkeypatch):
     monkeypatch.setenv("CDK_CLI_VERSION", "2.1149.0")
 
     with pytest.raises(InputError, match="add -c config=FILE"):
-        add_stack()
+        add_stacks()
 
 
-def test_the_stack_is_named_after_the_cluster_in_the_users_file(add_stack, tmp_path):
+def test_the_stack_is_named_after_the_cluster_in_the_users_file(add_stacks, tmp_path):
     (tmp_path / "mine.yaml").write_text("cluster: ml-prod\r\n", encoding="utf-16")
 
-    assert add_stack(config=str(tmp_path / "mine.yaml")).stack_name == "gpuscaler-ml-prod"
+    assert add_stacks(config=str(tmp_path / "mine.yaml"))[0].stack_name == "gpuscaler-ml-prod"
 
 
 @pytest.mark.parametrize(
@@ -48,23 +49,30 @@ def test_the_stack_is_named_after_the_cluster_in_the_users_file(add_stack, tmp_p
         ("cluster: a\nkubeconfigSecret: a*", "name or the complete ARN"),
         ("cluster: a\nkubeconfigSecret: arn:aws:secretsmanager:us-east-1:111122223333:secret:a", "complete ARN"),
         (json.dumps({"cluster": "a", "groups": {f"g{n}": {"idleTimeout": "9m"} for n in range(150)}}), "4 KB"),
+        ("cluster: a\nstack: {region: Ireland}", "stack.region: it should be a region"),
+        ("cluster: a\nstack: {account: 1234}", "stack.account: .*12 digits"),
+        ("cluster: a\nstack: {logDays: 31}", "stack.logDays: .*30, 60"),
+        ("cluster: a\nstack: {watchMemory: 64}", "stack.watchMemory: .*128"),
+        ("cluster: a\nstack: {network: {vpc: vpc-01234567}}", "stack.network.subnets"),
+        ("cluster: a\nstack: {network: {vpc: vpc-01234567, subnets: [sg-01234567]}}", "subnets.0: .*like subnet-"),
+        ("cluster: a\nstack: {alarms: {emails: ['a@example.com, b@example.com']}}", "one e-mail address"),
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_unusable_settings_give_one_line_with_the_file_and_the_cause(add_stack, tmp_path, text, cause):
+def test_unusable_settings_give_one_line_with_the_file_and_the_cause(add_stacks, tmp_path, text, cause):
     path = tmp_path / "mine.yaml"
     if text:
         path.write_text(text)
 
     with pytest.raises(InputError, match=rf"\A{re.escape(str(path))}: .*{cause}.*\Z"):
-        add_stack(config=str(path))
+        add_stacks(config=str(path))
 
 
-def test_a_kubeconfig_pasted_in_place_of_its_secrets_name_is_not_echoed(add_stack, tmp_path):
+def test_a_kubeconfig_pasted_in_place_of_its_secrets_name_is_not_echoed(add_stacks, tmp_path):
     (tmp_path / "mine.yaml").write_text("cluster: a\nkubeconfigSecret: |\n  token: hunter2")
 
     with pytest.raises(InputError, match="kubeconfigSecret") as caught:
-        add_stack(config=str(tmp_path / "mine.yaml"))
+        add_stacks(config=str(tmp_path / "mine.yaml"))
 
     assert "hunter2" not in str(caught.value)
 
@@ -76,3 +84,36 @@ def test_clusters_with_like_names_get_valid_stack_names_of_their_own():
 
     assert len(names) == len(clusters)
     assert all(re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,127}", name) for name in names)
+
+
+def test_a_folder_gives_a_stack_for_each_settings_file_however_often_it_is_named(tmp_path):
+    for name, text in {"a.yaml": "cluster: a", "b.JSON": '{"cluster": "b"}', "README.md": "", "._a.yaml": "?"}.items():
+        (tmp_path / name).write_text(text)
+
+    assert list(stacks_in([tmp_path, tmp_path / "a.yaml"])) == ["gpuscaler-a", "gpuscaler-b"]
+
+
+def test_an_empty_folder_is_an_error(tmp_path):
+    with pytest.raises(InputError, match=r"holds no \.yaml"):
+        stacks_in([tmp_path])
+
+
+@pytest.mark.parametrize("region", ["null", "eu-west-1"])
+def test_two_files_that_may_mean_one_cluster_are_refused(tmp_path, region):
+    (tmp_path / "a.yaml").write_text("cluster: prod\nstack: {region: eu-west-1}")
+    (tmp_path / "b.yaml").write_text(f"cluster: prod\nstack: {{region: {region}}}")
+
+    with pytest.raises(InputError, match=r"a\.yaml and .*b\.yaml both name the cluster prod"):
+        stacks_in([tmp_path])
+
+
+def test_clusters_of_one_name_in_two_regions_each_get_a_stack_and_a_manifest(add_stacks, tmp_path):
+    regions = ["eu-west-1", "us-east-1"]
+    for region in regions:
+        (tmp_path / region).write_text(f"cluster: twin\nstack: {{region: {region}, dashboard: false}}")
+
+    made = add_stacks(config=", ".join(str(tmp_path / region) for region in regions))
+
+    assert [(each.stack_name, each.region) for each in made] == [("gpuscaler-twin", region) for region in regions]
+    assert len({each.template_file for each in made}) == 2
+    assert [each.gpuscaler.rbac_file.name for each in made] == [f"gpuscaler-twin.{each}.rbac.yaml" for each in regions]

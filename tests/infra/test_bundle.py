@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -53,17 +54,20 @@ def test_what_only_a_laptop_needs_is_left_out(code):
 
 
 @pytest.mark.parametrize("function", ["reconcile", "watch"])
-def test_a_handler_imports_from_its_bundle_alone(stack, function, tmp_path):
+def test_a_handler_imports_from_its_bundle_alone_and_accepts_its_environment(stack, function, tmp_path):
     # The two packages with arm64 libraries are replaced by this machine's builds of the same versions.
     for package in ("pydantic_core", "yaml"):
         (tmp_path / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
     module, _, name = stack.function(function)["Handler"].rpartition(".")
-    script = f"import sys; sys.path[:0] = sys.argv[1:]; from {module} import {name}; assert callable({name})"
+    script = (
+        f"import sys; sys.path[:0] = sys.argv[1:]; from {module} import {name}, wired; "
+        f"assert callable({name}); assert wired()[0].settings.cluster == 'prod'"
+    )
 
     result = subprocess.run(
         [sys.executable, "-I", "-S", "-B", "-c", script, tmp_path, stack.code(function)],
         env=stack.function(function)["Environment"]["Variables"]
-        | {"AWS_DEFAULT_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"},
+        | {name: value for name, value in os.environ.items() if name.startswith("AWS_")},
         capture_output=True,
         text=True,
     )

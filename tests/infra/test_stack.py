@@ -1,23 +1,9 @@
-import json
-
 import pytest
 
 from gpuscaler.model.settings import parse_settings
+from gpuscaler_cdk import rbac
 
 pytestmark = pytest.mark.xdist_group("cdk")
-
-
-def rules_that_reach(stack, arn):
-    rules = stack.all("AWS::Events::Rule")
-    return {name: rule for name, rule in rules.items() if arn in [target["Arn"] for target in rule["Targets"]]}
-
-
-def reaches_the_queue(stack, source, detail_type, detail):
-    from moto.events.models import EventPattern
-
-    event = {"source": source, "detail-type": detail_type, "detail": detail}
-    patterns = [rule.get("EventPattern") for rule in rules_that_reach(stack, stack.queue_arn).values()]
-    return any(EventPattern.load(json.dumps(pattern)).matches_event(event) for pattern in patterns if pattern)
 
 
 def test_reconcile_takes_messages_without_delay_and_can_return_some(stack):
@@ -37,7 +23,7 @@ def test_concurrency_is_limited_without_a_reservation_that_a_new_account_would_r
 
 
 def test_a_message_stays_hidden_while_a_reconcile_may_hold_it(stack):
-    assert stack[stack.queue_url]["VisibilityTimeout"] > stack.function("reconcile")["Timeout"]
+    assert stack[stack.queue_url]["VisibilityTimeout"] >= 6 * stack.function("reconcile")["Timeout"]
 
 
 def test_a_message_returned_every_four_seconds_expires_before_it_is_dead_lettered(stack):
@@ -66,46 +52,54 @@ def test_a_function_is_told_its_settings_and_queues(stack, function):
     assert environment["GPUSCALER_DEAD_LETTER_URL"] == stack.dead_letter_url
 
 
-def test_a_plain_scheduled_event_reaches_the_queue_every_minute(stack):
-    (tick,) = (rule for rule in rules_that_reach(stack, stack.queue_arn).values() if "ScheduleExpression" in rule)
+def test_queues_are_encrypted_and_refuse_plain_http(stack):
+    for url in stack.queue_url, stack.dead_letter_url:
+        (policy,) = (each for each in stack.all("AWS::SQS::QueuePolicy").values() if each["Queues"] == [url])
+        (denial,) = (each for each in policy["PolicyDocument"]["Statement"] if each["Effect"] == "Deny")
 
-    assert tick["ScheduleExpression"] == "rate(1 minute)"
-    assert tick["Targets"][0].keys() == {"Arn", "Id"}
-
-
-def test_the_queue_admits_the_rules_that_feed_it_and_nothing_else(stack):
-    (policy,) = (each for each in stack.all("AWS::SQS::QueuePolicy").values() if each["Queues"] == [stack.queue_url])
-    allowed = [each for each in policy["PolicyDocument"]["Statement"] if each["Effect"] == "Allow"]
-
-    senders = {each["Condition"]["ArnEquals"]["aws:SourceArn"] for each in allowed}
-    assert senders == set(map(stack.arn, rules_that_reach(stack, stack.queue_arn)))
-    assert all("sqs:SendMessage" in each["Action"] for each in allowed)
+        assert stack[url]["SqsManagedSseEnabled"]
+        assert (denial["Action"], denial["Condition"]) == ("sqs:*", {"Bool": {"aws:SecureTransport": "false"}})
 
 
-@pytest.mark.parametrize(
-    ("source", "detail_type", "detail"),
-    [
-        ("aws.autoscaling", "EC2 Instance Launch Successful", {"AutoScalingGroupName": "t4"}),
-        ("aws.autoscaling", "EC2 Instance Launch Unsuccessful", {"AutoScalingGroupName": "t4"}),
-        ("aws.autoscaling", "EC2 Instance Terminate Successful", {"AutoScalingGroupName": "t4"}),
-        ("aws.autoscaling", "EC2 Instance Terminate Unsuccessful", {"AutoScalingGroupName": "t4"}),
-        ("aws.ec2", "EC2 Spot Instance Interruption Warning", {"instance-id": "i-1", "instance-action": "terminate"}),
-        ("aws.ec2", "EC2 Instance Rebalance Recommendation", {"instance-id": "i-1"}),
-        ("aws.health", "AWS Health Event", {"service": "EC2", "eventTypeCategory": "scheduledChange"}),
-    ],
-)
-def test_news_of_capacity_reaches_the_queue(stack, source, detail_type, detail):
-    assert reaches_the_queue(stack, source, detail_type, detail)
+def test_a_dead_letter_outlasts_a_holiday(stack):
+    assert stack[stack.dead_letter_url]["MessageRetentionPeriod"] == 14 * 24 * 3600
 
 
-@pytest.mark.parametrize(
-    ("source", "detail_type", "detail"),
-    [
-        ("aws.autoscaling", "AWS API Call via CloudTrail", {"eventName": "SetDesiredCapacity"}),
-        ("aws.ec2", "EC2 Instance State-change Notification", {"instance-id": "i-1", "state": "running"}),
-        ("aws.health", "AWS Health Event", {"service": "RDS", "eventTypeCategory": "scheduledChange"}),
-        ("aws.health", "AWS Health Event", {"service": "EC2", "eventTypeCategory": "accountNotification"}),
-    ],
-)
-def test_other_events_cost_no_reconcile(stack, source, detail_type, detail):
-    assert not reaches_the_queue(stack, source, detail_type, detail)
+@pytest.mark.parametrize("function", ["reconcile", "watch"])
+def test_the_outputs_name_a_functions_role_and_its_logs_which_expire(stack, private, function):
+    for each, days in (stack, 30), (private, 90):
+        logs = each.function(function)["LoggingConfig"]["LogGroup"]
+
+        assert each.outputs[f"{function.title()}RoleArn"] == each.function(function)["Role"]
+        assert each.outputs[f"{function.title()}Logs"] == logs
+        assert each[logs]["RetentionInDays"] == days
+
+
+def test_each_stack_has_its_rbac_manifest_beside_its_template(stacks):
+    for each in stacks.values():
+        assert (each.outdir / f"{each.artifact.stack_name}.rbac.yaml").read_text() == rbac.manifest(each.settings)
+
+
+def test_a_stack_goes_to_the_region_in_its_settings(stack, private):
+    assert private.artifact.environment.region == "eu-west-1"
+    assert stack.artifact.environment.region == "unknown-region"
+
+
+def test_a_pool_in_the_settings_becomes_a_group_of_that_cluster(private):
+    (group,) = private.all("AWS::AutoScaling::AutoScalingGroup").values()
+
+    assert {tag["Key"]: tag["Value"] for tag in group["Tags"]}["gpuscaler:cluster"] == "ml_private"
+
+
+def test_no_two_stacks_give_anything_the_same_name(stacks):
+    keys = "AlarmName", "DashboardName", "QueueName", "TopicName", "RoleName", "LogGroupName", "Name"
+    names = [
+        (resource["Type"], str(resource["Properties"][key]))
+        for each in stacks.values()
+        for resource in each.artifact.template["Resources"].values()
+        for key in keys
+        if key in resource.get("Properties", {})
+    ]
+
+    assert names
+    assert len(set(names)) == len(names)

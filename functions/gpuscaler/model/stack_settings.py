@@ -1,7 +1,59 @@
-"""The settings that only the CDK stack reads."""
+"""The settings that only the CDK stack reads. What CloudFormation would refuse halfway through is refused here."""
 
-from gpuscaler.model.keys import Keys
+import re
+from datetime import timedelta
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from gpuscaler.model.keys import Count, Duration, Keys
+
+
+def _shaped(pattern: str, what: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"it should be {what}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _id_of(prefix: str) -> AfterValidator:
+    return _shaped(rf"{prefix}-[0-9a-f]{{8}}([0-9a-f]{{9}})?", f"an id like {prefix}-0123456789abcdef0")
+
+
+def _distinct(values: list[str]) -> list[str]:
+    return list(dict.fromkeys(values))
+
+
+_Subnet = Annotated[str, _id_of("subnet")]
+_Email = Annotated[str, _shaped(r"[^@\s,;]+@[^@\s,;]+\.[^@\s,;]+", "one e-mail address")]
+_Topic = Annotated[str, _shaped(r"arn:[a-z-]+:sns:[a-z\d-]+:\d{12}:[\w-]{1,256}", "the ARN of a standard SNS topic")]
+_Megabytes = Annotated[int, Field(ge=128, le=10240)]
+
+
+class NetworkSettings(Keys):
+    vpc: Annotated[str, _id_of("vpc")]
+    subnets: Annotated[list[_Subnet], Field(min_length=1, max_length=16), AfterValidator(_distinct)]
+    cluster_security_group: Annotated[str, _id_of("sg")] | None = None
+    """The group that guards the API server. It gets a rule that admits the functions."""
+    port: Annotated[Count, Field(ge=1, le=65535)] = 443
+
+
+class AlarmSettings(Keys):
+    emails: Annotated[list[_Email], AfterValidator(_distinct)] = []
+    topics: Annotated[list[_Topic], Field(max_length=4), AfterValidator(_distinct)] = []
+    """Told as well as the stack's own topic. An alarm can have five actions."""
+    blocked_for: Duration = timedelta(minutes=30)
 
 
 class StackSettings(Keys):
-    region: str | None = None
+    account: Annotated[str, _shaped(r"\d{12}", "an account's 12 digits, in quotes")] | None = None
+    region: Annotated[str, _shaped(r"[a-z]+(-[a-z]+)+-\d+", "a region like eu-west-1")] | None = None
+    network: NetworkSettings | None = None
+    alarms: AlarmSettings = AlarmSettings()
+    dashboard: bool = True
+    log_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30
+    reconcile_memory: _Megabytes = 1769
+    """This buys one whole vCPU."""
+    watch_memory: _Megabytes = 160

@@ -1,0 +1,141 @@
+"""What wakes a person, and the topic that tells them. Each alarm has an entry under its name in docs/runbook.md."""
+
+from aws_cdk import ArnFormat, Duration, RemovalPolicy, Stack
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
+from aws_cdk.aws_cloudwatch_actions import SnsAction
+from constructs import Construct
+
+from gpuscaler.model.metrics import DIMENSION, NAMESPACE, Metric
+from gpuscaler.model.stack_settings import AlarmSettings
+from gpuscaler.model.words import duration
+from gpuscaler_cdk.target import Target
+
+_Missing = cloudwatch.TreatMissingData
+
+
+def metric(target: Target, name: Metric, statistic: str = "Maximum") -> cloudwatch.Metric:
+    return cloudwatch.Metric(
+        namespace=NAMESPACE,
+        metric_name=name.value,
+        dimensions_map={DIMENSION: target.cluster},
+        statistic=statistic,
+        period=Duration.minutes(5),
+    )
+
+
+class Alarms(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        target: Target,
+        settings: AlarmSettings,
+        *,
+        dead_letters: sqs.IQueue,
+        watch: lambda_.IFunction,
+    ) -> None:
+        super().__init__(scope, id)
+        self._prefix = f"{target.stack_name}-"
+        self.topic = self._topic()
+        others = (sns.Topic.from_topic_arn(self, f"Topic{index}", arn) for index, arn in enumerate(settings.topics))
+        self._actions = [SnsAction(topic) for topic in (self.topic, *others)]
+        for address in settings.emails:
+            sns.Subscription(
+                self, f"Email {address}", topic=self.topic, protocol=sns.SubscriptionProtocol.EMAIL, endpoint=address
+            )
+        self.all = [
+            self._alarm(
+                "NoReconcile",
+                "No reconcile has succeeded for 10 minutes",
+                metric(target, Metric.RECONCILES, "Sum"),
+                comparison=cloudwatch.ComparisonOperator.LESS_THAN_THRESHOLD,
+                periods=2,
+                missing=_Missing.BREACHING,
+            ),
+            self._alarm(
+                "WatchFailing",
+                "The watch function keeps failing, so pods wait for the one-minute tick",
+                watch.metric_errors(),
+                periods=3,
+                missing=_Missing.NOT_BREACHING,
+            ),
+            self._alarm(
+                "DeadLetters",
+                "The dead-letter queue holds messages",
+                dead_letters.metric_approximate_number_of_messages_visible(),
+                missing=_Missing.NOT_BREACHING,
+            ),
+            self._alarm("BreakerOpen", "A group's last three nodes all failed", metric(target, Metric.BREAKERS)),
+            self._alarm(
+                "PodBlocked",
+                f"A pod has waited {duration(settings.blocked_for)}, and nothing can be launched for it",
+                metric(target, Metric.LONGEST_BLOCKED),
+                threshold=max(1, settings.blocked_for.total_seconds()),
+            ),
+            self._alarm("CostLimit", "maxHourlyCost is holding back a launch", metric(target, Metric.COST_LIMIT)),
+            self._alarm("FleetFailing", "Many nodes are unhealthy at once", metric(target, Metric.FLEET_FAILING)),
+        ]
+
+    def _topic(self) -> sns.Topic:
+        # CloudWatch cannot publish under the key aws/sns, whose policy no one can edit.
+        key = kms.Key(
+            self,
+            "Key",
+            description=f"Encrypts the topic of the {self._prefix}* alarms",
+            enable_key_rotation=True,
+            removal_policy=RemovalPolicy.DESTROY,
+            pending_window=Duration.days(7),
+        )
+        service = iam.ServicePrincipal("cloudwatch.amazonaws.com")
+        key.add_to_resource_policy(
+            iam.PolicyStatement(principals=[service], actions=["kms:Decrypt", "kms:GenerateDataKey*"], resources=["*"])
+        )
+        topic = sns.Topic(self, "Topic", master_key=key, enforce_ssl=True)
+        # A topic policy replaces the default one, which is what lets an account's alarms publish.
+        ours = Stack.of(self).format_arn(
+            service="cloudwatch",
+            resource="alarm",
+            resource_name=f"{self._prefix}*",
+            arn_format=ArnFormat.COLON_RESOURCE_NAME,
+        )
+        topic.add_to_resource_policy(
+            iam.PolicyStatement(
+                principals=[service],
+                actions=["sns:Publish"],
+                resources=[topic.topic_arn],
+                conditions={"ArnLike": {"aws:SourceArn": ours}},
+            )
+        )
+        return topic
+
+    def _alarm(
+        self,
+        name: str,
+        meaning: str,
+        watched: cloudwatch.Metric,
+        *,
+        comparison: cloudwatch.ComparisonOperator = cloudwatch.ComparisonOperator.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
+        threshold: float = 1,
+        periods: int = 1,
+        missing: cloudwatch.TreatMissingData = _Missing.IGNORE,
+    ) -> cloudwatch.Alarm:
+        """By default an alarm keeps its state without data: that reconciles have stopped is no sign of recovery."""
+        alarm = cloudwatch.Alarm(
+            self,
+            name,
+            alarm_name=self._prefix + name,
+            alarm_description=f"{meaning}. See gpuscaler's docs/runbook.md#{name.lower()}",
+            metric=watched,
+            comparison_operator=comparison,
+            threshold=threshold,
+            evaluation_periods=periods,
+            treat_missing_data=missing,
+        )
+        alarm.add_alarm_action(*self._actions)
+        alarm.add_ok_action(*self._actions)
+        return alarm

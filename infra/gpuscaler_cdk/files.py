@@ -1,0 +1,64 @@
+"""Settings files, one a cluster, and which stack each becomes. An error names the file."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import combinations
+from pathlib import Path
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.settings import Settings, parse_settings
+from gpuscaler_cdk.target import Target
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def load_settings(path: str | Path) -> Settings:
+    file = Path(path).expanduser()
+    with blaming(file):
+        try:
+            settings = parse_settings(file.read_bytes())
+        except OSError as error:
+            raise InputError(str(error.strerror)) from None
+        Target.of(settings)
+    return settings
+
+
+def stacks_in(paths: Sequence[Path]) -> dict[str, tuple[Path, Settings]]:
+    """By stack id, which is the stack's name unless clusters in different regions share a name."""
+    files = {file.resolve(): file for path in paths for file in _files_in(path)}
+    found = [(file, load_settings(file)) for file in files.values()]
+    for (first, one), (second, other) in combinations(found, 2):
+        if one.cluster == other.cluster and not _are_in_different_regions(one, other):
+            raise InputError(
+                f"{first} and {second} both name the cluster {one.cluster}; "
+                "if they are two clusters, give each its own stack.region"
+            )
+    named = Counter(settings.cluster for _, settings in found)
+    return {_id(settings, is_shared=named[settings.cluster] > 1): (file, settings) for file, settings in found}
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES and each.name[0] != ".")
+    if not files:
+        raise InputError(f"{path}: the folder holds no .yaml, .yml or .json file")
+    return files
+
+
+def _are_in_different_regions(one: Settings, other: Settings) -> bool:
+    return len({one.stack.region, other.stack.region} - {None}) == 2
+
+
+def _id(settings: Settings, *, is_shared: bool) -> str:
+    # No stack's name holds a dot, so this id cannot be another cluster's.
+    return Target.of(settings).stack_name + (f".{settings.stack.region}" if is_shared else "")

@@ -1,0 +1,36 @@
+"""What cdk-nag and cfn-lint would flag, and why it stands. The constructs carry these into a user's own app too."""
+
+from aws_cdk import Acknowledgment, Validations
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+
+from gpuscaler_cdk.target import Target
+
+
+def for_function(function: lambda_.CfnFunction) -> None:
+    reason = "The runtime is the Python that built the bundle, since its bytecode and libraries fit no other."
+    Validations.of(function).acknowledge(Acknowledgment(id="AwsSolutions-L1", reason=reason))
+    function.add_metadata(
+        "cfn-lint",
+        {
+            "config": {"ignore_checks": ["W3005"]},
+            "reason": "CDK makes a function depend on its role as well as on the role's policy.",
+        },
+    )
+
+
+def for_policy(policy: iam.Policy, target: Target) -> None:
+    """A wildcard that is not named here stays a finding."""
+    wildcards = {
+        "*": "IAM cannot limit these reads, or the network interfaces that Lambda makes in a VPC, to a resource.",
+        _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"): "Limited to opted-in groups by their tags.",
+        _arn("ec2", "instance/*"): "Limited to the cluster's instances by their tag.",
+        _arn("eks", f"nodegroup/{target.cluster}/*"): "The node groups of this one cluster, which are only read.",
+    }
+    for resource, reason in wildcards.items():
+        Validations.of(policy).acknowledge(Acknowledgment(id=f"AwsSolutions-IAM5[Resource::{resource}]", reason=reason))
+
+
+def _arn(service: str, resource: str) -> str:
+    """As cdk-nag writes it in a finding."""
+    return f"arn:<AWS::Partition>:{service}:<AWS::Region>:<AWS::AccountId>:{resource}"
