@@ -140,3 +140,10 @@ def test_a_cluster_that_cannot_be_read_is_exit_1():
 
     assert result.exit_code == 1
     assert "kubeconfig" in result.stderr
+
+
+def test_a_cluster_name_that_no_group_has_is_warned_of(plan, tmp_path, caplog):
+    (tmp_path / "settings.yaml").write_text("cluster: Prod")
+
+    assert launches(plan(AS_JSON, "-o", "json", "--config", str(tmp_path / "settings.yaml"))) == {}
+    assert "the groups name 'prod'" in caplog.text

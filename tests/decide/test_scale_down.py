@@ -35,7 +35,7 @@ def test_a_stale_idle_mark_never_costs_a_pod_that_holds_a_device(work):
     assert {"gpuscaler/idle-since": None} in [getattr(each, "annotations", None) for each in plan.actions]
 
 
-@pytest.mark.parametrize("since", ["yesterday", "2020-01-01T00:00:00Z", "2030-01-01T00:00:00Z"])
+@pytest.mark.parametrize("since", ["yesterday", "2030-01-01T00:00:00Z"])
 def test_a_timer_that_cannot_be_right_starts_again(since):
     world = World(group("t4"))
     world.join("t4", annotations={"gpuscaler/idle-since": since})
@@ -154,3 +154,10 @@ def test_a_gpu_pod_on_a_node_that_is_being_removed_is_not_evicted_even_if_the_no
 
     assert acted(plan, "remove") == []
     assert "restore" in [each.kind for each in plan.actions]
+
+
+@pytest.mark.parametrize("ready", [True, False])
+def test_a_tainted_node_that_ec2_does_not_know_is_deleted_only_once_it_is_silent(ready):
+    stray = node("stray", instance="i-elsewhere", ready=ready, taints=["gpuscaler/leaving=idle:NoSchedule"])
+
+    assert ("delete-node" in [each.kind for each in World().submit(stray).plan().actions]) != ready

@@ -10,6 +10,7 @@ from gpuscaler.aws.activities import standing_failure
 from gpuscaler.aws.catalogue import bundled
 from gpuscaler.aws.templates import TemplateRef, find_version, parse_boot, template_ref, template_refs
 from gpuscaler.errors import InputError
+from gpuscaler.log import logger
 from gpuscaler.model import marks
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, Heading, Instance, InstanceType
@@ -46,6 +47,8 @@ def opted_in(groups: Sequence[Json], cluster: str | None) -> list[Json]:
     named = sorted(set(map(cluster_of, groups)) - {""})
     if cluster is None and len(named) > 1:
         raise InputError(f"the groups name several clusters ({', '.join(named)}); choose one with the setting cluster")
+    if cluster and named and cluster not in named:
+        logger.warning(f"no group is tagged for the cluster {cluster!r}; the groups name {', '.join(map(repr, named))}")
     return [group for group in groups if cluster_of(group) in ([cluster] if cluster else named)]
 
 

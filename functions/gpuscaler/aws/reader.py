@@ -45,10 +45,7 @@ class AccountReader:
         return replace(account, omens=tuple(omen for event in news for omen in omens_in(event)))
 
     def power_of(self, ids: Sequence[str]) -> dict[str, str]:
-        """EC2 forgets an instance some time after its end."""
-        return dict.fromkeys(ids, "terminated") | {
-            each["InstanceId"]: each["State"]["Name"] for each in self._instances(ids)
-        }
+        return {each["InstanceId"]: each["State"]["Name"] for each in self._instances(ids)}
 
     def groups(self, *names: str) -> list[Json]:
         """The opted-in groups, or those of them that are named."""

@@ -64,10 +64,10 @@ class Member:
         return self.node is not None and any(taint.key == marks.UNHEALTHY_TAINT for taint in self.node.taints)
 
     def timer(self, annotation: str, future: bool = False) -> datetime | None:
-        """One that is damaged, or from before this node existed or from the future, is as good as none."""
+        """One that is damaged, or from the future, is as good as none."""
         with suppress(InputError):
             if self.node and (at := moment(self.node.annotations, annotation)):
-                return at if future or (self.node.created or at) <= at <= self.now + _CLOCK_SLACK else None
+                return at if future or at <= self.now + _CLOCK_SLACK else None
         return None
 
     @property

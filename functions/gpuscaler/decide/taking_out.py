@@ -63,7 +63,8 @@ def leftovers(view: View) -> Iterator[DeleteNode | Restore]:
             continue
         member, power = groups.get(node.name), view.snapshot.account.strays.get(node.instance)
         power = member.instance.power if member else power
-        if power in ("shutting-down", "terminated") or (not member and not node.instance and not node.ready):
+        # EC2 forgets an instance some time after its end; but it does not know another account's either.
+        if power in ("shutting-down", "terminated") or (power is None and not node.ready):
             why = Why("InstanceGone", f"delete the Node {node.name}, whose instance is gone")
             yield DeleteNode(member.group.name if member else None, node.name, why)
         elif power == "running" and not member and not view.snapshot.account.unreadable:

@@ -41,7 +41,7 @@ class Crashes:
         pod, container = worst[0]
         return Why(
             "SystemPodsCrashing",
-            f"has {len(worst)} system pods crash-looping that do not on other nodes: {names}. Suspect its image or "
+            f"has {len(worst)} system pods crash-looping, unlike other nodes: {names}. Suspect its image or "
             f"driver. Next: kubectl logs -n {pod.namespace} {pod.name} -c {container.name} --previous",
         )
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.keys import Count, Dollars, Duration, Keys
@@ -33,7 +33,7 @@ class GroupSettings(_Timings):
 
 
 class Settings(_Timings):
-    version: Literal[1] = 1
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     cluster: str | None = None
     kubeconfig_secret: str | None = None
     """The name or ARN of a secret that holds a kubeconfig, for a cluster that is not on EKS."""
