@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import urllib3
+import yaml
 
 Json = dict[str, Any]
 
@@ -54,6 +55,10 @@ class Cluster:
         kind = manifest["kind"].lower()
         path = f"{api}{scope}/{kind}{'es' if kind.endswith('s') else 's'}/{metadata['name']}"
         return self.send("PATCH", f"{path}?fieldManager=rig", manifest, "application/apply-patch+yaml")
+
+    def apply_all(self, manifests: str) -> None:
+        for manifest in yaml.safe_load_all(manifests):
+            self.apply(manifest)
 
     def patch(self, path: str, body: Json) -> Json:
         return self.send("PATCH", path, body, "application/merge-patch+json")

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import urllib3
 
+from rig import eks
 from rig.cluster import Cluster, Json
 from rig.processes import LOOPBACK, Process, free_ports
 
 _INSTALLED = Path(__file__).parents[1] / ".tools" / "control-plane" / "bin"
-_GROUPS = ("gpuscaler:watch", "gpuscaler:reconcile")
 
 
 class NoControlPlaneError(Exception):
@@ -35,26 +35,38 @@ class ControlPlane:
     server: str
     authority: Path
     token: str
+    """The administrator's."""
+    eks_endpoint: str
 
     def connect(self) -> Cluster:
         return Cluster(self.server, self.authority, self.token)
 
-    def token_of(self, group: str) -> str:
-        """For a user who may do only what RBAC grants to one of the functions' groups."""
-        return f"{self.token}-{_GROUPS.index(group)}"
+    def token_of(self, role: str) -> str:
+        """An EKS token, for a role that may do only what RBAC grants to its groups."""
+        return eks.token_of(role)
+
+    def environment_of(self, role: str) -> dict[str, str]:
+        """What lets a function find this cluster and sign its own tokens, as it does on EKS."""
+        return {"AWS_ENDPOINT_URL_EKS": self.eks_endpoint, "AWS_ACCESS_KEY_ID": eks.access_key_of(role)}
 
     def kubeconfig(self, user: Json | None = None, authority: bytes | None = None) -> str:
         """A self-contained kubeconfig: the administrator's, unless told otherwise."""
         trusted = base64.b64encode(authority or self.authority.read_bytes()).decode()
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "rig",
-            "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
-            "clusters": [{"name": "rig", "cluster": {"server": self.server, "certificate-authority-data": trusted}}],
-            "users": [{"name": "rig", "user": user or {"token": self.token}}],
-        }
-        return json.dumps(config)
+        return _kubeconfig(
+            {"server": self.server, "certificate-authority-data": trusted}, user or {"token": self.token}
+        )
+
+
+def _kubeconfig(cluster: Json, user: Json) -> str:
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "rig",
+        "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
+        "clusters": [{"name": "rig", "cluster": cluster}],
+        "users": [{"name": "rig", "user": user}],
+    }
+    return json.dumps(config)
 
 
 @contextmanager
@@ -62,11 +74,13 @@ def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) ->
     """With `controllers`, DaemonSets, ReplicaSets and disruption budgets work too."""
     client_port, peer_port, api_port = free_ports(3)
     etcd, peer = f"http://{LOOPBACK}:{client_port}", f"http://{LOOPBACK}:{peer_port}"
-    plane = ControlPlane(f"https://{LOOPBACK}:{api_port}", folder / "apiserver.crt", secrets.token_hex(16))
-    users = {"system:masters": plane.token} | {group: plane.token_of(group) for group in _GROUPS}
-    (folder / "tokens.csv").write_text("".join(f"{token},{name},{name},{name}\n" for name, token in users.items()))
+    server, authority = f"https://{LOOPBACK}:{api_port}", folder / "apiserver.crt"
 
     with ExitStack() as running:
+        webhook = running.enter_context(eks.eks_service(server, authority))
+        plane = ControlPlane(server, authority, secrets.token_hex(16), webhook)
+        (folder / "tokens.csv").write_text(f"{plane.token},admin,admin,system:masters\n")
+        (folder / "webhook.kubeconfig").write_text(_kubeconfig({"server": webhook}, {}))
 
         def start(program: str, *flags: str) -> Process:
             return running.enter_context(Process([binaries / program, *flags], folder / f"{program}.log", {}))
@@ -91,6 +105,8 @@ def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) ->
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/24",
             f"--token-auth-file={folder / 'tokens.csv'}",
+            f"--authentication-token-webhook-config-file={folder / 'webhook.kubeconfig'}",
+            "--authentication-token-webhook-version=v1",
             "--authorization-mode=RBAC",
             f"--service-account-issuer={plane.server}",
             f"--service-account-key-file={folder / 'apiserver.key'}",

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from gpuscaler.model.settings import Settings
+from gpuscaler_cdk.rbac import manifest
 from rig.account import moto_account
 from rig.control_plane import NoControlPlaneError, control_plane, find_binaries
 
@@ -36,6 +38,12 @@ def cluster(plane):
     cluster = plane.connect()
     yield cluster
     cluster.empty()
+
+
+@pytest.fixture
+def rbac(cluster):
+    """The generated manifest is applied."""
+    cluster.apply_all(manifest(Settings()))
 
 
 @pytest.fixture

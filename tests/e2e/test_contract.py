@@ -403,9 +403,9 @@ class TestNodes:
     def test_a_taint_and_its_annotation_come_and_go_beside_other_taints(self, kube):
         kube.write("POST", NODES, gpu_node("a", taints=[TAINT]))
 
-        node_writes.set_taint(kube, "a", "ours", "ml", {"since": "noon"})
+        node_writes.set_taints(kube, "a", {"ours": "ml"}, {"since": "noon"})
         tainted = kube.get(f"{NODES}/a")
-        node_writes.set_taint(kube, "a", "ours", None, {"since": None})
+        node_writes.set_taints(kube, "a", {"ours": None}, {"since": None})
         lifted = kube.get(f"{NODES}/a")
 
         assert tainted["spec"]["taints"] == [TAINT, TAINT | {"key": "ours"}]

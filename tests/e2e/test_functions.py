@@ -1,4 +1,4 @@
-"""The Lambda entry points, joined by moto's SQS. Each has only what the shipped RBAC manifest grants it."""
+"""The Lambda entry points, joined by moto's SQS. Each has only what the generated RBAC manifest grants it."""
 
 import json
 import sys
@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-import yaml
 
 from rig.account import CLUSTER
 from rig.cluster import NODES, PODS, gpu_pod, is_running
@@ -24,16 +23,17 @@ def queues(account):
     return [account.sqs.create_queue(QueueName=name)["QueueUrl"] for name in ("events", "dead-letters")]
 
 
-@pytest.fixture
-def functions(plane, cluster, account, queues, tmp_path):
-    for manifest in yaml.safe_load_all((ROOT / "infra/gpuscaler_cdk/rbac.yaml").read_text()):
-        cluster.apply(manifest)
-
+@pytest.fixture(params=["eks", "secret"])
+def functions(request, plane, rbac, account, queues, tmp_path):
     def start(name, *source):
-        kubeconfig = plane.kubeconfig(user={"token": plane.token_of(f"gpuscaler:{name}")})
-        account.secrets.create_secret(Name=f"{name}-kubeconfig", SecretString=kubeconfig)
-        variables = account.environment() | {
-            "GPUSCALER_SETTINGS": json.dumps({"cluster": CLUSTER, "kubeconfigSecret": f"{name}-kubeconfig"}),
+        role, settings, variables = f"gpuscaler:{name}", {"cluster": CLUSTER}, account.environment()
+        if request.param == "eks":
+            variables |= plane.environment_of(role)
+        else:
+            settings["kubeconfigSecret"] = name
+            account.secrets.create_secret(Name=name, SecretString=plane.kubeconfig({"token": plane.token_of(role)}))
+        variables |= {
+            "GPUSCALER_SETTINGS": json.dumps(settings),
             "GPUSCALER_QUEUE_URL": queues[0],
             "GPUSCALER_DEAD_LETTER_URL": queues[1],
             "PYTHONPATH": str(ROOT),
@@ -50,7 +50,7 @@ def is_empty(account, queue):
     return set(account.sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=counts)["Attributes"].values()) == {"0"}
 
 
-def test_a_pod_whose_plugin_is_late_reaches_the_queue_and_gets_one_node(functions, queues, plane, cluster, account):
+def test_a_pod_whose_plugin_is_late_reaches_the_queue_and_gets_one_node(functions, queues, cluster, account):
     watch, reconcile = functions
     events, dead_letters = queues
 
@@ -68,4 +68,5 @@ def test_a_pod_whose_plugin_is_late_reaches_the_queue_and_gets_one_node(function
     assert account.resizes() == [("t4", 1)]
     assert account.launched() == ["g4dn.xlarge"]
     assert is_empty(account, dead_letters)
-    assert plane.token not in watch.output() + reconcile.output()
+    for unwanted in ("k8s-aws-v1.", "answered 401", "answered 403"):
+        assert unwanted not in watch.output() + reconcile.output()

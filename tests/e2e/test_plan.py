@@ -31,14 +31,16 @@ def plan(account, tmp_path):
     return plan
 
 
+@pytest.mark.usefixtures("rbac")
 def test_a_live_plan_logs_in_through_an_exec_plugin_and_changes_nothing(plan, plane, cluster, account):
     cluster.create(PODS, gpu_pod("asr"))
     eventually("the scheduler refuses the pod", lambda: is_unschedulable(cluster.get(f"{PODS}/asr")))
+    token = plane.token_of("gpuscaler:reconcile")
     plugin = {
         "apiVersion": "client.authentication.k8s.io/v1",
         "command": sys.executable,
         "args": ["-c", PLUGIN],
-        "env": [{"name": "PLUGIN_TOKEN", "value": plane.token}],
+        "env": [{"name": "PLUGIN_TOKEN", "value": token}],
         "interactiveMode": "Never",
     }
 
@@ -51,7 +53,7 @@ def test_a_live_plan_logs_in_through_an_exec_plugin_and_changes_nothing(plan, pl
     assert [(pod["name"], pod["verdict"]) for pod in answer["pods"]] == [("default/asr", "launch")]
     assert [call for call in account.calls() if not call.action.startswith(("Describe", "Get", "List"))] == []
     assert cluster.items(f"{NAMESPACES}/gpuscaler/configmaps") == []
-    assert plane.token not in done.stdout + done.stderr
+    assert token not in done.stdout + done.stderr
 
 
 def test_a_server_that_the_kubeconfigs_authority_did_not_sign_gives_exit_1(plan, plane):

@@ -14,8 +14,8 @@ pytestmark = [pytest.mark.xdist_group("e2e"), pytest.mark.usefixtures("groups")]
 
 
 @pytest.fixture
-def start(plane, cluster, account, tmp_path):
-    variables = environment(account, plane.kubeconfig(), tmp_path)
+def start(plane, rbac, account, tmp_path):
+    variables = environment(account, plane.kubeconfig({"token": plane.token_of("gpuscaler:run")}), tmp_path)
     logs = (tmp_path / f"run-{number}.log" for number in count())
     with ExitStack() as running:
         yield lambda: running.enter_context(Process([GPUSCALER, "run"], next(logs), variables))
@@ -38,6 +38,7 @@ def test_a_pod_whose_plugin_is_late_gets_one_node_of_the_cheapest_group(start, c
     assert account.launched() == ["g4dn.xlarge"]
     assert scaler.interrupt() == 0
     assert "Traceback" not in scaler.output()
+    assert "answered 403" not in scaler.output()
 
 
 def test_two_runs_at_once_launch_one_node(start, cluster, account):

@@ -1,18 +1,16 @@
-"""Giving nodes back, on a real control plane and plain moto, with only what the shipped RBAC manifest grants.
+"""Giving nodes back, on a real control plane and plain moto, with only what the generated RBAC manifest grants.
 
 The reconcile runs in this process, so that a test can change the cluster between two of its requests.
 """
 
 import json
-from pathlib import Path
 
 import pytest
-import yaml
 
 from gpuscaler.aws.clients import Aws
 from gpuscaler.clock import Clock
+from gpuscaler.handlers.wiring import cluster_endpoint
 from gpuscaler.kube.client import KubeClient
-from gpuscaler.kube.kubeconfig import from_secret
 from gpuscaler.kube.transport import HttpTransport
 from gpuscaler.model.marks import LEAVING_TAINT
 from gpuscaler.model.settings import parse_settings
@@ -25,19 +23,17 @@ from rig.processes import eventually
 
 pytestmark = pytest.mark.xdist_group("e2e")
 
-RBAC = Path(__file__).parents[2] / "infra/gpuscaler_cdk/rbac.yaml"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 
 
 class Scaler:
     """gpuscaler, and the transport through which it reaches the API server."""
 
-    def __init__(self, plane):
-        clock = Clock()
-        kubeconfig = plane.kubeconfig(user={"token": plane.token_of("gpuscaler:reconcile")})
+    def __init__(self):
+        aws, clock = Aws(), Clock()
         settings = parse_settings(json.dumps({"cluster": CLUSTER, "idleTimeout": "1s"}).encode())
-        self._transport = HttpTransport(from_secret("rig", kubeconfig.encode(), clock))
-        self._system = System(settings, KubeClient(self, clock), Aws(), clock)
+        self._transport = HttpTransport(cluster_endpoint(aws, settings, clock))
+        self._system = System(settings, KubeClient(self, clock), aws, clock)
         self.before_taint = self.before_eviction = lambda: None
         self.evictions, self.forbidden = [], []
 
@@ -66,14 +62,12 @@ class Scaler:
 
 
 @pytest.fixture
-def scaler(plane, cluster, account, monkeypatch):
-    for manifest in yaml.safe_load_all(RBAC.read_text()):
-        cluster.apply(manifest)
-    for name, value in account.environment().items():
+def scaler(plane, cluster, rbac, account, monkeypatch):
+    for name, value in (account.environment() | plane.environment_of("gpuscaler:reconcile")).items():
         monkeypatch.setenv(name, value)
     # With no cloud controller, a Node goes only if gpuscaler deletes it.
     with Kubelet(cluster, account, removes_nodes=False):
-        yield Scaler(plane)
+        yield Scaler()
 
 
 @pytest.fixture

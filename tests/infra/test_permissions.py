@@ -1,8 +1,12 @@
 from fnmatch import fnmatchcase
-from importlib.resources import files
+from itertools import product
 
 import pytest
 import yaml
+
+from gpuscaler.model.access import Right, cluster_rights
+from gpuscaler.model.settings import parse_settings
+from gpuscaler_cdk.rbac import manifest
 
 pytestmark = pytest.mark.xdist_group("cdk")
 
@@ -11,39 +15,6 @@ each_function = pytest.mark.parametrize("function", ["reconcile", "watch"])
 
 def is_a_read(action):
     return action.partition(":")[2].startswith(("Describe", "Get"))
-
-
-def kubernetes_rules(group):
-    """Each rule that the manifest binds to the group, with the namespace it holds in (None for all)."""
-    objects = list(yaml.safe_load_all(files("gpuscaler_cdk").joinpath("rbac.yaml").read_text()))
-    roles = {(each["kind"], each["metadata"]["name"]): each for each in objects if "rules" in each}
-    for binding in objects:
-        if group in [subject["name"] for subject in binding.get("subjects", []) if subject["kind"] == "Group"]:
-            for rule in roles[binding["roleRef"]["kind"], binding["roleRef"]["name"]]["rules"]:
-                yield binding["metadata"].get("namespace"), rule
-
-
-def may(stack, function, verb, resource, namespace=None, name=None):
-    role = stack.function(function)["Role"]
-    (entry,) = (each for each in stack.all("AWS::EKS::AccessEntry").values() if each["PrincipalArn"] == role)
-    assert entry["ClusterName"] == stack.settings.cluster
-    return any(
-        scope in (None, namespace)
-        and {verb, "*"} & set(rule["verbs"])
-        and {resource, "*"} & set(rule["resources"])
-        and name in rule.get("resourceNames", [name])
-        for group in entry["KubernetesGroups"]
-        for scope, rule in kubernetes_rules(group)
-    )
-
-
-def test_only_this_clusters_groups_in_scale_mode_can_be_resized(stack):
-    assert stack.grants("reconcile")["autoscaling:SetDesiredCapacity"]["Condition"] == {
-        "StringEquals": {
-            "autoscaling:ResourceTag/gpuscaler:cluster": "prod",
-            "autoscaling:ResourceTag/gpuscaler:mode": "scale",
-        }
-    }
 
 
 @each_function
@@ -97,24 +68,43 @@ def test_a_secret_given_by_arn_takes_the_place_of_eks(stacks, function):
     assert not stack.all("AWS::EKS::AccessEntry")
 
 
-def test_watch_can_follow_pods_but_not_write_the_state(stack):
-    assert may(stack, "watch", "list", "pods")
-    assert may(stack, "watch", "watch", "pods")
-    assert not may(stack, "watch", "update", "configmaps", "gpuscaler", "state")
+def granted(settings):
+    """What the manifest binds to each function's group."""
+    objects = list(yaml.safe_load_all(manifest(settings)))
+    roles = {(each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]): each for each in objects}
+    for binding in (each for each in objects if "roleRef" in each):
+        namespace = binding["metadata"].get("namespace")
+        rules = roles[binding["roleRef"]["kind"], namespace, binding["roleRef"]["name"]]["rules"]
+        for subject, rule in product(binding["subjects"], rules):
+            function = {"gpuscaler:reconcile": "reconcile", "gpuscaler:watch": "watch"}[subject["name"]]
+            scope = rule["verbs"], rule["apiGroups"], rule["resources"], [namespace or ""]
+            yield from (Right(function, *each) for each in product(*scope, rule.get("resourceNames", [""])))
 
 
-def test_reconcile_can_read_the_cluster_and_keep_its_state(stack):
-    assert may(stack, "reconcile", "list", "pods")
-    assert may(stack, "reconcile", "list", "nodes")
-    assert may(stack, "reconcile", "create", "configmaps", "gpuscaler")
-    for name in ("state", "state-dry-run"):
-        assert may(stack, "reconcile", "get", "configmaps", "gpuscaler", name)
-        assert may(stack, "reconcile", "update", "configmaps", "gpuscaler", name)
+@pytest.mark.parametrize("given", [b"{}", b"configMaps: [nvidia/a, nvidia/b, nvidia/a, gpuscaler/c, on/1.5]"])
+def test_the_manifest_grants_exactly_the_cluster_rights(given):
+    settings = parse_settings(given)
+
+    assert sorted(granted(settings)) == sorted(cluster_rights(settings))
+
+
+def test_no_secret_is_granted_and_a_config_map_is_read_or_changed_only_by_name():
+    rights = list(granted(parse_settings(b"configMaps: [nvidia/sharing]")))
+
+    assert not {"secrets", "*"} & {right.resource for right in rights}
+    assert [right for right in rights if right.resource == "configmaps" and not right.name] == [
+        Right("reconcile", "create", "", "configmaps", "gpuscaler")
+    ]
+    assert [right for right in rights if right.name == "sharing"] == [
+        Right("reconcile", "get", "", "configmaps", "nvidia", "sharing")
+    ]
 
 
 @each_function
-def test_secrets_and_other_config_maps_are_out_of_reach(stack, function):
-    assert not may(stack, function, "get", "secrets", "gpuscaler", "state")
-    assert not may(stack, function, "list", "secrets", "gpuscaler")
-    assert not may(stack, function, "update", "configmaps", "gpuscaler", "other")
-    assert not may(stack, function, "create", "configmaps", "kube-system")
+def test_on_eks_a_functions_role_is_in_its_own_group_and_has_no_access_policy(stack, function):
+    role = stack.function(function)["Role"]
+
+    (entry,) = (each for each in stack.all("AWS::EKS::AccessEntry").values() if each["PrincipalArn"] == role)
+
+    assert (entry["ClusterName"], entry["KubernetesGroups"]) == ("prod", [f"gpuscaler:{function}"])
+    assert "AccessPolicies" not in entry
