@@ -1,4 +1,4 @@
-"""`gpuscaler plan` with no file, against a real control plane and plain moto."""
+"""`gpuscaler plan` with no file, and `doctor`, against a real control plane and plain moto."""
 
 import json
 import subprocess
@@ -7,7 +7,10 @@ from pathlib import Path
 
 import botocore
 import pytest
+import yaml
 
+from gpuscaler.model.settings import Settings
+from gpuscaler_cdk.rbac import manifest
 from rig.cluster import NAMESPACES, PODS, gpu_pod, is_unschedulable
 from rig.processes import eventually
 from rig.product import GPUSCALER, environment
@@ -73,3 +76,23 @@ def test_a_token_that_the_server_turns_down_gives_exit_1_and_is_not_shown(plan, 
     (line,) = done.stderr.splitlines()
     assert "401" in line
     assert "expired-last-week" not in line
+
+
+def test_doctor_sees_a_missing_right_and_then_that_it_is_mended(plane, cluster, account, rbac, tmp_path):
+    def doctor():
+        variables = environment(account, plane.kubeconfig(), tmp_path)
+        done = subprocess.run([GPUSCALER, "doctor"], env=variables, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 1, done.stderr
+        assert "there is no stack gpuscaler-" in done.stdout
+        return next(line for line in done.stdout.splitlines() if " RBAC " in line)
+
+    [role] = [
+        each
+        for each in yaml.safe_load_all(manifest(Settings()))
+        if (each["kind"], each["metadata"]["name"]) == ("ClusterRole", "gpuscaler:watch")
+    ]
+    cluster.apply(role | {"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}]})
+    assert "watch may not list nodes" in doctor()
+
+    cluster.apply(role)
+    assert doctor().startswith("ok")

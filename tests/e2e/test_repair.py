@@ -1,10 +1,8 @@
-"""Replacing a broken node, on a real control plane and plain moto, with only what the shipped RBAC manifest grants."""
+"""Replacing a broken node, on a real control plane and plain moto, under the generated RBAC manifest."""
 
 import json
-from pathlib import Path
 
 import pytest
-import yaml
 
 from gpuscaler.aws.clients import Aws
 from gpuscaler.clock import Clock
@@ -21,13 +19,9 @@ from rig.processes import eventually
 
 pytestmark = pytest.mark.xdist_group("e2e")
 
-RBAC = Path(__file__).parents[2] / "infra/gpuscaler_cdk/rbac.yaml"
-
 
 @pytest.fixture
-def reconcile_until(plane, cluster, account, monkeypatch):
-    for manifest in yaml.safe_load_all(RBAC.read_text()):
-        cluster.apply(manifest)
+def reconcile_until(plane, cluster, account, rbac, monkeypatch):
     for name, value in account.environment().items():
         monkeypatch.setenv(name, value)
     clock = Clock()

@@ -25,7 +25,7 @@ def live_system(settings: Settings) -> System:
     kube = KubeClient(HttpTransport(kubeconfig.from_environment(clock)), clock)
     with calling("finding the AWS profile"):
         # The AWS CLI reads AWS_REGION, and boto3 alone does not.
-        session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+        session = boto3.Session(region_name=settings.stack.region or os.environ.get("AWS_REGION") or None)
     return System(settings, kube, Aws(session), clock)
 
 

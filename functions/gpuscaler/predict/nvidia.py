@@ -133,7 +133,9 @@ def _config_map(node: NodeDraft, daemon: DaemonSet) -> ConfigMap | None:
         cure = "create it, or add it to the files if they are a dump"
         _give_up(node, "PluginConfigMissing", f"the ConfigMap {name}, which {daemon.key} mounts, is missing; {cure}")
     elif found.forbidden:
-        node.doubt("PluginUnseen", f"we may not read the ConfigMap {name}, so it is not accounted for")
+        node.doubt(
+            "PluginUnseen", f"we may not read the ConfigMap {name}; add it to configMaps and apply the RBAC again"
+        )
         return None
     return found
 

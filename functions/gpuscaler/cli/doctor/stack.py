@@ -109,7 +109,7 @@ class Installation:
         return Result(
             Health.FAILED,
             f"no reconcile has finished {since}",
-            f"aws logs tail {self._outputs.get('ReconcileLogGroup', 'LOG_GROUP')} --since 10m",
+            f"aws logs tail {self._outputs.get('ReconcileLogs', 'LOG_GROUP')} --since 10m",
         )
 
     def _access_entry(self, function: str, role: str) -> Iterator[Result]:
