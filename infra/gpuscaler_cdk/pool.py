@@ -116,6 +116,7 @@ class GpuPool(Construct):
         group.node.add_dependency(self._access)
         reason = "The zone is that of a subnet in the settings, and cannot be chosen at deploy time."
         group.add_metadata("cfn-lint", {"config": {"ignore_checks": ["W3010"]}, "reason": reason})
+        _waive(group, "CloudFormation-Validate::W3010", reason)
         _waive(group, "AwsSolutions-AS3", "gpuscaler hears of launches, failures and terminations through EventBridge.")
         return group
 
