@@ -123,7 +123,7 @@ class Alarms(Construct):
         threshold: float = 1,
         periods: int = 1,
         missing: cloudwatch.TreatMissingData = _Missing.IGNORE,
-    ) -> cloudwatch.Alarm:
+    ) -> cloudwatch.IAlarm:
         """By default an alarm keeps its state without data: that reconciles have stopped is no sign of recovery."""
         alarm = cloudwatch.Alarm(
             self,
@@ -138,4 +138,5 @@ class Alarms(Construct):
         )
         alarm.add_alarm_action(*self._actions)
         alarm.add_ok_action(*self._actions)
-        return alarm
+        # By name, since moto cannot deploy a template that asks for an alarm's ARN.
+        return cloudwatch.Alarm.from_alarm_name(alarm, "ByName", self._prefix + name)

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import Self
 
 from gpuscaler.errors import InputError
+from gpuscaler.model.marks import stack_name
 from gpuscaler.model.settings import Settings
 
 _EKS_NAME = re.compile(r"[0-9A-Za-z][\w-]{0,99}", re.ASCII)
@@ -44,7 +44,4 @@ class Target:
 
     @property
     def stack_name(self) -> str:
-        """A name that CloudFormation accepts. The digest keeps `a_b` from deploying over the stack of `a-b`."""
-        plain = re.sub(r"[^0-9A-Za-z]", "-", self.cluster)[:100]
-        digest = "" if plain == self.cluster else "-" + sha256(self.cluster.encode()).hexdigest()[:8]
-        return f"gpuscaler-{plain}{digest}"
+        return stack_name(self.cluster)

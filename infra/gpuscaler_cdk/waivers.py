@@ -25,6 +25,7 @@ def for_policy(policy: iam.Policy, target: Target) -> None:
         "*": "IAM cannot limit these reads, or the network interfaces that Lambda makes in a VPC, to a resource.",
         _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"): "Limited to opted-in groups by their tags.",
         _arn("ec2", "instance/*"): "Limited to the cluster's instances by their tag.",
+        _arn("servicequotas", "ec2/*"): "EC2's quotas, which are only read. Each family has its own.",
         _arn("eks", f"nodegroup/{target.cluster}/*"): "The node groups of this one cluster, which are only read.",
     }
     for resource, reason in wildcards.items():

@@ -18,6 +18,10 @@ def alarms(stack):
     return {each["AlarmName"].removeprefix(prefix): each for each in found}
 
 
+def arn_of(alarm):
+    return f"arn:<AWS::Partition>:cloudwatch:<AWS::Region>:<AWS::AccountId>:alarm:{alarm['AlarmName']}"
+
+
 def for_cloudwatch(policy):
     (found,) = (each for each in policy["Statement"] if each["Principal"] == {"Service": "cloudwatch.amazonaws.com"})
     assert found["Effect"] == "Allow"
@@ -81,8 +85,7 @@ def test_cloudwatch_may_use_the_topics_key_and_publish_every_alarm(stack):
     assert set(on_key["Action"]) == {"kms:Decrypt", "kms:GenerateDataKey*"}
     assert on_topic["Action"] == "sns:Publish"
     for alarm in alarms(stack).values():
-        arn = f"arn:<AWS::Partition>:cloudwatch:<AWS::Region>:<AWS::AccountId>:alarm:{alarm['AlarmName']}"
-        assert fnmatchcase(arn, on_topic["Condition"]["ArnLike"]["aws:SourceArn"])
+        assert fnmatchcase(arn_of(alarm), on_topic["Condition"]["ArnLike"]["aws:SourceArn"])
 
 
 def test_the_dashboard_shows_every_metric_of_its_cluster_and_every_alarm(stack):
@@ -91,4 +94,4 @@ def test_the_dashboard_shows_every_metric_of_its_cluster_and_every_alarm(stack):
 
     ours = {tuple(line[1:4]) for graph in graphs for line in graph["metrics"] if line[0] == NAMESPACE}
     assert ours == {(metric, DIMENSION, "prod") for metric in Metric}
-    assert [stack[arn] for arn in status["alarms"]] == list(alarms(stack).values())
+    assert status["alarms"] == list(map(arn_of, alarms(stack).values()))

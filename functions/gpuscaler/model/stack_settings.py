@@ -56,4 +56,5 @@ class StackSettings(Keys):
     log_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30
     reconcile_memory: _Megabytes = 1769
     """This buys one whole vCPU."""
-    watch_memory: _Megabytes = 160
+    watch_memory: _Megabytes = 128
+    """Lambda's least, and enough for 200 nodes. This function is always on, so its memory is most of the bill."""
