@@ -108,6 +108,29 @@ def replay(
     raise typer.Exit(0 if held else 1)
 
 
+@app.command()
+def simulate(
+    trace: Annotated[Path, typer.Argument(metavar="TRACE", help="CSV: start, duration, gpus, cpus, memory_gib.")],
+    *,
+    config: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Settings. Repeat it to compare.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report with plots.")] = None,
+    types: Annotated[str | None, typer.Option(metavar="A,B", help="Instance types. None: 12 of g4dn and g6.")] = None,
+    slices: Annotated[int, typer.Option(min=1, max=1000, help="Slices to a GPU.")] = 1,
+    days: Annotated[str | None, typer.Option(metavar="FIRST-LAST", help="Only these days, counted from 0.")] = None,
+    boot: Annotated[str, typer.Option(metavar="TIME", help="From a launch until the node is Ready.")] = "90s",
+    plugin: Annotated[str, typer.Option(metavar="TIME", help="From Ready until it advertises its GPUs.")] = "30s",
+    shortage: Annotated[float, typer.Option(min=0, max=1, help="The chance that a type is sold out for an hour.")] = 0,
+    spot_loss: Annotated[float, typer.Option(min=0, max=10, help="Spot interruptions to a node-hour.")] = 0,
+    seed: Annotated[int, typer.Option(help="Of the shortages and the interruptions.")] = 0,
+) -> None:
+    """Run a workload through the real decisions in virtual time, and show the bill and the waits."""
+    from gpuscaler.cli.simulate import print_simulation, read_conditions
+
+    with _exit_on_error():
+        conditions = read_conditions(slices, boot, plugin, shortage, spot_loss, seed)
+        print_simulation(trace, days, config or [], types, conditions, report)
+
+
 @contextmanager
 def _exit_on_error() -> Iterator[None]:
     try:

@@ -1,0 +1,1 @@
+"""A workload trace in virtual time. It needs neither moto nor the sim extra."""
