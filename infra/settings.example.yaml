@@ -15,4 +15,4 @@ dryRun: true
 #     vpc: vpc-0123456789abcdef0
 #     subnets: [subnet-0123456789abcdef0, subnet-0123456789abcdef1]
 #     clusterSecurityGroup: sg-0123456789abcdef0
-#   watchMemory: 256    # for a cluster of more than 200 nodes, CPU nodes included
+#   watchMemory: 256    # more memory is also more CPU, so a pod reaches the queue sooner

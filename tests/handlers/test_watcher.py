@@ -85,7 +85,7 @@ def test_a_message_that_could_not_be_sent_is_sent_later(sim, watcher, monkeypatc
 
 
 def test_the_function_outlasts_an_outage_and_ends_before_its_timeout(sim, monkeypatch):
-    monkeypatch.setattr(watch, "wired", lambda: (sim.system, sim.queue))
+    monkeypatch.setattr(watch, "wired", lambda _: (sim.system, sim.queue))
     monkeypatch.setattr(watch, "watchers", lambda *wiring: watchers(*wiring)[:1])
     names = {"function_name": "f", "memory_limit_in_mb": 256, "invoked_function_arn": "", "aws_request_id": ""}
     sim.api.down = True

@@ -3,9 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
-
-from aws_lambda_powertools.utilities.data_classes import SQSEvent, SQSRecord
+from typing import Any, NamedTuple
 
 from gpuscaler.aws.queue import Queue
 from gpuscaler.errors import GpuscalerError, InputError, LeaseError, UnavailableError
@@ -21,6 +19,22 @@ hour of retention, and be dead-lettered though it is sound."""
 _LONGEST_PAUSE = 30
 
 
+class _Record(NamedTuple):
+    """Powertools has a model of this, but importing it loads those of every other event and slows a cold start."""
+
+    message_id: str
+    receipt_handle: str
+    body: str
+    queue: str
+    sent_ms: int
+    receives: int
+
+    @classmethod
+    def of(cls, raw: dict[str, Any]) -> "_Record":
+        counts = (int(raw["attributes"][key]) for key in ("SentTimestamp", "ApproximateReceiveCount"))
+        return cls(raw["messageId"], raw["receiptHandle"], raw["body"], raw["eventSourceARN"], *counts)
+
+
 @dataclass
 class Outcome:
     plan: Plan | None = None
@@ -34,7 +48,7 @@ class Outcome:
 
 def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome:
     outcome, records, news, about = Outcome(), [], [], []
-    for record in SQSEvent(event).records:
+    for record in map(_Record.of, event["Records"]):
         try:
             message = parse_message(record.body)
             news += [message] if is_news(message) else []
@@ -47,10 +61,8 @@ def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome
     try:
         if all(about) and _none_is_ours(set().union(*about), system):
             return outcome
-        sent = max(int(record.attributes.sent_timestamp) for record in records) + 1
-        outcome.plan = reconcile_since(
-            system, records[0].event_source_arn, datetime.fromtimestamp(sent / 1000, UTC), news
-        )
+        sent = max(record.sent_ms for record in records) + 1
+        outcome.plan = reconcile_since(system, records[0].queue, datetime.fromtimestamp(sent / 1000, UTC), news)
     except Exception as error:
         # Letting it escape would hide the messages for a whole visibility timeout.
         _log_failure(error)
@@ -75,7 +87,7 @@ def _log_failure(error: Exception) -> None:
         logger.exception("the reconcile failed, and will be tried again")
 
 
-def _dead_letter(record: SQSRecord, cause: str, queue: Queue, outcome: Outcome) -> None:
+def _dead_letter(record: _Record, cause: str, queue: Queue, outcome: Outcome) -> None:
     logger.warning(f"dead-lettering the message {record.message_id}: {cause}")
     try:
         queue.dead_letter(record.body, cause)
@@ -84,10 +96,9 @@ def _dead_letter(record: SQSRecord, cause: str, queue: Queue, outcome: Outcome) 
         outcome.returned.append(record.message_id)
 
 
-def _give_back(records: list[SQSRecord], queue: Queue, outcome: Outcome) -> None:
+def _give_back(records: list[_Record], queue: Queue, outcome: Outcome) -> None:
     outcome.returned += [record.message_id for record in records]
     longest = 2 * _BUSY_SECONDS if isinstance(outcome.error, LeaseError) else _LONGEST_PAUSE
     with suppress(UnavailableError):
         for record in records:
-            tries = int(record.attributes.approximate_receive_count)
-            queue.give_back(record.receipt_handle, min(_BUSY_SECONDS * tries, longest))
+            queue.give_back(record.receipt_handle, min(_BUSY_SECONDS * record.receives, longest))

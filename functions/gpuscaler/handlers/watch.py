@@ -11,11 +11,13 @@ from gpuscaler.handlers.wiring import wired
 from gpuscaler.log import logger
 
 MARGIN = timedelta(seconds=10)
+PAGE_SIZE = 100
+"""One page of a list sets this function's peak memory, and so what its hours cost."""
 
 
 @logger.inject_lambda_context(log_event=False)
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
-    system, queue = wired()
+    system, queue = wired(PAGE_SIZE)
     until = system.clock.now() + timedelta(milliseconds=context.get_remaining_time_in_millis()) - MARGIN
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda watcher: watcher.run(until), watchers(system, queue)))

@@ -24,7 +24,7 @@ class Environment(BaseModel):
 
 
 @cache
-def wired() -> tuple[System, SqsQueue]:
+def wired(page_size: int = 500) -> tuple[System, SqsQueue]:
     try:
         environment = Environment.model_validate(dict(os.environ))
     except ValidationError as error:
@@ -33,7 +33,7 @@ def wired() -> tuple[System, SqsQueue]:
     if not settings.cluster:
         raise InputError("GPUSCALER_SETTINGS names no cluster")
     transport = LazyTransport(lambda: HttpTransport(cluster_endpoint(aws, settings, clock)))
-    system = System(settings, KubeClient(transport, clock), aws, clock)
+    system = System(settings, KubeClient(transport, clock, page_size), aws, clock)
     return system, SqsQueue(aws, environment.queue_url, environment.dead_letter_url)
 
 

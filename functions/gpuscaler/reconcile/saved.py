@@ -16,9 +16,9 @@ from gpuscaler.model.marks import NAMESPACE
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
-from gpuscaler.wire.documents import MAX_DEPTH, documents
+from gpuscaler.wire.documents import documents
 from gpuscaler.wire.fields import Json, part, parts, text
-from gpuscaler.wire.text import decode, one_line
+from gpuscaler.wire.text import MAX_DEPTH, decode, one_line
 
 MAX_FILE_BYTES = 1024 * 2**20
 

@@ -8,7 +8,7 @@ from botocore import xform_name
 
 from gpuscaler.aws.groups import tags_of
 from gpuscaler.sim.kubelets import Kubelets
-from gpuscaler.sim.moto_session import answered_session, plain_session, refusal
+from gpuscaler.sim.moto_session import answered_session, moto_client, refusal
 from gpuscaler.sim.scaling import Reply, ScalingGroup
 from gpuscaler.sim.timeline import Timeline
 from gpuscaler.wire.fields import Json
@@ -27,23 +27,32 @@ class SimAccount:
         """By operation, replies that a test supplies."""
         self.session = answered_session(region, lambda *call: self.answer(*call))
         self._timeline, self._kubelets, self._emit = timeline, kubelets, emit
-        self._plain = plain_session(region)
-        self._clients: dict[str, Any] = {}
+        self._region = region
         self._reads: dict[str, Reply] = {}
         self._stale: tuple[Any, list[Reply]] = (timeline.now(), [])
 
     def moto(self, service: str, operation: str, **parameters: Any) -> Reply:
-        """moto is slow, so its replies to reads are kept until the next write."""
-        if service not in self._clients:
-            self._clients[service] = self._plain.client(service)  # type: ignore[call-overload]
-        send: Callable[..., Reply] = getattr(self._clients[service], xform_name(operation))
+        """moto is slow, so its replies to reads are kept until a write that could change them."""
+        send: Callable[..., Reply] = getattr(moto_client(self._region, service), xform_name(operation))
         if not operation.startswith("Describe"):
-            self._reads = {key: reply for key, reply in self._reads.items() if key.startswith("DescribeInstanceType")}
+            self._reads = {
+                key: reply for key, reply in self._reads.items() if self._outlives(key, operation, parameters)
+            }
             return send(**parameters)
         key = f"{operation} {parameters}"
         if key not in self._reads:
             self._reads[key] = send(**parameters)
         return self._reads[key]
+
+    def _outlives(self, read: str, write: str, given: Json) -> bool:
+        if read.startswith(("DescribeInstanceType", "DescribeLaunchTemplate")):
+            return "LaunchTemplate" not in write or "Type" in read
+        instance = given.get("InstanceId") or next(iter(given.get("InstanceIds") or given.get("Resources") or ()), None)
+        group = given.get("AutoScalingGroupName") or next(iter(given.get("Tags") or [{}])).get("ResourceId")
+        group = group or next((name for name, each in self.groups.items() if instance in each.launched), None)
+        if read.startswith("DescribeInstances"):
+            return write.endswith(("UpdateTags", "Protection", "Standby"))
+        return bool(group) and read.startswith("DescribeAutoScalingGroups") and repr([group]) not in read
 
     def add_group(self, saved: Json, templates: Sequence[Json]) -> None:
         """From an item of describe-auto-scaling-groups, with its instances already up."""
@@ -152,8 +161,9 @@ class SimAccount:
         times = {instance: time for group in self.groups.values() for instance, time in group.launched.items()}
         found = [
             each
-            for held in self.moto("ec2", "DescribeInstances", **request)["Reservations"]
+            for held in self.moto("ec2", "DescribeInstances")["Reservations"]
             for each in held["Instances"]
+            if each["InstanceId"] in request["Filters"][0]["Values"]
         ]
         return {"Reservations": [{"Instances": [each | {"LaunchTime": times[each["InstanceId"]]} for each in found]}]}
 

@@ -36,6 +36,12 @@ def plain_session(region: str) -> boto3.Session:
     return boto3.Session("testing", "testing", region_name=region, botocore_session=core)
 
 
+@cache
+def moto_client(region: str, service: str) -> Any:
+    """Shared by every world, since making one takes longer than many calls."""
+    return plain_session(region).client(service)  # type: ignore[call-overload]
+
+
 def answered_session(region: str, answer: Callable[[str, str, dict[str, Any]], dict[str, Any]]) -> boto3.Session:
     """Its calls are validated by botocore as usual, and then go to `answer(service, operation, parameters)`."""
 

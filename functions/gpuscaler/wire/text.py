@@ -6,6 +6,9 @@ import zlib
 
 from gpuscaler.errors import InputError
 
+MAX_DEPTH = 100
+TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),

@@ -86,7 +86,8 @@ class Installation:
                 .paginate(AlarmNamePrefix=f"{self._name}-", StateValue="ALARM")
             )
             raised = [each["AlarmName"] for page in pages for each in page["MetricAlarms"]]
-        for name in raised:
+        # The prefix of the cluster `prod` is also that of `prod-eu`.
+        for name in (each for each in raised if "-" not in each.removeprefix(f"{self._name}-")):
             yield Result(
                 Health.FAILED,
                 f"the alarm {name} is raised; see docs/runbook.md",

@@ -1,4 +1,4 @@
-"""The watch function's peak memory, which sets what its hours cost: python -m infra.measure_watch
+"""The watch function's peak memory, which sets what its hours cost: python -m benchmarks.watch_memory
 
 The real handler lists and watches a real API server, with moto as AWS. Its peak comes when it reads a page of a list.
 """
@@ -18,9 +18,9 @@ from rig.control_plane import control_plane, find_binaries
 SIZES = ((20, 20), (200, 200), (1100, 1100))
 # Two invocations, as a warm function has. On EKS it also holds an EKS client.
 FUNCTION = """
-from gpuscaler.handlers.watch import handler, wired
+from gpuscaler.handlers.watch import PAGE_SIZE, handler, wired
 from rig.function import Context
-wired()[0].aws.eks
+wired(PAGE_SIZE)[0].aws.eks
 for _ in range(2):
     handler({}, Context(timeout=14))
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
