@@ -1,6 +1,5 @@
 """`gpuscaler simulate`: one run for each settings file, side by side."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,8 +24,6 @@ from gpuscaler.wire.text import one_line
 
 
 def read_conditions(slices: int, boot: str, plugin: str, shortage: float, spot_loss: float, seed: int) -> Conditions:
-    if math.isnan(shortage + spot_loss):
-        raise InputError("--shortage and --spot-loss should be numbers")
     return Conditions(slices, _seconds("--boot", boot), _seconds("--plugin", plugin), shortage, spot_loss, seed)
 
 

@@ -94,6 +94,8 @@ def _rows(text: str) -> Iterator[_Row]:
             continue
         if any(cells[len(header) :]):
             raise InputError(f"row {number}: it has more cells than the header")
+        if cells[0].lower() in ("total", "totals", "sum", "grand total"):
+            raise InputError(f"row {number}: it looks like a total, which would count as a job; delete or rename it")
         named = dict(zip(header, cells, strict=False))
         yield _Row(number, {name: named.get(name, "") for name in columns}, delimiter)
 

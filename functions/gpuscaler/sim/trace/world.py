@@ -32,6 +32,8 @@ class Conditions:
     spot_loss: float = 0
     """Interruptions to a node-hour."""
     seed: int = 0
+    most_allocated: bool = False
+    """Whether the scheduler picks the fullest node, and not the emptiest."""
 
 
 @dataclass(eq=False)
@@ -154,7 +156,8 @@ class World:
         task.since = self.now
         able = [each for each in self.machines.values() if _takes(each, task)]
         if able:
-            self._bind(task, max(able, key=lambda each: _score(each, task)))
+            pick = min if self.conditions.most_allocated else max
+            self._bind(task, pick(able, key=lambda each: _room_left(each, task)))
         else:
             self.waiting.append(task)
         self._policy.notice(not able)
@@ -221,6 +224,6 @@ def _takes(machine: Machine, task: Task) -> bool:
     return machine.usable and not machine.tainted and fits(task.size, machine.free)
 
 
-def _score(machine: Machine, task: Task) -> float:
-    """The scheduler's default, LeastAllocated, which looks at CPU and memory alone."""
+def _room_left(machine: Machine, task: Task) -> float:
+    """By default the scheduler scores CPU and memory alone."""
     return sum((machine.free[each] - task.size[each]) / machine.offer.room[each] for each in (1, 2))

@@ -1,0 +1,218 @@
+"""The busy month of Alibaba's trace under gpuscaler, and under models of Karpenter and Cluster Autoscaler.
+
+    python -m benchmarks.month openb_pod_list_default.csv
+
+All run in the same simulated world. Neither peer's program runs. It exits 1 if a target is missed.
+"""
+
+import argparse
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from operator import sub
+from pathlib import Path
+from typing import Any
+
+import highspy
+
+from benchmarks.packing import peers
+from gpuscaler.cli.simulate import read_jobs
+from gpuscaler.errors import InputError
+from gpuscaler.model.settings import Settings
+from gpuscaler.schedule.problem import Bin
+from gpuscaler.sim.trace.offers import DEFAULT_TYPES, Offer, Size, fits, offers_of
+from gpuscaler.sim.trace.outcome import bill, figures, wait
+from gpuscaler.sim.trace.scaler import Scaler
+from gpuscaler.sim.trace.world import HOUR, Conditions, Machine, Policy, Task, World
+
+IDLE = Settings().idle_timeout.total_seconds()
+SCAN = 10
+AIM, MOST_SECONDS = 0.8, 300
+COLUMNS = (
+    *("Bill", "Wait, 95th percentile", "Wait, mean", "Evictions"),
+    *("  nodes starting", "  empty nodes", "  spare GPUs of busy nodes"),
+)
+
+
+class Peer:
+    """What both do: every ten seconds, launch for the pods that no node on its way will hold, and remove nodes."""
+
+    def __init__(self, world: World, evicts: bool) -> None:
+        self.world, self.evicts = world, evicts
+        self.bins = {Bin(each.room, each.price, 10_000): each for each in world.offers}
+        self._scanning = False
+        self._changed = 0.0
+
+    def notice(self, urgent: bool) -> None:
+        self._changed = self.world.now
+        if not self._scanning:
+            self._scanning = True
+            self.world.at((self.world.now // SCAN + 1) * SCAN, self._scan)
+
+    def _scan(self) -> None:
+        self.grow()
+        self.shrink()
+        self._scanning = self.world.now - self._changed <= IDLE + 6 * SCAN
+        if self._scanning:
+            self.world.at(self.world.now + SCAN, self._scan)
+
+    def grow(self) -> None:
+        raise NotImplementedError
+
+    def shrink(self) -> None:
+        raise NotImplementedError
+
+    def homeless(self, tasks: Sequence[Task], machines: Iterable[Machine]) -> list[Size]:
+        """What is left after a first fit, most CPU first."""
+        if not tasks:
+            return []
+        rooms, left = [each.free for each in machines if not each.tainted and each.free[0]], []
+        for size in sorted((task.size for task in tasks), key=lambda size: size[1:], reverse=True):
+            index = next((index for index, room in enumerate(rooms) if fits(size, room)), None)
+            if index is None:
+                left.append(size)
+            else:
+                rooms[index] = tuple(map(sub, rooms[index], size))
+        return left
+
+    def stranded(self, machine: Machine) -> list[Size]:
+        others = (each for each in self.world.machines.values() if each.usable and each is not machine)
+        return self.homeless(machine.tasks, others)
+
+
+class Karpenter(Peer):
+    def __init__(self, world: World, evicts: bool, small_first: bool = False) -> None:
+        super().__init__(world, evicts)
+        small = [[each for each, offer in self.bins.items() if offer.gpus == 1]] if small_first else []
+        self._pools = [*small, list(self.bins)]
+        self._replacing: tuple[Machine, Machine] | None = None
+        self._refused = 0.0
+        self._kept: dict[Machine, float] = {}
+
+    def notice(self, urgent: bool) -> None:
+        super().notice(urgent)
+        if urgent:
+            self._refused = self.world.now
+            self.world.at(self.world.now + 1, self.grow)
+
+    def grow(self) -> None:
+        if self.world.now >= self._refused + 1:
+            for each in peers.karpenter(self.homeless(self.world.waiting, self.world.machines.values()), *self._pools):
+                self.world.launch(self.bins[each])
+
+    def shrink(self) -> None:
+        """Empty nodes; then one node whose pods fit on the others, with at most one new and cheaper node."""
+        world = self.world
+        if self._replacing and self._replacing[1].usable:
+            world.end(self._replacing[0])
+            self._replacing = None
+        calm = [each for each in world.machines.values() if each.usable and world.now - each.changed >= IDLE]
+        for machine in calm:
+            if not machine.tasks:
+                world.end(machine)
+        if not self.evicts or self._replacing or world.waiting:
+            return
+        for machine in sorted((each for each in calm if each.tasks), key=lambda each: len(each.tasks)):
+            if self._kept.get(machine, -1) > self._changed:
+                continue
+            fresh = peers.karpenter(self.stranded(machine), *self._pools)
+            if not fresh:
+                world.end(machine)
+                return
+            if len(fresh) == 1 and fresh[0].price < machine.offer.price and (new := world.launch(self.bins[fresh[0]])):
+                machine.tainted, self._replacing = True, (machine, new)
+                return
+            self._kept[machine] = world.now
+
+
+class ClusterAutoscaler(Peer):
+    def __init__(self, world: World, evicts: bool) -> None:
+        super().__init__(world, evicts)
+        self._unneeded: dict[Machine, float] = {}
+
+    def grow(self) -> None:
+        world = self.world
+        if any(world.now - task.since >= 30 for task in world.waiting):
+            for each in peers.cluster_autoscaler(self.homeless(world.waiting, world.machines.values()), [*self.bins]):
+                world.launch(self.bins[each])
+
+    def shrink(self) -> None:
+        now = self.world.now
+        unneeded = filter(self._is_unneeded, self.world.machines.values())
+        self._unneeded = {each: self._unneeded.get(each, now) for each in unneeded}
+        for machine, since in self._unneeded.items():
+            if now - since >= IDLE and self._is_unneeded(machine):
+                self.world.end(machine)
+
+    def _is_unneeded(self, machine: Machine) -> bool:
+        if not machine.tasks:
+            return machine.usable
+        return self.evicts and 2 * machine.free[0] > machine.offer.room[0] and not self.stranded(machine)
+
+
+MODELS: dict[str, Callable[[World], Policy]] = {
+    "Karpenter, empty nodes only": partial(Karpenter, evicts=False),
+    "Karpenter, consolidating": partial(Karpenter, evicts=True),
+    "Karpenter, one-GPU types first, empty only": partial(Karpenter, evicts=False, small_first=True),
+    "Karpenter, one-GPU types first, consolidating": partial(Karpenter, evicts=True, small_first=True),
+    "Cluster Autoscaler, empty nodes only": partial(ClusterAutoscaler, evicts=False),
+    "Cluster Autoscaler, evicting": partial(ClusterAutoscaler, evicts=True),
+}
+
+
+def lower_bound(tasks: Sequence[Task], offers: Sequence[Offer]) -> float:
+    """The cheapest node-hours that hold the pod-hours, if a pod could run at any time on any type that it fits."""
+    hours: dict[Size, float] = defaultdict(float)
+    for task in tasks:
+        hours[task.size] += task.job.duration / HOUR
+    highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
+    highs.setOptionValue("output_flag", False)
+    shares = {(size, each): highs.addVariable() for size in hours for each in offers if fits(size, each.room)}
+    for size, total in hours.items():
+        highs.addConstr(sum(shares[size, each] for each in offers if (size, each) in shares) == total)
+    for offer in offers:
+        bought = highs.addVariable(obj=offer.price)
+        for dimension, room in enumerate(offer.room):
+            used = (share * (size[dimension] / room) for (size, each), share in shares.items() if each is offer)
+            highs.addConstr(sum(used) - bought <= 0)
+    highs.run()
+    return float(highs.getObjectiveValue())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="The busy month under gpuscaler and models of its peers.")
+    parser.add_argument("trace", type=Path)
+    parser.add_argument("--days", default="116-149")
+    parser.add_argument("--slices", type=int, nargs="+", default=[1, 4], choices=range(1, 101), metavar="N")
+    parser.add_argument("--most-allocated", action="store_true", help="the scheduler picks the fullest node")
+    given = parser.parse_args()
+    try:
+        jobs = read_jobs(given.trace, given.days)
+    except InputError as error:
+        raise SystemExit(str(error)) from None
+    met = True
+    for slices in given.slices:
+        offers, runs, seconds = offers_of(DEFAULT_TYPES, slices), {}, {}
+        print(f"\n{slices} to a GPU\n| | {' | '.join(map(str.strip, COLUMNS))} | CPU seconds |")
+        for name, policy in ({"gpuscaler": partial(Scaler, settings=Settings())} | MODELS).items():
+            runs[name] = world = World(jobs, offers, Conditions(slices, most_allocated=given.most_allocated))
+            began = time.process_time()
+            world.run(policy(world))
+            seconds[name] = time.process_time() - began
+            if world.finished < len(world.tasks):
+                raise SystemExit(f"{name} left {len(world.tasks) - world.finished} pods unfinished")
+            print(
+                f"| {name} | {' | '.join(map(figures(world).__getitem__, COLUMNS))} | {seconds[name]:.0f} |", flush=True
+            )
+        ours, best = runs["gpuscaler"], min(MODELS, key=lambda name: bill(runs[name]))
+        bound = lower_bound(ours.tasks, offers)
+        print(f"{len(ours.tasks):,} pods, and {ours.too_large} that fit no type. Lower bound ${bound:,.2f}")
+        print(f"gpuscaler costs {bill(ours) / bill(runs[best]):.3f} of the cheapest model ({best}); the aim is {AIM}")
+        met &= bill(ours) <= AIM * bill(runs[best]) and wait(ours, 0.95) <= wait(runs[best], 0.95)
+        met &= seconds["gpuscaler"] <= MOST_SECONDS
+    raise SystemExit(0 if met else 1)
+
+
+if __name__ == "__main__":
+    main()

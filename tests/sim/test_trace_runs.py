@@ -1,0 +1,114 @@
+import random
+
+import pytest
+
+from gpuscaler.model.settings import parse_settings
+from gpuscaler.sim.trace.offers import offers_of
+from gpuscaler.sim.trace.outcome import bill, figures, means, wait
+from gpuscaler.sim.trace.scaler import Scaler
+from gpuscaler.sim.trace.workload import Job
+from gpuscaler.sim.trace.world import Conditions, World
+
+T4 = 0.526
+
+
+def job(start=0, duration=3600, gpus=1, cpu=500):
+    return Job(start, duration, gpus, cpu, 1024)
+
+
+def busy_hour():
+    chance = random.Random(1)
+    return [job(chance.randrange(3600), chance.randrange(10, 900), chance.choice((0.25, 0.5, 1))) for _ in range(40)]
+
+
+def run(jobs, settings="{}", types=("g4dn.xlarge",), policy=Scaler, **conditions):
+    given = Conditions(**conditions)
+    world = World(jobs, offers_of(types, given.slices, given.spot_loss > 0), given)
+    world.run(policy(world, parse_settings(settings.encode())))
+    return world
+
+
+def test_a_job_pays_for_its_nodes_start_its_own_time_and_the_idle_timeout():
+    world = run([job()], boot=100, plugin=200)
+
+    assert wait(world, 1) == 1 + 300
+    assert len(world.history) == 1
+    assert world.spending.starting == pytest.approx(T4 * 300 / 3600)
+    assert world.spending.held == pytest.approx(T4)
+    # It ends at 3901 s, is seen idle at 3960, tainted at 4260 and ended at 4264.
+    assert world.spending.empty == pytest.approx(T4 * (4264 - 3901) / 3600)
+
+
+def test_a_longer_idle_timeout_trades_money_for_waiting():
+    jobs = [job(0, 60), job(1200, 60)]
+    short, long = run(jobs), run(jobs, "idleTimeout: 30m")
+
+    assert [task.waited for task in short.tasks] == [121, 121]
+    assert [task.waited for task in long.tasks] == [121, 0]
+    assert bill(long) > bill(short)
+
+
+def test_slices_let_small_jobs_share_a_gpu():
+    jobs = [job(gpus=0.25)] * 4
+
+    assert bill(run(jobs, slices=4)) == pytest.approx(bill(run(jobs)) / 4)
+
+
+def test_a_scheduler_that_fills_nodes_lets_an_empty_one_go():
+    jobs = [job(gpus=0.5), job(duration=60), job(start=300, gpus=0.5)]
+    spread, filled = run(jobs, slices=2), run(jobs, slices=2, most_allocated=True)
+
+    assert all(each.ended > 3600 for each in spread.history)
+    assert min(each.ended for each in filled.history) < 600
+
+
+def test_a_cost_limit_makes_jobs_take_turns():
+    world = run([job(), job()], "maxHourlyCost: 0.6")
+
+    assert [task.waited for task in world.tasks] == [121, 3721]
+
+
+def test_jobs_that_never_run_or_fit_no_type_are_counted():
+    shown = figures(run([job(), job(gpus=2)], "maxHourlyCost: 0.1"))
+
+    assert (shown["Bill"], shown["Pods never finished"], shown["Pods too large for any type"]) == ("$0.00", "1", "1")
+
+
+def test_a_shortage_sends_jobs_to_another_type():
+    jobs, types = [job(hour * 3600, 60) for hour in range(8)], ("g4dn.xlarge", "g4dn.2xlarge", "g6.xlarge")
+    calm, short = run(jobs, types=types), run(jobs, types=types, shortage=0.4)
+
+    assert {each.offer.name for each in calm.history} == {"g4dn.xlarge"}
+    assert {each.offer.name for each in short.history} > {"g4dn.xlarge"}
+    assert short.finished == 8
+    assert wait(short, 0.5) < 130
+
+
+def test_a_job_outlives_its_spot_nodes_and_the_seed_repeats_the_run():
+    first, again, other = (run([job(duration=7200)], spot_loss=2, seed=seed) for seed in (1, 1, 2))
+
+    assert (first.finished, first.evicted) == (1, 0)
+    assert first.interrupted > 0
+    assert first.spending.held == pytest.approx(2 * T4)
+    assert figures(first) == figures(again) != figures(other)
+
+
+def test_the_bill_is_what_the_nodes_cost_from_launch_to_end():
+    world = run(busy_hour(), types=("g4dn.xlarge", "g6.xlarge"), slices=4, spot_loss=1, shortage=0.2)
+
+    assert world.finished == 40
+    assert bill(world) == pytest.approx(sum(m.offer.price * (m.ended - m.launched) / 3600 for m in world.history))
+
+
+def test_passing_over_quiet_ticks_changes_nothing():
+    class EveryMinute(Scaler):
+        def _woken(self, time, urgent):
+            self._due.remove((time, urgent))
+            self._reconcile()
+            self._tick_after(time)
+
+    assert figures(run(busy_hour(), slices=4)) == figures(run(busy_hour(), slices=4, policy=EveryMinute))
+
+
+def test_a_plotted_step_is_the_mean_over_its_time():
+    assert means([(5, 20, 2), (0, 30, 1)], 0, 30, 3) == [2, 3, 1]
