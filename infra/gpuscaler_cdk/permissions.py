@@ -12,7 +12,7 @@ from gpuscaler_cdk.target import Target
 
 
 def statements(
-    function: str, target: Target, *, queue_arn: str, dead_letters_arn: str, logs_arn: str
+    function: str, target: Target, *, queue_arn: str, dead_letters_arn: str, recordings_arn: str, logs_arn: str
 ) -> Iterator[iam.PolicyStatement]:
     resources = {
         On.ANYTHING: "*",
@@ -26,6 +26,7 @@ def statements(
         On.QUOTAS: _arn("servicequotas", "ec2/*"),
         On.QUEUE: queue_arn,
         On.DEAD_LETTERS: dead_letters_arn,
+        On.RECORDINGS: recordings_arn,
         On.OWN_LOGS: logs_arn,
     }
     our_instances: dict[str, Any] = {"StringEquals": {f"ec2:ResourceTag/{CLUSTER_TAG}": target.cluster}}

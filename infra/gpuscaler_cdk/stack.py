@@ -11,11 +11,14 @@ from aws_cdk import aws_events_targets as targets
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
+from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from gpuscaler.errors import InputError
+from gpuscaler.model.access import kubernetes_group
 from gpuscaler.model.settings import Settings
+from gpuscaler.reconcile.recording import PREFIX
 from gpuscaler_cdk import bundle, permissions, rbac, waivers
 from gpuscaler_cdk.alarms import Alarms
 from gpuscaler_cdk.dashboard import add_dashboard
@@ -57,6 +60,17 @@ class Gpuscaler(Construct):
             dead_letter_queue=sqs.DeadLetterQueue(queue=self.dead_letters, max_receive_count=1000),
         )
         send_events_to(self.queue, self)
+        self.recordings = s3.Bucket(
+            self,
+            "Recordings",
+            encryption=s3.BucketEncryption.S3_MANAGED,
+            block_public_access=s3.BlockPublicAccess.BLOCK_ALL,
+            enforce_ssl=True,
+            lifecycle_rules=[s3.LifecycleRule(expiration=Duration.days(settings.stack.recording_days))],
+            # CloudFormation cannot delete a bucket that holds anything. It empties itself.
+            removal_policy=RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
+        )
+        waivers.for_recordings(self.recordings)
 
         self.reconcile = self._function(
             "reconcile", seconds=RECONCILE_SECONDS, memory_mb=settings.stack.reconcile_memory
@@ -103,7 +117,9 @@ class Gpuscaler(Construct):
             architecture=lambda_.Architecture.ARM_64,
             timeout=Duration.seconds(seconds),
             memory_size=memory_mb,
-            environment=_environment(self._settings, self.queue.queue_url, self.dead_letters.queue_url),
+            environment=_environment(
+                self._settings, self.queue.queue_url, self.dead_letters.queue_url, self.recordings.bucket_name
+            ),
             role=role,
             log_group=log_group,
         )
@@ -111,7 +127,7 @@ class Gpuscaler(Construct):
         if self.network:
             self.network.attach(resource, role)
         waivers.for_function(resource)
-        waivers.for_policy(cast(iam.Policy, role.node.find_child("DefaultPolicy")), self._target)
+        waivers.for_policy(cast(iam.Policy, role.node.find_child("DefaultPolicy")), self._target, self.recordings)
         return function
 
     def _role(self, scope: Construct, function: str, log_group: logs.LogGroup) -> iam.Role:
@@ -121,6 +137,7 @@ class Gpuscaler(Construct):
             self._target,
             queue_arn=self.queue.queue_arn,
             dead_letters_arn=self.dead_letters.queue_arn,
+            recordings_arn=self.recordings.arn_for_objects(f"{PREFIX}*"),
             logs_arn=log_group.log_group_arn,
         ):
             role.add_to_policy(statement)
@@ -131,7 +148,7 @@ class Gpuscaler(Construct):
                 cluster_name=self._target.cluster,
                 principal_arn=role.role_arn,
                 type="STANDARD",
-                kubernetes_groups=[f"gpuscaler:{function}"],
+                kubernetes_groups=[kubernetes_group(function)],
             )
         return role
 
@@ -157,6 +174,7 @@ class GpuscalerStack(Stack):
         outputs = {
             "QueueUrl": scaler.queue.queue_url,
             "DeadLetterUrl": scaler.dead_letters.queue_url,
+            "RecordingBucket": scaler.recordings.bucket_name,
             "AlarmTopicArn": scaler.topic.topic_arn,
         }
         for name, function in {"Reconcile": scaler.reconcile, "Watch": scaler.watch}.items():
@@ -179,11 +197,12 @@ def _code(scope: Construct) -> lambda_.Code:
     return lambda_.Code.from_asset(str(folder), asset_hash=folder.name)
 
 
-def _environment(settings: Settings, queue_url: str, dead_letter_url: str) -> dict[str, str]:
+def _environment(settings: Settings, queue_url: str, dead_letter_url: str, bucket: str) -> dict[str, str]:
     return {
         "GPUSCALER_SETTINGS": settings.as_json(),
         "GPUSCALER_QUEUE_URL": queue_url,
         "GPUSCALER_DEAD_LETTER_URL": dead_letter_url,
+        "GPUSCALER_BUCKET": bucket,
         "POWERTOOLS_SERVICE_NAME": "gpuscaler",
     }
 
@@ -191,7 +210,7 @@ def _environment(settings: Settings, queue_url: str, dead_letter_url: str) -> di
 def _check_environment_size(settings: Settings) -> None:
     # The URLs are not known before the deploy. Counting JSON's quotes and escapes errs on the safe side.
     url = "x" * _LONGEST_QUEUE_URL
-    excess = len(json.dumps(_environment(settings, url, url))) - _ENVIRONMENT_BYTES
+    excess = len(json.dumps(_environment(settings, url, url, url[:63]))) - _ENVIRONMENT_BYTES
     if excess > 0:
         raise InputError(
             f"the settings are {excess:,} bytes too long for Lambda's 4 KB of environment variables; "

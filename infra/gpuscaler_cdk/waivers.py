@@ -1,9 +1,13 @@
 """What cdk-nag and cfn-lint would flag, and why it stands. The constructs carry these into a user's own app too."""
 
-from aws_cdk import Acknowledgment, Validations
+from typing import cast
+
+from aws_cdk import Acknowledgment, Stack, Validations
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_s3 as s3
 
+from gpuscaler.reconcile.recording import PREFIX
 from gpuscaler_cdk.target import Target
 
 
@@ -19,9 +23,16 @@ def for_function(function: lambda_.CfnFunction) -> None:
     )
 
 
-def for_policy(policy: iam.Policy, target: Target) -> None:
+def for_recordings(bucket: s3.Bucket) -> None:
+    reason = "It holds expiring copies of decisions and no secret. Access logs would need a second bucket."
+    Validations.of(bucket.node.find_child("Resource")).acknowledge(Acknowledgment(id="AwsSolutions-S1", reason=reason))
+
+
+def for_policy(policy: iam.Policy, target: Target, recordings: s3.Bucket) -> None:
     """A wildcard that is not named here stays a finding."""
+    bucket = Stack.of(policy).resolve(cast(s3.CfnBucket, recordings.node.default_child).logical_id)
     wildcards = {
+        f"<{bucket}.Arn>/{PREFIX}*": "Each recording has a name of its own.",
         "*": "IAM cannot limit these reads, or the network interfaces that Lambda makes in a VPC, to a resource.",
         _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"): "Limited to opted-in groups by their tags.",
         _arn("ec2", "instance/*"): "Limited to the cluster's instances by their tag.",

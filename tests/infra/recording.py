@@ -110,6 +110,8 @@ def _untagged_resource(given):
             return arn("eks", f"cluster/{cluster}")
         case {"ServiceCode": service, "QuotaCode": code}:
             return arn("servicequotas", f"{service}/{code}")
+        case {"Bucket": logical_id, "Key": key}:
+            return f"<{logical_id}.Arn>/{key}"
         case {"SecretId": name}:
             return name if name.startswith("arn:") else arn("secretsmanager", f"secret:{name}-Ab12Cd")
     return None

@@ -102,6 +102,13 @@ def messages_are_sent_returned_and_dead_lettered(stack):
         handle_batch(sim.queue.receive(), sim.system, queue)
 
 
+def a_decision_is_recorded(stack):
+    with World(group("t4")).submit(pod("asr")).simulated() as sim:
+        sim.system = replace(sim.system, bucket=stack.outputs["RecordingBucket"].strip("<>"))
+        sim.account.answers["PutObject"] = lambda _: {}
+        sim.run(seconds(65))
+
+
 def each_function_logs_in(stack):
     authority = base64.b64encode(Path(botocore.__file__).with_name("cacert.pem").read_bytes()).decode()
     server = "https://127.0.0.1"
@@ -138,6 +145,7 @@ def made(stack):
         an_idle_node_is_drained_and_a_refused_pod_deleted()
         a_dry_run_reads_all_that_can_matter()
         messages_are_sent_returned_and_dead_lettered(stack)
+        a_decision_is_recorded(stack)
         each_function_logs_in(stack)
 
     return record(run)
@@ -147,7 +155,8 @@ def made(stack):
 def changes(made):
     """The calls that change something which is not the stack's own."""
     reads = ("Describe", "Get")
-    return [each for each in made.aws if not each.action.split(":")[1].startswith(reads) and "sqs:" not in each.action]
+    others = [each for each in made.aws if not each.action.startswith(("sqs:", "s3:"))]
+    return [each for each in others if not each.action.split(":")[1].startswith(reads)]
 
 
 def listed(value):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from types_boto3_ec2 import EC2Client
     from types_boto3_eks import EKSClient
     from types_boto3_pricing import PricingClient
+    from types_boto3_s3 import S3Client
     from types_boto3_service_quotas import ServiceQuotasClient
     from types_boto3_sqs import SQSClient
 
@@ -86,6 +87,11 @@ class Aws:
     def quotas(self) -> "ServiceQuotasClient":
         with self.making:
             return self.session.client("service-quotas", config=ONCE)
+
+    @cached_property
+    def s3(self) -> "S3Client":
+        with self.making:
+            return self.session.client("s3", config=ONCE)
 
     def each(self, call: Callable[[T], R], arguments: Sequence[T]) -> list[R]:
         """Independent reads, side by side."""

@@ -1,6 +1,7 @@
 """The command line's arguments to settings and a snapshot."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 from gpuscaler.clock import Clock
@@ -18,11 +19,21 @@ def read_settings(path: Path | None) -> Settings:
         raise InputError(f"{path}: {error}") from None
 
 
-def read_snapshot(files: Sequence[Path], settings: Settings, at: str | None, everything: bool = False) -> Snapshot:
+def read_time(flag: str, value: str | None) -> datetime | None:
+    return moment({flag: value}, flag)
+
+
+def read_moment(
+    files: Sequence[Path], config: Path | None, at: str | None, everything: bool = False
+) -> tuple[Snapshot, Settings]:
+    settings = read_settings(config)
     if files:
-        return Saved(files).snapshot(settings, moment({"--at": at}, "--at") or Clock().now())
+        saved, now = Saved(files), read_time("--at", at)
+        if saved.recording:
+            settings, now = settings if config else saved.recording.settings, now or saved.recording.snapshot.now
+        return saved.snapshot(settings, now or Clock().now()), settings
     if at:
         raise InputError("--at sets the clock for saved files, and none were given")
     from gpuscaler.cli.live import live_system, snapshot_of
 
-    return snapshot_of(live_system(settings), everything)
+    return snapshot_of(live_system(settings), everything), settings

@@ -20,13 +20,16 @@ from gpuscaler.reconcile.observe import observe
 from gpuscaler.reconcile.system import System
 
 
+def live_aws(settings: Settings) -> Aws:
+    with calling("finding the AWS profile"):
+        # The AWS CLI reads AWS_REGION, and boto3 alone does not.
+        return Aws(boto3.Session(region_name=settings.stack.region or os.environ.get("AWS_REGION") or None))
+
+
 def live_system(settings: Settings) -> System:
     clock = Clock()
     kube = KubeClient(HttpTransport(kubeconfig.from_environment(clock)), clock)
-    with calling("finding the AWS profile"):
-        # The AWS CLI reads AWS_REGION, and boto3 alone does not.
-        session = boto3.Session(region_name=settings.stack.region or os.environ.get("AWS_REGION") or None)
-    return System(settings, kube, Aws(session), clock)
+    return System(settings, kube, live_aws(settings), clock)
 
 
 def snapshot_of(system: System, everything: bool = False) -> Snapshot:

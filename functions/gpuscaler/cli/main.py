@@ -23,7 +23,9 @@ class Output(StrEnum):
 
 Files = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[FILE]...", help="Saved kubectl or AWS CLI output, or manifests. None: read live."),
+    typer.Argument(
+        metavar="[FILE]...", help="Saved kubectl or AWS CLI output, manifests, or a recording. None: read live."
+    ),
 ]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The cluster's settings, as YAML or JSON.")]
 At = Annotated[str | None, typer.Option(metavar="TIME", help="The time that the files were saved, as RFC 3339.")]
@@ -44,10 +46,9 @@ def plan(files: Files = None, config: Config = None, at: At = None, output: Form
     # Nothing here makes cycles, and on a large dump the collector would take a third of the time.
     gc.disable()
     with _exit_on_error():
-        settings = inputs.read_settings(config)
-        made = decide(inputs.read_snapshot(files or [], settings, at), settings, advise=True)
+        made = decide(*inputs.read_moment(files or [], config, at), advise=True)
     if output is Output.JSON:
-        from gpuscaler.cli.plan_json import plan_json
+        from gpuscaler.model.plan_format import plan_json
 
         print(plan_json(made))
     else:
@@ -69,8 +70,7 @@ def explain(
     from gpuscaler.cli.explain import print_explanation
 
     with _exit_on_error():
-        settings = inputs.read_settings(config)
-        print_explanation(subject, inputs.read_snapshot(files or [], settings, at, everything=True), settings)
+        print_explanation(subject, *inputs.read_moment(files or [], config, at, everything=True))
 
 
 @app.command()
@@ -95,11 +95,37 @@ def run(config: Config = None) -> None:
 
 
 @app.command()
-def replay(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A scenario, such as events/late-plugin.")],
+def capture(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    config: Config = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Save the stack's recordings from then on.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    anonymize: Annotated[bool, typer.Option("--anonymize", help="Replace names, for a public bug report.")] = False,
 ) -> None:
-    """Run a scenario through the real handlers, against moto and an in-memory cluster, and print its timeline."""
+    """Save this moment, or a stretch of recorded decisions, as a folder that replay takes."""
+    from gpuscaler.cli import inputs
+    from gpuscaler.cli.capture import capture as save
+
     with _exit_on_error():
+        times = inputs.read_time("--since", since), inputs.read_time("--until", until)
+        save(folder, inputs.read_settings(config), *times, anonymize)
+
+
+@app.command()
+def replay(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A scenario such as events/late-plugin, or a capture.")],
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Other settings, for a capture.")] = None,
+) -> None:
+    """Run a scenario through the real handlers and print its timeline, or decide a capture again."""
+    from gpuscaler.cli import inputs
+    from gpuscaler.cli.redecide import print_differences
+    from gpuscaler.reconcile.recording import SUFFIX
+
+    with _exit_on_error():
+        if any(folder.glob(f"*{SUFFIX}")) and not (folder / "scenario.yaml").exists():
+            raise typer.Exit(0 if print_differences(folder, inputs.read_settings(config) if config else None) else 1)
+        if config:
+            raise InputError("--config is for a capture; a scenario has its settings in scenario.yaml")
         try:
             from gpuscaler.cli.replay import print_replay
         except ModuleNotFoundError as error:

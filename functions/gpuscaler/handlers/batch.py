@@ -47,12 +47,13 @@ class Outcome:
 
 
 def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome:
-    outcome, records, news, about = Outcome(), [], [], []
+    outcome, records, events, news, about = Outcome(), [], [], [], []
     for record in map(_Record.of, event["Records"]):
         try:
             message = parse_message(record.body)
             news += [message] if is_news(message) else []
             about.append(subjects(message))
+            events.append(message)
             records.append(record)
         except InputError as error:
             _dead_letter(record, str(error), queue, outcome)
@@ -62,7 +63,7 @@ def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome
         if all(about) and _none_is_ours(set().union(*about), system):
             return outcome
         sent = max(record.sent_ms for record in records) + 1
-        outcome.plan = reconcile_since(system, records[0].queue, datetime.fromtimestamp(sent / 1000, UTC), news)
+        outcome.plan = reconcile_since(system, records[0].queue, datetime.fromtimestamp(sent / 1000, UTC), news, events)
     except Exception as error:
         # Letting it escape would hide the messages for a whole visibility timeout.
         _log_failure(error)

@@ -21,6 +21,7 @@ class Environment(BaseModel):
     settings: str = Field(alias="GPUSCALER_SETTINGS")
     queue_url: str = Field(alias="GPUSCALER_QUEUE_URL", min_length=1)
     dead_letter_url: str = Field(alias="GPUSCALER_DEAD_LETTER_URL", min_length=1)
+    bucket: str = Field("", alias="GPUSCALER_BUCKET")
 
 
 @cache
@@ -33,7 +34,7 @@ def wired(page_size: int = 500) -> tuple[System, SqsQueue]:
     if not settings.cluster:
         raise InputError("GPUSCALER_SETTINGS names no cluster")
     transport = LazyTransport(lambda: HttpTransport(cluster_endpoint(aws, settings, clock)))
-    system = System(settings, KubeClient(transport, clock, page_size), aws, clock)
+    system = System(settings, KubeClient(transport, clock, page_size), aws, clock, environment.bucket)
     return system, SqsQueue(aws, environment.queue_url, environment.dead_letter_url)
 
 

@@ -38,6 +38,7 @@ class On(Enum):
     """Granted only with `kubeconfigSecret`."""
     QUEUE = auto()
     DEAD_LETTERS = auto()
+    RECORDINGS = auto()
     OWN_LOGS = auto()
 
 
@@ -77,6 +78,7 @@ AWS_ACTIONS: dict[str, dict[str, On]] = {
         "sqs:GetQueueAttributes": On.QUEUE,
         "sqs:ReceiveMessage": On.QUEUE,
         "sqs:SendMessage": On.DEAD_LETTERS,
+        "s3:PutObject": On.RECORDINGS,
     },
     "watch": {**_BOTH, "sqs:SendMessage": On.QUEUE},
 }

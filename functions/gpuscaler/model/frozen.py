@@ -1,6 +1,10 @@
 """A mapping that can be a field of a hashable value."""
 
-from typing import Any, NoReturn, TypeVar
+from types import GenericAlias
+from typing import Any, NoReturn, TypeVar, get_args
+
+from pydantic import GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
 
 V = TypeVar("V")
 
@@ -15,6 +19,13 @@ class Frozen(dict[str, V]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Frozen, (dict(self),)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        (value,) = get_args(source)
+        return core_schema.no_info_after_validator_function(
+            cls, handler.generate_schema(GenericAlias(dict, (str, value)))
+        )
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("this mapping is frozen")

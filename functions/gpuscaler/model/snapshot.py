@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+
+from pydantic import AwareDatetime
 
 from gpuscaler.model.addons import ConfigMap, DaemonSet, PeerStatus
 from gpuscaler.model.failures import Omen
@@ -62,7 +63,7 @@ class Account:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    now: datetime
+    now: AwareDatetime
     cluster: Cluster
     account: Account
     state: State = field(default_factory=State)

@@ -52,6 +52,7 @@ class StackSettings(Keys):
     region: Annotated[str, _shaped(r"[a-z]+(-[a-z]+)+-\d+", "a region like eu-west-1")] | None = None
     network: NetworkSettings | None = None
     alarms: AlarmSettings = AlarmSettings()
+    recording_days: Annotated[Count, Field(ge=1)] = 30
     dashboard: bool = True
     log_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30
     reconcile_memory: _Megabytes = 1769

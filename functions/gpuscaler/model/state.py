@@ -115,6 +115,8 @@ class State(Stored):
     version: Literal[1] = 1
     lease: Lease | None = None
     finished: Finished | None = None
+    gist: str = ""
+    """A digest of the last plan, by which the recorder tells that something has changed."""
     intents: dict[str, Intent] = {}
     loads: dict[str, tuple[Load, ...]] = {}
     learned: dict[str, Learned] = {}

@@ -15,6 +15,7 @@ from gpuscaler.reconcile.act import act
 from gpuscaler.reconcile.bursts import burst_went_on
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.observe import observe
+from gpuscaler.reconcile.recorder import Recorder
 from gpuscaler.reconcile.system import System
 from gpuscaler.reconcile.telling import tell
 from gpuscaler.wire.fields import Json
@@ -28,10 +29,13 @@ _MOST_PASSES = 3
 _POLL_SECONDS = 0.1
 
 
-def reconcile_since(system: System, queue: str, sent: datetime, news: Sequence[Json] = ()) -> Plan | None:
+def reconcile_since(
+    system: System, queue: str, sent: datetime, news: Sequence[Json] = (), events: Sequence[Json] = ()
+) -> Plan | None:
     """Returns once a reconcile that began after `sent` has finished: its plan, or None if it was someone else's.
 
     `news` are events that say something which the account may not show, so no other reconcile stands in for this one.
+    `events` are all that woke it, for the recording.
     """
     clock = system.clock
     give_up = clock.now() + PATIENCE
@@ -46,11 +50,15 @@ def reconcile_since(system: System, queue: str, sent: datetime, news: Sequence[J
             if clock.now() >= give_up:
                 raise
             clock.sleep(_POLL_SECONDS)
+    recorder = Recorder(system, events, lease.state.gist)
     try:
-        return _reconcile(system, lease, queue, news)
+        plan = _reconcile(system, lease, queue, news, recorder)
     except Exception:
         lease.abandon()
+        recorder.store()
         raise
+    recorder.store()
+    return plan
 
 
 def _covers(state: State, queue: str, sent: datetime, now: datetime) -> bool:
@@ -63,7 +71,7 @@ def _leads_straight_on(action: Action) -> bool:
     return isinstance(action, Move) and action.step in (Step.TAINT, Step.STANDBY)
 
 
-def _reconcile(system: System, lease: HeldLease, queue: str, news: Sequence[Json]) -> Plan:
+def _reconcile(system: System, lease: HeldLease, queue: str, news: Sequence[Json], recorder: Recorder) -> Plan:
     def for_a_while() -> Callable[[], bool]:
         lease.keep()
         enough = system.clock.now() + CHORE_TIME
@@ -74,16 +82,19 @@ def _reconcile(system: System, lease: HeldLease, queue: str, news: Sequence[Json
     if burst_went_on(system, snapshot, plan, lease.keep):
         snapshot = observe(system, lease.state, lease.keep, news)
         plan = decide(snapshot, system.settings)
+    recorder.note(snapshot, plan)
     act(system, lease, snapshot, plan)
     plans = [plan]
     while len(plans) < _MOST_PASSES and not system.settings.dry_run and any(map(_leads_straight_on, plans[-1].actions)):
         system.clock.sleep(TAINT_SEEN.total_seconds() + 1)
         snapshot = observe(system, lease.state, lease.keep)
         plans.append(decide(snapshot, system.settings))
+        recorder.note(snapshot, plans[-1])
         act(system, lease, snapshot, plans[-1])
     plan = replace(plan, actions=tuple(action for each in plans for action in each.actions))
     state, now = lease.state, snapshot.now
     lease.release(
+        gist=recorder.gist,
         finished=Finished(began=now, queue=queue),
         intents={name: intent for name, intent in state.intents.items() if intent.until > now},
         told=tell(system, plan.notices, state.told, for_a_while()),

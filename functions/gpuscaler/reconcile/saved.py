@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from gpuscaler.model.marks import NAMESPACE
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
+from gpuscaler.reconcile.recording import MARK, Recording, parse_recording
 from gpuscaler.wire.documents import documents
 from gpuscaler.wire.fields import Json, part, parts, text
 from gpuscaler.wire.text import MAX_DEPTH, decode, one_line
@@ -56,6 +58,7 @@ class Saved:
     def __init__(self, paths: Iterable[Path] = ()) -> None:
         self._objects: dict[tuple[str, str, str], Json] = {}
         self._aws: dict[str, dict[str, Json]] = {key: {} for key in _AWS_LISTS}
+        self.recording: Recording | None = None
         for path in paths:
             try:
                 self.add_text(decode(read_bytes(path, MAX_FILE_BYTES), MAX_FILE_BYTES))
@@ -78,6 +81,10 @@ class Saved:
                 self.add(each, depth + 1)
         elif not isinstance(document, dict):
             raise InputError("it is not the JSON or YAML output of kubectl or the AWS CLI")
+        elif MARK in document:
+            if self.recording:
+                raise InputError("it is a second recording; a plan is of one moment")
+            self.recording = parse_recording(document)
         elif key := next((key for key in _AWS_LISTS if key in document), None):
             self._add_aws(key, document)
         elif "items" in document and text(document, "kind", "List").endswith("List"):
@@ -103,6 +110,12 @@ class Saved:
         cluster = ClusterBuilder()
         for kind in PARSERS:
             cluster.add(kind, self.objects(kind))
+        if self.recording:
+            # With manifests beside it, a recording answers "what would this have launched?"
+            recorded = self.recording.snapshot
+            known = {pod.key for pod in recorded.cluster.pods}
+            pods = recorded.cluster.pods + tuple(pod for pod in cluster.build().pods if pod.key not in known)
+            return replace(recorded, now=now, cluster=replace(recorded.cluster, pods=pods))
         replies = Replies(
             groups=opted_in(self.aws("AutoScalingGroups"), settings.cluster),
             templates=self.aws("LaunchTemplateVersions"),

@@ -17,6 +17,8 @@ class System:
     kube: KubeClient
     aws: Aws
     clock: Clock
+    bucket: str = ""
+    """Where decisions are recorded, if anywhere."""
 
     @cached_property
     def account(self) -> AccountReader:

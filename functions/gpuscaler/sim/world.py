@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -62,6 +63,10 @@ class Simulation:
         self.apply(saved)
         self.account.start()
         self.timeline.after(TICK, self._tick)
+
+    def record_to(self, bucket: str) -> None:
+        self.account.moto("s3", "CreateBucket", Bucket=bucket)
+        self.system = replace(self.system, bucket=bucket)
 
     def apply(self, saved: Saved) -> None:
         """Create these objects, or update those that exist."""

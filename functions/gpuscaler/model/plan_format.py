@@ -11,9 +11,9 @@ from gpuscaler.model.resources import quantity
 VERSION = 1
 
 
-def plan_json(plan: Plan) -> str:
-    """One row a line, which suits grep and diff as well as jq."""
-    sections = {
+def plan_document(plan: Plan) -> dict[str, Any]:
+    return {
+        "version": VERSION,
         "groups": [_group(group) for group in plan.groups],
         "actions": [_action(action) for action in plan.actions],
         "pods": [
@@ -34,7 +34,12 @@ def plan_json(plan: Plan) -> str:
             for finding in plan.findings
         ],
     }
-    blocks = [f'  "version": {VERSION}']
+
+
+def plan_json(plan: Plan) -> str:
+    """One row a line, which suits grep and diff as well as jq."""
+    sections = plan_document(plan)
+    blocks = [f'  "version": {sections.pop("version")}']
     for name, rows in sections.items():
         body = ",".join(f"\n    {json.dumps(row)}" for row in rows)
         blocks.append(f'  "{name}": [{body}\n  ]' if rows else f'  "{name}": []')

@@ -1,0 +1,60 @@
+"""Saves a live moment, or a stretch of the stack's recordings, as a folder that `replay` takes."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from pathlib import Path
+
+from gpuscaler.aws.clients import RETRIED, Aws, calling
+from gpuscaler.cli.anonymize import Anonymizer
+from gpuscaler.cli.live import live_aws, live_system, snapshot_of
+from gpuscaler.decide.plan import decide
+from gpuscaler.errors import InputError
+from gpuscaler.model.marks import stack_name
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.words import counted
+from gpuscaler.reconcile.recording import PREFIX, Recording, parse_recording
+from gpuscaler.reconcile.saved import MAX_FILE_BYTES
+from gpuscaler.wire.documents import document
+from gpuscaler.wire.text import decode
+
+
+def capture(folder: Path, settings: Settings, since: datetime | None, until: datetime | None, anonymize: bool) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: it exists and is not an empty folder")
+    recordings: Iterable[Recording]
+    if since:
+        recordings = stored(live_aws(settings), settings, since, until)
+    elif until:
+        raise InputError("--until needs --since")
+    else:
+        snapshot = snapshot_of(live_system(settings), everything=True)
+        recordings = [Recording.of([], settings, snapshot, decide(snapshot, settings))]
+    count = 0
+    for recording in map(Anonymizer().recording, recordings) if anonymize else recordings:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / recording.name).write_bytes(recording.packed())
+        except OSError as error:
+            raise InputError(f"{folder}: {error.strerror}") from None
+        count += 1
+    print(f"{counted(count, 'recording')} saved in {folder}")
+
+
+def stored(aws: Aws, settings: Settings, since: datetime, until: datetime | None) -> Iterator[Recording]:
+    if not settings.cluster:
+        raise InputError("--since needs the setting cluster, to find the stack")
+    with calling("reading the recordings"):
+        stacks = aws.session.client("cloudformation", config=RETRIED).describe_stacks(
+            StackName=stack_name(settings.cluster)
+        )
+        outputs = {each["OutputKey"]: each["OutputValue"] for each in stacks["Stacks"][0].get("Outputs", ())}
+        if not (bucket := outputs.get("RecordingBucket")):
+            raise InputError("the stack has no bucket of recordings; deploy it again")
+        pages = aws.s3.get_paginator("list_objects_v2").paginate(
+            Bucket=bucket, Prefix=PREFIX, StartAfter=f"{PREFIX}{since:%Y%m%dT%H%M%S}"
+        )
+        for key in (each["Key"] for page in pages for each in page.get("Contents", ())):
+            if until and key >= f"{PREFIX}{until:%Y%m%dT%H%M%S}/":
+                return
+            body = aws.s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+            yield parse_recording(document(decode(body, MAX_FILE_BYTES)))

@@ -1,0 +1,82 @@
+"""One decision as a file: what woke it, all that it depended on, and what it was.
+
+The snapshot is written field by field, so renaming or dropping a field of the model needs a new VERSION and a
+migration here. The recordings in events/ hold each released version to that.
+"""
+
+import gzip
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from pydantic import TypeAdapter, ValidationError
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.plan import Plan
+from gpuscaler.model.plan_format import plan_document
+from gpuscaler.model.settings import Settings, parse_settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.wire.fields import Json, integer, part, parts, text
+
+MARK = "gpuscalerRecording"
+VERSION = 1
+PREFIX, SUFFIX = "recordings/", ".json.gz"
+
+_PLAIN_SOURCES = ("aws.autoscaling", "aws.ec2", "aws.events", "aws.health")
+
+
+@dataclass(frozen=True)
+class Recording:
+    events: Sequence[Json]
+    settings: Settings
+    snapshot: Snapshot
+    plan: Json
+    """As `plan --output json` prints it."""
+
+    @classmethod
+    def of(cls, events: Sequence[Json], settings: Settings, snapshot: Snapshot, plan: Plan) -> "Recording":
+        return cls([_without_secrets(each) for each in events], settings, snapshot, plan_document(plan))
+
+    @property
+    def name(self) -> str:
+        """Names sort by time."""
+        return f"{self.snapshot.now:%Y%m%dT%H%M%S.%fZ}{SUFFIX}"
+
+    def document(self) -> dict[str, object]:
+        return {
+            MARK: VERSION,
+            "events": list(self.events),
+            "settings": json.loads(self.settings.as_json()),
+            "snapshot": _adapter().dump_python(self.snapshot, mode="json", by_alias=True, exclude_defaults=True),
+            "plan": self.plan,
+        }
+
+    def packed(self) -> bytes:
+        return gzip.compress(json.dumps(self.document(), separators=(",", ":")).encode(), compresslevel=6, mtime=0)
+
+
+def parse_recording(document: Json) -> Recording:
+    if (version := integer(document, MARK, None)) != VERSION:
+        raise InputError(f"it is a recording of format version {version}, which needs a later gpuscaler")
+    try:
+        snapshot = _adapter().validate_python(part(document, "snapshot"))
+        settings = parse_settings(json.dumps(part(document, "settings")).encode())
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"the recording is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    return Recording(parts(document, "events"), settings, snapshot, part(document, "plan"))
+
+
+def _without_secrets(event: Json) -> Json:
+    """A pod, an exporter's copy of its annotations, and CloudTrail's copy of a request can all hold them."""
+    if event.get("source") in _PLAIN_SOURCES and "CloudTrail" not in text(event, "detail-type"):
+        return event
+    about = part(event, "involvedObject") or part(event, "regarding") or part(event, "metadata")
+    kept = {key: event[key] for key in ("gpuscaler", "kind", "count", "names", "reason", "detail-type") if key in event}
+    return kept | ({"about": f"{text(about, 'namespace')}/{text(about, 'name')}"} if about else {})
+
+
+@cache
+def _adapter() -> TypeAdapter[Snapshot]:
+    return TypeAdapter(Snapshot)

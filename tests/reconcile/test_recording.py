@@ -1,0 +1,148 @@
+import gzip
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from gpuscaler.cli import capture
+from gpuscaler.cli.main import app
+from gpuscaler.reconcile.redecide import differences, recordings_in
+from gpuscaler.sim.moto_session import refusal
+from tests.addons import CONFIG, helm, nodeadm, shared
+from tests.builders import World, container, group, minutes, pod, pods, submit
+
+EVENTS = Path(__file__).parents[2] / "events"
+OUTPUTS = {"Stacks": [{"Outputs": [{"OutputKey": "RecordingBucket", "OutputValue": "recordings"}]}]}
+SINCE = ("--since", "2026-12-01T12:00:00Z")
+
+
+def gpuscaler(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def acme():
+    user_data = nodeadm({CONFIG: "quartered", "acme.com/squad": "falcon"}) + "# s3cret"
+    world = World(
+        group("acme-t4", user_data=user_data), group("acme-l4", "g6.12xlarge"), cluster="prod", idleTimeout="1m"
+    )
+    leaky = container(**{"nvidia.com/gpu": "1"}) | {"env": [{"name": "TOKEN", "value": "s3cret"}]}
+    work = {"namespace": "falcon", "nodeSelector": {"acme.com/squad": "falcon"}, "annotations": {"applied": "s3cret"}}
+    return world.submit(helm({"default": {}, "quartered": shared(4)}), pods("whisper", 6, containers=[leaky], **work))
+
+
+@pytest.fixture(scope="module")
+def captured(tmp_path_factory):
+    """A burst from its launch to its removal, saved plainly, anonymously, in part, and at its last moment."""
+    root, world = tmp_path_factory.mktemp("captures"), acme()
+    (root / "settings.yaml").write_text("cluster: prod")
+    machine = {"devices": {"nvidia.com/gpu": 4}, "labels": {"acme.com/squad": "falcon"}}
+    with world.simulated(**{"acme-t4": machine}) as sim, pytest.MonkeyPatch.context() as patch:
+        sim.record_to("recordings")
+        sim.queue.send(json.dumps(world.objects[-1]))
+        sim.run(minutes(3))
+        for each in sim.running():
+            sim.finish(each)
+        sim.run(minutes(12))
+        sim.account.answers["DescribeStacks"] = lambda _: OUTPUTS
+        patch.setattr(capture, "live_aws", lambda _: sim.system.aws)
+        patch.setattr(capture, "live_system", lambda _: sim.system)
+        flags = {
+            "plain": SINCE,
+            "anonymous": (*SINCE, "--anonymize"),
+            "part": (*SINCE, "--until", "2026-12-01T12:00:02Z"),
+            "now": (),
+        }
+        for name, given in flags.items():
+            assert gpuscaler("capture", root / name, "--config", root / "settings.yaml", *given).exit_code == 0
+        return root, len(sim.plans)
+
+
+def contents(folder):
+    return " ".join(gzip.decompress(each.read_bytes()).decode() for each in folder.iterdir())
+
+
+def kinds(folder):
+    return [[(each["kind"], each.get("count")) for each in made.plan["actions"]] for made in recordings_in(folder)]
+
+
+def test_each_reconcile_that_acts_is_recorded_and_a_quiet_one_is_not(captured):
+    root, reconciles = captured
+
+    assert {"launch", "tag", "remove"} <= {kind for actions in kinds(root / "plain") for kind, _ in actions}
+    assert 0 < len(kinds(root / "part")) < len(kinds(root / "plain")) < reconciles - 3
+    assert len(kinds(root / "now")) == 1
+
+
+def test_no_environment_value_annotation_or_user_data_is_recorded(captured):
+    recorded = contents(captured[0] / "plain")
+
+    assert "falcon/whisper-5" in recorded
+    assert "s3cret" not in recorded
+
+
+def test_an_anonymous_capture_has_no_names_and_the_same_decisions(captured):
+    root, _ = captured
+
+    assert [
+        name for name in ("acme", "falcon", "whisper", "squad", "quartered") if name in contents(root / "anonymous")
+    ] == []
+    assert list(map(sorted, kinds(root / "anonymous"))) == list(map(sorted, kinds(root / "plain")))
+    assert gpuscaler("replay", root / "anonymous").exit_code == 0
+
+
+def test_a_recording_gives_the_same_plan_in_a_fresh_process_whatever_the_hash_seed(captured):
+    path, recording = min((captured[0] / "plain").iterdir()), next(recordings_in(captured[0] / "plain"))
+    for seed in "12":
+        command = [Path(sys.executable).with_name("gpuscaler"), "plan", path, "-o", "json"]
+
+        printed = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, capture_output=True, check=True)
+
+        assert json.loads(printed.stdout) == recording.plan
+
+
+def test_other_settings_are_shown_where_they_differ(captured, tmp_path):
+    (tmp_path / "thrifty.yaml").write_text("maxHourlyCost: 0.6")
+
+    same, other = (
+        gpuscaler("replay", captured[0] / "plain", *flags) for flags in ((), ("--config", tmp_path / "thrifty.yaml"))
+    )
+
+    assert (same.exit_code, other.exit_code) == (0, 1)
+    assert "then  launch 2 nodes" in other.stdout
+    assert "now   launch 1 node" in other.stdout
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"), [({"gpuscalerRecording": 2}, "later gpuscaler"), ({"snapshot": {}}, "damaged at now")]
+)
+def test_a_recording_that_cannot_be_read_is_named(captured, tmp_path, damage, cause):
+    whole = next(recordings_in(captured[0] / "now")).document()
+    (tmp_path / "a.json.gz").write_bytes(gzip.compress(json.dumps(whole | damage).encode()))
+
+    result = gpuscaler("replay", tmp_path)
+
+    assert result.exit_code == 2
+    assert cause in result.stderr
+
+
+def test_a_failed_write_never_stops_scaling():
+    def refuse(_):
+        raise refusal("AccessDenied", "no", 403)
+
+    with World(group("t4")).simulated() as sim:
+        sim.system, sim.account.answers["PutObject"] = replace(sim.system, bucket="gone"), refuse
+        submit(sim, pod("asr"))
+        sim.run(minutes(2.5))
+
+        assert "s3:PutObject" in sim.timeline.calls
+        assert (sim.running(), len(sim.queue)) == (["ml/asr"], 0)
+
+
+@pytest.mark.parametrize("name", sorted({each.parent.name for each in EVENTS.glob("*/*.json.gz")}))
+def test_a_capture_in_events_is_still_decided_as_it_was(name):
+    assert [found for recording in recordings_in(EVENTS / name) for found in differences(recording)] == []
