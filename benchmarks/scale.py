@@ -3,8 +3,8 @@
     python -m benchmarks.scale
 
 `plan` is a whole process, start-up included, and `json.load` is the call alone; both are in CPU seconds.
- The objects carry only the fields that a real
-dump must have, which is the hard case: fields that gpuscaler passes over would only slow `json.load` down.
+The objects carry only the fields that a real dump must have, which is the hard case: fields that gpuscaler passes over
+would only slow `json.load` down.
 """
 
 import json
