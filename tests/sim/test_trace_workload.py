@@ -23,7 +23,7 @@ ALIBABA = "cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time,sc
         ("sep=;\n" + PLAIN.replace(",", ";").replace(".", ",")).encode(),
         ("Jobs of May,,\n\n" + PLAIN.replace("\n", "\n,,,,\n\n")).encode(),
         b'Name,Memory GiB,CPUs,GPUs,Duration,Start\n"a, b",1.5,2,0.5,600,60\nc,8,4,2,30,0\n',
-        gzip.compress(PLAIN.encode()),
+        gzip.compress(PLAIN.encode(), mtime=0),
     ],
 )
 def test_a_trace_reads_the_same_however_it_was_saved(data):
