@@ -4,6 +4,7 @@ The reconcile runs in this process, so that a test can change the cluster betwee
 """
 
 import json
+import time
 
 import pytest
 
@@ -12,7 +13,7 @@ from gpuscaler.clock import Clock
 from gpuscaler.handlers.wiring import cluster_endpoint
 from gpuscaler.kube.client import KubeClient
 from gpuscaler.kube.transport import HttpTransport
-from gpuscaler.model.marks import LEAVING_TAINT
+from gpuscaler.model.marks import LEAVING_TAINT, SPARSE_TAINT
 from gpuscaler.model.settings import parse_settings
 from gpuscaler.reconcile.once import reconcile_since
 from gpuscaler.reconcile.system import System
@@ -183,3 +184,23 @@ def test_a_budget_that_refuses_the_eviction_saves_the_node_until_it_has_room(sca
     scaler.reconcile_until("the node is gone", lambda: names(cluster.items(NODES)) == ["system"])
 
     assert (scaler.evictions, sizes(account)) == ([("web", 429), ("web", 201)], (0, 0))
+
+
+def test_the_real_scheduler_fills_the_fuller_node_first_and_then_the_steered_one(scaler, cluster, account):
+    account.add_group("t4", "g4dn.12xlarge", desired=2)
+    eventually(
+        "both nodes offer their GPUs",
+        lambda: sum("nvidia.com/gpu" in each["status"]["allocatable"] for each in cluster.items(NODES)) == 2,
+    )
+    fuller, emptier = names(cluster.items(NODES))
+    for index, node in enumerate((fuller, fuller, emptier)):
+        cluster.create(PODS, gpu_pod(f"old-{index}", nodeName=node))
+    scaler.reconcile_until("one is tainted", lambda: SPARSE_TAINT in str(cluster.get(f"{NODES}/{emptier}")["spec"]))
+    time.sleep(1)  # For the scheduler to see it.
+
+    landed = []
+    for index in range(3):
+        cluster.create(PODS, gpu_pod(f"new-{index}"))
+        landed.append(running(cluster, f"new-{index}")["spec"]["nodeName"])
+
+    assert landed == [fuller, fuller, emptier]

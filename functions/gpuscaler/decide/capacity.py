@@ -76,4 +76,5 @@ def _promised(member: Member, shape: Shape) -> Host:
 
 
 def _is_settling(node: Node, promised: Host) -> bool:
-    return not set(node.taints) <= set(promised.taints) or any(each != node.labels for each in promised.variants)
+    barring = {taint for taint in node.taints if taint.effect != "PreferNoSchedule"}
+    return not barring <= set(promised.taints) or any(each != node.labels for each in promised.variants)

@@ -14,6 +14,7 @@ from gpuscaler.decide.repair import Repair
 from gpuscaler.decide.scale_down import ScaleDown
 from gpuscaler.decide.scale_up import scale_up
 from gpuscaler.decide.seating import Seating
+from gpuscaler.decide.steering import steer
 from gpuscaler.decide.stopping import tend
 from gpuscaler.decide.survey import survey
 from gpuscaler.decide.tags import retag
@@ -81,3 +82,4 @@ def _steps(seating: Seating, losses: Losses, budgets: Budgets) -> Iterator[Actio
         yield from unprotect(pool, view)
         yield from retag(pool)
     yield from leftovers(view)
+    yield from steer(view)

@@ -17,14 +17,18 @@ def patch_node(kube: KubeClient, name: str, patch: Json) -> None:
 
 
 def set_taints(
-    kube: KubeClient, name: str, values: Mapping[str, str | None], annotations: Mapping[str, str | None]
+    kube: KubeClient,
+    name: str,
+    values: Mapping[str, str | None],
+    annotations: Mapping[str, str | None],
+    effect: str = "NoSchedule",
 ) -> None:
     """By key; None lifts one. A patch replaces the whole list, so it depends on the version that was read."""
     for tries_left in reversed(range(_TRIES)):
         if (node := kube.get(path_of("nodes", name=name))) is None:
             return
         taints = [each for each in parts(part(node, "spec"), "taints") if each.get("key") not in values]
-        taints += [{"key": key, "value": value, "effect": "NoSchedule"} for key, value in values.items() if value]
+        taints += [{"key": key, "value": value, "effect": effect} for key, value in values.items() if value]
         metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "annotations": annotations}
         with _unless(CONFLICT if tries_left else ""):
             patch_node(kube, name, {"metadata": metadata, "spec": {"taints": taints}})

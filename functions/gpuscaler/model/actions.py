@@ -111,6 +111,17 @@ class Quarantine:
 
 
 @dataclass(frozen=True, slots=True)
+class Steer:
+    """Set or lift the taint that makes a node the scheduler's last choice."""
+
+    kind: ClassVar[str] = "steer"
+    group: str | None
+    node: str
+    away: bool
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
 class DeletePod:
     kind: ClassVar[str] = "delete-pod"
     group: str
@@ -147,4 +158,6 @@ class Mark:
     annotations: Frozen[str | None] = NOTHING
 
 
-Action: TypeAlias = Launch | Cancel | Unprotect | Move | Restore | Quarantine | DeletePod | DeleteNode | Tag | Mark
+Action: TypeAlias = (
+    Launch | Cancel | Unprotect | Move | Restore | Quarantine | Steer | DeletePod | DeleteNode | Tag | Mark
+)

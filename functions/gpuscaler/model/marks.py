@@ -41,6 +41,7 @@ KEPT_ANNOTATIONS = ("gpuscaler/", "cluster-autoscaler.kubernetes.io/", "karpente
 LEAVING_TAINT = "gpuscaler/leaving"
 UNHEALTHY_TAINT = "gpuscaler/unhealthy"
 OUR_TAINTS = (LEAVING_TAINT, UNHEALTHY_TAINT)
+SPARSE_TAINT = "gpuscaler/sparse"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 PEER_REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from gpuscaler.aws.clients import batches, calling, is_lasting
 from gpuscaler.decide.backoff import group_key
 from gpuscaler.errors import UnavailableError
-from gpuscaler.kube.node_writes import delete_node, delete_pod, patch_node
+from gpuscaler.kube.node_writes import delete_node, delete_pod, patch_node, set_taints
 from gpuscaler.log import logger
 from gpuscaler.model.actions import (
     Action,
@@ -18,12 +18,13 @@ from gpuscaler.model.actions import (
     Purpose,
     Quarantine,
     Restore,
+    Steer,
     Step,
     Tag,
     Unprotect,
 )
 from gpuscaler.model.failures import Cause
-from gpuscaler.model.marks import PROTECTED
+from gpuscaler.model.marks import PROTECTED, SPARSE_TAINT
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Backoff
@@ -103,6 +104,9 @@ class _Actor:
                 self._mover.restore(action.node)
             case Quarantine():
                 self._mover.quarantine(action, (pod for pod in self._pods if pod.key in action.evict))
+            case Steer():
+                value = "true" if action.away else None
+                set_taints(self._system.kube, action.node, {SPARSE_TAINT: value}, {}, "PreferNoSchedule")
             case DeletePod():
                 delete_pod(self._system.kube, next(pod for pod in self._pods if pod.key == action.pod and pod.finished))
             case DeleteNode():

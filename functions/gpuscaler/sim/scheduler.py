@@ -1,4 +1,4 @@
-"""A model of kube-scheduler: pods in queue order, each to the emptiest node that passes the filters."""
+"""A model of kube-scheduler: pods in queue order, each to the best-scored node that passes the filters."""
 
 from gpuscaler.decide.demand import is_waiting, queue_order
 from gpuscaler.kube.cluster import PARSERS, ClusterBuilder
@@ -26,8 +26,9 @@ class Scheduler:
         cluster = builder.build()
         layout, nodes = Layout(cluster), {node.name: node for node in cluster.nodes}
 
-        def emptiness(host: Host) -> float:
-            return sum(host.free.get(name, 0) / nodes[host.name].allocatable.get(name, 1) for name in (CPU, MEMORY))
+        def score(host: Host) -> tuple[int, float]:
+            free = sum(host.free.get(name, 0) / nodes[host.name].allocatable.get(name, 1) for name in (CPU, MEMORY))
+            return -sum(taint.effect == "PreferNoSchedule" for taint in host.taints), free
 
         for waiting in sorted(filter(_is_queued, cluster.pods), key=queue_order):
             pod = layout.with_volumes(waiting)
@@ -36,7 +37,7 @@ class Scheduler:
                 host for host in layout.hosts.values() if possible and isinstance(pod, Pod) and layout.admits(pod, host)
             ]
             if fitting:
-                host = max(fitting, key=emptiness)
+                host = max(fitting, key=score)
                 layout.place(waiting, host)
                 self._mark(waiting, {"status": "True"}, {"nodeName": host.name})
             elif not waiting.unschedulable:

@@ -1,7 +1,7 @@
 """The real `decide` as a policy: the world becomes a snapshot, and the plan's actions are carried out on the world.
 
-As when deployed, it runs a second after a pod is refused and on the minute. A minute's tick is passed over when no pod
-waits, no timer is due and each node's idle mark is true, since it would then launch and remove nothing.
+As when deployed, it runs a second after a pod is refused and on the minute. A minute's tick is passed over when nothing
+has changed and no timer is due, since it would then do nothing.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from gpuscaler.decide.plan import decide
 from gpuscaler.decide.taking_out import TAINT_SEEN
 from gpuscaler.errors import GpuscalerError, InputError
 from gpuscaler.model import marks
-from gpuscaler.model.actions import Action, Cancel, Launch, Mark, Remove, Restore, Step, Tag, Unprotect
+from gpuscaler.model.actions import Action, Cancel, Launch, Mark, Remove, Restore, Steer, Step, Tag, Unprotect
 from gpuscaler.model.constraints import Taint
 from gpuscaler.model.failures import Cause, Failure, Omen, Threat
 from gpuscaler.model.frozen import Frozen, V
@@ -33,6 +33,7 @@ from gpuscaler.wire.fields import stamp
 
 TICK = 60
 _REACTION = 1
+_SPARSE = Taint(marks.SPARSE_TAINT, "true", "PreferNoSchedule")
 _STARTUP_TIMEOUT = timedelta(minutes=15)
 
 
@@ -73,7 +74,7 @@ class Scaler:
 
     def _woken(self, time: float, urgent: bool) -> None:
         self._due.remove((time, urgent))
-        if urgent or (self._world.waiting and not self._settled) or self._has_chores():
+        if urgent or not self._settled or self._has_chores():
             self._reconcile()
 
     def _has_chores(self) -> bool:
@@ -120,6 +121,8 @@ class Scaler:
                 self._nodes[machine] = replace(self._nodes[machine], taints=())
                 self._mark(machine, Frozen(), Frozen(dict.fromkeys((marks.LEAVING_SINCE, marks.IDLE_SINCE))))
                 self._world.reopen(machine)
+            case Steer():
+                self._world.machines[action.node].shunned = action.away
             case Remove():
                 self._remove(self._world.machines[action.instance], action)
             case Tag() | Unprotect():
@@ -180,6 +183,8 @@ class Scaler:
             labels = Frozen({**shape.labels, marks.HOSTNAME: machine.id})
             ready = (Condition("Ready", "True", since=joined),)
             node = Node(machine.id, machine.id, "", labels, allocatable=bare, conditions=ready, created=joined)
+        if machine.shunned != (_SPARSE in node.taints):
+            node = replace(node, taints=tuple(sorted(set(node.taints) ^ {_SPARSE})))
         if machine.usable and NVIDIA_GPU not in node.allocatable:
             node = replace(node, allocatable=shape.allocatable, capacity=shape.allocatable)
         return node

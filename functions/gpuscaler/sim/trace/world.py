@@ -61,6 +61,8 @@ class Machine:
     """When it became usable, or a pod last came or went."""
     usable: bool = False
     tainted: bool = False
+    shunned: bool = False
+    """Whether it has a taint that is only a preference. That outweighs the scores of its resources."""
     warned: float | None = None
     ended: float | None = None
     tasks: list[Task] = field(default_factory=list)
@@ -157,7 +159,8 @@ class World:
         able = [each for each in self.machines.values() if _takes(each, task)]
         if able:
             pick = min if self.conditions.most_allocated else max
-            self._bind(task, pick(able, key=lambda each: _room_left(each, task)))
+            preferred = [each for each in able if not each.shunned] or able
+            self._bind(task, pick(preferred, key=lambda each: _room_left(each, task)))
         else:
             self.waiting.append(task)
         self._policy.notice(not able)
