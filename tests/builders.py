@@ -276,3 +276,23 @@ def budget(app, allowed, name="pdb"):
 def our_taints(sim):
     taints = [each for item in sim.api.all("nodes") for each in item["spec"].get("taints", ())]
     return [each["key"] for each in taints if each["key"].startswith("gpuscaler/")]
+
+
+def targeting(name):
+    """For a group's `template`."""
+    return {"CapacityReservationSpecification": {"CapacityReservationTarget": {"CapacityReservationId": name}}}
+
+
+def reservation(name, kind="g4dn.xlarge", *, total=2, free=None, starts=-timedelta(days=1), ends=None, **more):
+    """The reply that describes it. `starts` and `ends` are from now, and `block=True` makes it a Capacity Block."""
+    item = {
+        "CapacityReservationId": name,
+        "ReservationType": "capacity-block" if more.pop("block", False) else "default",
+        "InstanceType": kind,
+        "AvailabilityZone": "us-east-1a",
+        "State": "scheduled" if starts > timedelta() else "active",
+        "TotalInstanceCount": total,
+        "AvailableInstanceCount": total if free is None else free,
+        "StartDate": stamp(NOW + starts),
+    } | ({} if ends is None else {"EndDate": stamp(NOW + ends)})
+    return {"CapacityReservations": [item | more]}

@@ -14,7 +14,7 @@ _CAUSES = {
     Cause.QUOTA: "VcpuLimitExceeded|current vCPU limit|MaxSpotInstanceCountExceeded|Max spot instance count",
     Cause.SHORTAGE: (
         "InsufficientInstanceCapacity|do not have sufficient|Insufficient capacity|UnfulfillableCapacity"
-        "|Unable to fulfill capacity|no Spot capacity|lower than the minimum required Spot"
+        "|Unable to fulfill capacity|no Spot capacity|lower than the minimum required Spot|ReservationCapacityExceeded"
     ),
     Cause.UNSUPPORTED: "not supported in your requested Availability Zone",
 }

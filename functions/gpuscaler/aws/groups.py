@@ -8,6 +8,7 @@ from hashlib import blake2b
 
 from gpuscaler.aws.activities import standing_failure
 from gpuscaler.aws.catalogue import bundled
+from gpuscaler.aws.reservations import parse_reservation, reservations_in_use, targets_of
 from gpuscaler.aws.templates import TemplateRef, find_version, parse_boot, template_ref, template_refs
 from gpuscaler.errors import InputError
 from gpuscaler.log import logger
@@ -30,7 +31,9 @@ class Replies:
     activities: list[Json] = field(default_factory=list)
     warmed: dict[str, list[Json]] = field(default_factory=dict)
     """By group, the instances of its warm pool."""
-    refusals: dict[TemplateRef, str] = field(default_factory=dict)
+    reservations: list[Json] = field(default_factory=list)
+    refusals: dict[TemplateRef | str, str] = field(default_factory=dict)
+    """Why a template or a reservation could not be read."""
 
 
 def tags_of(group: Json) -> dict[str, str]:
@@ -65,7 +68,12 @@ def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> A
     used = {name for group in groups for name in (*group.types, *(each.type for each in group.instances))}
     types = {name: kind for name, kind in sorted(known.items()) if name in used or kind.devices}
     prices = {name: catalogue.prices[name] for name in sorted(used | set(types)) if name in catalogue.prices}
-    return Account(tuple(groups), types, prices, unreadable=tuple(unreadable))
+    described = {str(each.get("CapacityReservationId")): each for each in replies.reservations}
+    reservations = {
+        name: parse_reservation(name, described.get(name), replies.refusals.get(name, ""))
+        for name in reservations_in_use(groups)
+    }
+    return Account(tuple(groups), types, prices, reservations, unreadable=tuple(unreadable))
 
 
 def node_group_of(group: Json) -> tuple[str, str] | None:
@@ -80,9 +88,10 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
     managed = next((each for each in replies.node_groups if _owns(each, item)), {})
     launches = [(override, ref, find_version(ref, replies.templates)) for override, ref in template_refs(item)]
     versions = [(ref, version or {}) for _, ref, version in launches]
-    instances = [
-        _instance(each, details, versions) for each in (*parts(item, "Instances"), *replies.warmed.get(name, ()))
-    ]
+    targets = targets_of(item, [part(version, "LaunchTemplateData") for _, version in versions])
+    reservation = targets[0] if len(targets) == 1 and not targets[0].startswith("arn:") else ""
+    members = (*parts(item, "Instances"), *replies.warmed.get(name, ()))
+    instances = [_instance(each, details, versions, reservation) for each in members]
     suspended = tuple(sorted(text(each, "ProcessName") for each in parts(item, "SuspendedProcesses")))
     if {"ReplaceUnhealthy", "Terminate"} & set(suspended):
         # The group will neither end nor replace an instance for its health.
@@ -110,6 +119,8 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         updating=text(managed, "status") == "UPDATING",
         tags_instances=_tags_instances(item, [part(version, "LaunchTemplateData") for _, version in versions]),
         mixes_markets=_mixes_markets(item),
+        reservation=reservation,
+        vague_reservation=bool(targets and not reservation),
         failure=standing_failure([each for each in replies.activities if each.get("AutoScalingGroupName") == name]),
         suspended=suspended,
         deleting=bool(text(item, "Status")),
@@ -152,13 +163,17 @@ def _why_no_type(ref: TemplateRef, data: Json | None, replies: Replies) -> str:
     )
 
 
-def _instance(member: Json, details: Mapping[str, Json], versions: Sequence[tuple[TemplateRef, Json]]) -> Instance:
+def _instance(
+    member: Json, details: Mapping[str, Json], versions: Sequence[tuple[TemplateRef, Json]], target: str
+) -> Instance:
     detail = details.get(required(member, "InstanceId"), {})
     tags = tags_of(detail)
     heading, _, since = tags.get(marks.HEADING_TAG, "").partition(" ")
     began = None
     with suppress(InputError):
         began = moment({"since": since}, "since")
+    current = any(_came_from(member, detail, ref, version) for ref, version in versions)
+    held = text(detail, "CapacityReservationId") or (target if current else "")
     return Instance(
         id=required(member, "InstanceId"),
         type=text(member, "InstanceType") or text(detail, "InstanceType"),
@@ -176,7 +191,8 @@ def _instance(member: Json, details: Mapping[str, Json], versions: Sequence[tupl
         heading=Heading(heading) if heading in tuple(Heading) else None,
         heading_since=began,
         lacks_cluster_tag=bool(tags) and marks.CLUSTER_TAG not in tags,
-        current=any(_came_from(member, detail, ref, version) for ref, version in versions),
+        reservation=held if held == target or text(detail, "InstanceLifecycle") == "capacity-block" else "",
+        current=current,
     )
 
 

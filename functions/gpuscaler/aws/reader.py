@@ -41,6 +41,8 @@ class AccountReader:
         account = build_account(replies, self._types)
         if missing := sorted({name for group in account.groups for name in group.types} - self._asked):
             self._read_types(missing)
+        if missing or account.reservations:
+            self._read_reservations(replies, list(account.reservations))
             account = build_account(replies, self._types)
         return replace(account, omens=tuple(omen for event in news for omen in omens_in(event)))
 
@@ -95,6 +97,22 @@ class AccountReader:
                 if not is_lasting(error):
                     raise
                 logger.warning(str(error))
+
+        self._aws.each(read, names)
+
+    def _read_reservations(self, replies: Replies, names: Sequence[str]) -> None:
+        """One to a call, since an id that EC2 has forgotten fails the whole call."""
+
+        def read(name: str) -> None:
+            try:
+                with calling(f"reading the reservation {name}"):
+                    reply = self._aws.ec2.describe_capacity_reservations(CapacityReservationIds=[name])
+                replies.reservations.extend(reply["CapacityReservations"])
+                replies.refusals[name] = "EC2 does not list it"
+            except UnavailableError as error:
+                if not is_lasting(error):
+                    raise
+                replies.refusals[name] = str(error)
 
         self._aws.each(read, names)
 

@@ -89,7 +89,8 @@ def why_unavailable(group: Group, paused: Mapping[str, Backoff], snapshot: Snaps
         quota = quota_of(kind, group.spot)
         return pause(_offering_key(kind, zone, group.spot), f"quota/{quota.code if quota else kind}")
 
-    whys = [why_not(kind, zone) for kind in group.types for zone in group.zones]
+    # A reservation has its own capacity, and has passed its quota already.
+    whys = [] if group.reservation else [why_not(kind, zone) for kind in group.types for zone in group.zones]
     return pause(group_key(group)) or (whys[0] if whys and all(whys) else None)
 
 
@@ -112,6 +113,8 @@ def _offering_key(kind: str, zone: str, spot: bool) -> str:
 
 def _keys_for(group: Group, failure: Failure) -> list[str]:
     keys = [group_key(group)]
+    if group.reservation:
+        return keys
     if failure.cause is Cause.QUOTA:
         keys += [f"quota/{quota.code}" for quota in _quotas(group, failure)]
     elif failure.cause is not Cause.BROKEN:

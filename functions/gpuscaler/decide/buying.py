@@ -60,7 +60,10 @@ def buy(seating: Seating, kinds: Sequence[Kind]) -> None:
     _together(seating, free)
 
 
-def _price(pool: Pool) -> float:
+def rank_price(pool: Pool) -> float:
+    """What one more node counts for in the choice between groups."""
+    if pool.group.reservation:
+        return _LEAST_PRICE
     return _UNKNOWN_PRICE if pool.price is None else max(pool.price, _LEAST_PRICE) + _COOLING * pool.cooling
 
 
@@ -80,7 +83,7 @@ def _together(seating: Seating, kinds: Sequence[Kind]) -> None:
     takes = [suited for _, suited in alike]
     pools = _open_pools(seating)
     for pool in pools:
-        bins.append(Bin(tuple(pool.blank.free.get(name, 0) for name in names), _price(pool), seating.room_in(pool)))
+        bins.append(Bin(tuple(pool.blank.free.get(name, 0) for name in names), rank_price(pool), seating.room_in(pool)))
         takes.append(frozenset(kind for kind in kinds if not why_unsuited(kind, pool, seating)))
     items = [
         Item(
@@ -149,7 +152,7 @@ def _open_for(seating: Seating, kind: Kind, hosts: list[Host]) -> Host | None:
 
     def merit(pool: Pool) -> tuple[int, float, float]:
         served = min(share, pool.blank.holds(needs.requests))
-        return -served if together else 0, _price(pool) / served, _price(pool)
+        return -served if together else 0, rank_price(pool) / served, rank_price(pool)
 
     if not pools:
         return None

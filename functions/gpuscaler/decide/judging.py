@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from gpuscaler.decide.members import Member, holds_device
+from gpuscaler.decide.reservations import expiry
 from gpuscaler.diagnose.checkup import NEVER_PART_OF_A_START, Checkup, why_in_maintenance
 from gpuscaler.model import marks
 from gpuscaler.model.actions import Purpose
@@ -125,7 +126,7 @@ class Judge:
         instance, purpose = member.instance, member.purpose_marked
         if instance.lifecycle != "InService":
             return member
-        doom = purpose if purpose in (Purpose.INTERRUPTED, Purpose.RETIRING) else None
+        doom: Purpose | None = purpose if purpose in (Purpose.INTERRUPTED, Purpose.RETIRING) else None
         ends = member.timer(marks.ENDS_AT, future=True)
         for omen in (each for each in self._snapshot.account.omens if each.instance == instance.id):
             if omen.threat is Threat.INTERRUPTION:
@@ -134,6 +135,8 @@ class Judge:
                 doom, ends = Purpose.RETIRING if omen.threat is Threat.RETIREMENT else None, omen.at
         if doom is Purpose.RETIRING and ends and self._now - ends > _EVENT_WINDOW:
             doom = None
+        if doom is not Purpose.INTERRUPTED and (reclaimed := expiry(instance, self._snapshot)):
+            doom, ends = Purpose.EXPIRING, reclaimed
         if not doom and (not purpose or instance.ending):
             return member
         why = Why("Doomed", "will be taken by EC2") if doom else Why("Removing", "is being removed")

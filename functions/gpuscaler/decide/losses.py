@@ -25,6 +25,11 @@ from gpuscaler.wire.fields import stamp
 _LAST_MOMENT = timedelta(seconds=30)
 """Before EC2 ends an interrupted instance, when we do."""
 _LAST_CALL = timedelta(hours=1)
+_REASONS = {
+    Purpose.INTERRUPTED: "SpotInterruption",
+    Purpose.RETIRING: "ScheduledEvent",
+    Purpose.EXPIRING: "ReservationEnding",
+}
 
 
 class Losses:
@@ -51,7 +56,7 @@ class Losses:
                     decrement &= group.placed <= group.desired or pool.name in launches
                     taken[pool.name] += decrement
                     yield from self._take_out(member, placed, decrement)
-                elif member.purpose in (Purpose.INTERRUPTED, Purpose.RETIRING):
+                elif member.purpose in _REASONS:
                     cause = "its event is over" if pool.is_ours else "it is no longer ours"
                     yield Restore(pool.name, member.name, Why("EventOver", f"give {member.name} back: {cause}"))
 
@@ -76,17 +81,20 @@ class Losses:
             why = Why("Doomed", f"note when EC2 will take {member.name}")
             yield Mark(member.group.name, member.name, why, annotations=Frozen({marks.ENDS_AT: stamp(member.ends)}))
         fate = f"EC2 will take{f' at {clock_time(member.ends, self._now)}' if member.ends else ''}"
-        interrupted = member.doom is Purpose.INTERRUPTED
-        why = Why("SpotInterruption" if interrupted else "ScheduledEvent", f"remove {member.name}, which {fate}")
+        doom = member.doom or Purpose.RETIRING
+        fate += ", as its Capacity Block ends" if doom is Purpose.EXPIRING else ""
+        why = Why(_REASONS[doom], f"remove {member.name}, which {fate}")
         evict = self._movers[member.name]
         if self._has_time(member):
             evict = [pod for pod in evict if pod.key in placed or not holds_device(pod, self._view.declared)]
-        overdue = interrupted and (member.ends or self._now) - self._now <= _LAST_MOMENT
-        move = next_move(
-            Remove, member, member.doom or Purpose.RETIRING, why, self._now, evict, overdue=overdue, decrement=decrement
-        )
+        overdue = doom is not Purpose.RETIRING and (member.ends or self._now) - self._now <= _LAST_MOMENT
+        move = next_move(Remove, member, doom, why, self._now, evict, overdue=overdue, decrement=decrement)
         if keeper := self._kept.get(member.name):
             message = f"{member.name}, which {fate}, is kept until the hour before by {keeper.message}"
             yield Finding(f"node/{member.name}", Severity.WARNING, Why(keeper.reason, message))
-        if not keeper or move.step is not Step.TERMINATE:
+        # Its group would launch a replacement into the block's last minutes.
+        is_replaced = (
+            doom is Purpose.EXPIRING and not decrement and member.group.reservation == member.instance.reservation
+        )
+        if not (keeper or is_replaced) or move.step is not Step.TERMINATE:
             yield move

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuscaler.decide.reservations import is_prepaid
 from gpuscaler.model.group import Group, Instance
 from gpuscaler.model.marks import PRICE_TAG
 from gpuscaler.model.snapshot import Snapshot
@@ -26,6 +27,8 @@ def group_price(group: Group, snapshot: Snapshot) -> tuple[float | None, list[Wh
 def price_of(group: Group, types: Sequence[str], zones: Sequence[str], snapshot: Snapshot) -> float | None:
     if (tagged := _tagged_price(group)) is not None:
         return tagged
+    if is_prepaid(group.reservation, snapshot):
+        return 0.0
     prices = [_list_price(name, zone if group.spot else "", snapshot) for name in types for zone in zones or ("",)]
     known = [price for price in prices if price is not None]
     return max(known) if known and len(known) == len(prices) else None
@@ -50,4 +53,6 @@ def _tagged_price(group: Group) -> float | None:
 def instance_price(group: Group, instance: Instance, snapshot: Snapshot) -> float | None:
     """A group with an on-demand base has instances of both markets."""
     spot = group.spot and not group.mixes_markets if instance.spot is None else instance.spot
-    return price_of(replace(group, spot=spot), [instance.type], [instance.zone], snapshot)
+    return price_of(
+        replace(group, spot=spot, reservation=instance.reservation), [instance.type], [instance.zone], snapshot
+    )

@@ -47,7 +47,16 @@ def why_unsuited(kind: Kind, pool: Pool, seating: Seating) -> Why | None:
         or _why_not_a_fraction(needs, shape, seating.view)
         or seating.layout.topology.why_not(kind.pods[0], seating.next_of(pool) if needs.spread else host)
         or _why_disproved(kind, pool)
+        or _why_not_paid(kind, pool, seating)
     )
+
+
+def _why_not_paid(kind: Kind, pool: Pool, seating: Seating) -> Why | None:
+    for other in () if pool.group.reservation else seating.view.pools:
+        forbids = other.group.reservation and other.is_ours and not other.settings.paid_fallback
+        if forbids and other.shape and not why_unsuited(kind, other, seating):
+            return Why("NoPaidFallback", f"is paid capacity, and paidFallback is false for group {other.name}")
+    return None
 
 
 def why_rejected(needs: Needs, shape: Shape) -> Why | None:

@@ -17,6 +17,7 @@ _WORTH_SAYING = 0.01
 
 def repacking(view: View) -> list[Finding]:
     pools = [pool for pool in view.pools if pool.is_ours and pool.shape and pool.price is not None]
+    pools = [pool for pool in pools if not pool.group.reservation]
     busy = {pool: [each for each in pool.members if each.state is NodeState.READY] for pool in pools}
     pods = [
         replace(pod, node="", unschedulable=True)

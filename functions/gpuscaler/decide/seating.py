@@ -123,5 +123,5 @@ class Seating:
 
 
 def described(pool: Pool) -> str:
-    market = ", spot" if pool.group.spot else ""
+    market = ", spot" if pool.group.spot else ", reserved" if pool.group.reservation else ""
     return f"group {pool.name} ({' or '.join(pool.group.types)}{market}, {hourly(pool.price)})"

@@ -10,6 +10,7 @@ from gpuscaler.decide.judging import Judge
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.pricing import group_price
+from gpuscaler.decide.reservations import as_reserved, why_unreserved
 from gpuscaler.decide.stopping import why_no_stopping
 from gpuscaler.model import marks
 from gpuscaler.model.group import Group, Mode
@@ -39,7 +40,10 @@ class _Survey:
 
     def view(self) -> View:
         state, now = self._snapshot.state, self._snapshot.now
-        pools = tuple(self._pool(state.as_intended(group, now)) for group in self._snapshot.account.groups)
+        pools = tuple(
+            self._pool(as_reserved(state.as_intended(group, now), self._snapshot))
+            for group in self._snapshot.account.groups
+        )
         return View(self._snapshot, self._settings, pools, self._judge.declared, self._backoffs)
 
     def _pool(self, group: Group) -> Pool:
@@ -61,7 +65,12 @@ class _Survey:
         # A template that could not be read has not changed, so what is known of its nodes is kept.
         tripped = breaker(group, members, record, snapshot.now) if prediction.shape or not record else Breaker(record)
         learned = Learned(revision=group.revision, plugins=self._plugins, types=lessons) if lessons else None
-        closed = _why_closed(group, prediction) or tripped.why_open or why_unavailable(group, self._backoffs, snapshot)
+        closed = (
+            _why_closed(group, prediction)
+            or why_unreserved(group, snapshot)
+            or tripped.why_open
+            or why_unavailable(group, self._backoffs, snapshot)
+        )
         doubts = [
             *(prediction.doubts if prediction.shape else ()),
             *price_doubts,
@@ -143,13 +152,17 @@ def _setup_doubts(group: Group, settings: Settings) -> Iterator[Why]:
             "AWS may end its busy nodes to even out its zones. Use a group a zone, or run: aws autoscaling "
             f"suspend-processes --auto-scaling-group-name {shlex.quote(group.name)} --scaling-processes AZRebalance",
         )
+    if group.vague_reservation:
+        yield Why("ReservationVague", "it targets several reservations, so it is planned as paid capacity; target one")
     if settings.for_group(group.name).scale_down == "stop" and (cause := why_no_stopping(group)):
         yield Why("CannotStop", f"its idle nodes are terminated and not stopped: {cause}")
 
 
 def _findings(group: Group, doubts: Sequence[Why], closed: Why | None) -> tuple[Finding, ...]:
     found = [(Severity.WARNING, why.reason, f": {why.message}") for why in doubts]
-    found += [(Severity.ERROR, closed.reason, f" {closed.message}")] if closed else []
+    if closed:
+        as_planned = closed.reason in ("ReservationNotOpen", "ReservationEnding")
+        found.append((Severity.INFO if as_planned else Severity.ERROR, closed.reason, f" {closed.message}"))
     return tuple(
         Finding(f"group/{group.name}", severity, Why(reason, f"group {group.name}{message}"))
         for severity, reason, message in found

@@ -55,6 +55,7 @@ AWS_ACTIONS: dict[str, dict[str, On]] = {
         **_BOTH,
         "autoscaling:DescribeScalingActivities": On.ANYTHING,
         "autoscaling:DescribeWarmPool": On.ANYTHING,
+        "ec2:DescribeCapacityReservations": On.ANYTHING,
         "ec2:DescribeInstances": On.ANYTHING,
         "ec2:DescribeInstanceTypeOfferings": On.ANYTHING,
         "ec2:DescribeInstanceTypes": On.ANYTHING,

@@ -14,6 +14,7 @@ class Purpose(StrEnum):
     IDLE = "idle"
     INTERRUPTED = "interrupted"
     RETIRING = "retiring"
+    EXPIRING = "expiring"
     REPAIR = "repair"
 
 

@@ -67,6 +67,8 @@ class Instance:
     heading: Heading | None = None
     heading_since: datetime | None = None
     lacks_cluster_tag: bool = False
+    reservation: str = ""
+    """The one that its group targets, or a Capacity Block, if it runs in it."""
     current: bool = True
     """Whether it came from the version of the template that the group would launch now."""
 
@@ -118,6 +120,10 @@ class Group:
     spot: bool = False
     """Whether every new instance is a spot instance."""
     mixes_markets: bool = False
+    reservation: str = ""
+    """The id of the one reservation that it launches into."""
+    vague_reservation: bool = False
+    """Whether it targets several, or a resource group of them."""
     managed: bool = False
     updating: bool = False
     """Whether EKS is updating it, and so changing its size."""

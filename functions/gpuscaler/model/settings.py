@@ -24,6 +24,7 @@ class _Timings(Keys):
     unhealthy_timeout: Duration = timedelta(minutes=10)
     scale_down: Literal["terminate", "stop"] = "terminate"
     keep_failed_for: Duration = timedelta()
+    paid_fallback: bool = True
     steer_pods: bool = True
     max_stopped: Count = 3
     max_stopped_age: Duration = timedelta(days=7)

@@ -11,6 +11,7 @@ from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, InstanceType
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Budget, Pod
+from gpuscaler.model.reservation import Reservation
 from gpuscaler.model.state import State
 from gpuscaler.model.storage import Claim, StorageClass, Volume
 
@@ -55,6 +56,8 @@ class Account:
     instance_types: Mapping[str, InstanceType] = field(default_factory=dict)
     list_prices: Mapping[str, float] = field(default_factory=dict)
     """The bundled on-demand prices, which stand in where the state holds no live one."""
+    reservations: Mapping[str, Reservation] = field(default_factory=dict)
+    """Each that a group or an instance names."""
     omens: tuple[Omen, ...] = ()
     strays: Mapping[str, str] = field(default_factory=dict)
     """EC2's state of each instance whose Node has our taint, but which is in no group of ours."""

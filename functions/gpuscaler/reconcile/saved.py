@@ -122,6 +122,7 @@ class Saved:
             instances=self.aws("Reservations"),
             node_groups=self.aws("nodegroup"),
             activities=self.aws("Activities"),
+            reservations=self.aws("CapacityReservations"),
         )
         stored = self._objects.get(("ConfigMap", NAMESPACE, state_name(settings.dry_run)))
         try:

@@ -6,16 +6,20 @@ from typing import Any
 
 from botocore import xform_name
 
-from gpuscaler.aws.groups import tags_of
+from gpuscaler.aws.groups import Replies, parse_group, tags_of
 from gpuscaler.sim.kubelets import Kubelets
 from gpuscaler.sim.moto_session import answered_session, moto_client, refusal
+from gpuscaler.sim.reservations import Reservations
 from gpuscaler.sim.scaling import Reply, ScalingGroup
 from gpuscaler.sim.timeline import Timeline
 from gpuscaler.wire.fields import Json
 
 _UNANSWERED = ("GetProducts", "DescribeSpotPriceHistory", "GetServiceQuota", "DescribeInstanceTypeOfferings")
 """moto lacks prices and quotas, makes up spot prices, and takes seconds to load its offerings."""
-_TEMPLATE_KEYS = ("InstanceType", "UserData", "BlockDeviceMappings", "InstanceMarketOptions", "NetworkInterfaces")
+_TEMPLATE_KEYS = (
+    *("InstanceType", "UserData", "BlockDeviceMappings", "InstanceMarketOptions", "NetworkInterfaces"),
+    "CapacityReservationSpecification",
+)
 
 
 class SimAccount:
@@ -27,6 +31,7 @@ class SimAccount:
         """By operation, replies that a test supplies."""
         self.session = answered_session(region, lambda *call: self.answer(*call))
         self._timeline, self._kubelets, self._emit = timeline, kubelets, emit
+        self.reservations = Reservations(timeline)
         self._region = region
         self._reads: dict[str, Reply] = {}
         self._stale: tuple[Any, list[Reply]] = (timeline.now(), [])
@@ -77,7 +82,10 @@ class SimAccount:
         if suspended := [each["ProcessName"] for each in saved.get("SuspendedProcesses", ())]:
             self.moto("autoscaling", "SuspendProcesses", AutoScalingGroupName=name, ScalingProcesses=suspended)
         sizes = saved["MinSize"], saved["MaxSize"], saved["DesiredCapacity"]
-        group = self.groups[name] = ScalingGroup(name, *sizes, self.moto, self._timeline, self._kubelets, self._emit)
+        target = parse_group(saved, Replies(templates=list(templates)), {}).reservation
+        group = self.groups[name] = ScalingGroup(
+            name, *sizes, self.moto, self._timeline, self._kubelets, self._emit, self.reservations, target
+        )
         for each in saved.get("Instances", ()):
             self.aliases[each["InstanceId"]] = instance = group.add_instance()["InstanceId"]
             group.launched[instance] -= timedelta(hours=1)
@@ -91,11 +99,8 @@ class SimAccount:
             group.converge()
 
     def reclaim(self, instance: str) -> None:
-        """EC2 takes it, if it is still there, and its group replaces it."""
         for group in self.groups.values():
-            if any(each["InstanceId"] == instance for each in group.in_service()):
-                self._timeline.note("aws", f"EC2 takes {instance}")
-                group.terminate(instance, decrement=False)
+            group.reclaim(instance)
 
     def go_stale(self, span: timedelta) -> None:
         """For this long, DescribeAutoScalingGroups reports the groups as they are now."""
@@ -156,6 +161,9 @@ class SimAccount:
 
     def _describe_scaling_activities(self, request: Json) -> Reply:
         return {"Activities": self.groups[request["AutoScalingGroupName"]].activities[: request.get("MaxRecords", 100)]}
+
+    def _describe_capacity_reservations(self, request: Json) -> Reply:
+        return {"CapacityReservations": list(map(self.reservations.describe, request["CapacityReservationIds"]))}
 
     def _describe_instances(self, request: Json) -> Reply:
         times = {instance: time for group in self.groups.values() for instance, time in group.launched.items()}

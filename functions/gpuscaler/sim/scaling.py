@@ -11,6 +11,7 @@ from typing import Any
 
 from gpuscaler.sim.kubelets import Kubelets
 from gpuscaler.sim.moto_session import refusal
+from gpuscaler.sim.reservations import EXCEEDED, Reservations
 from gpuscaler.sim.timeline import Timeline
 from gpuscaler.wire.fields import stamp
 
@@ -32,6 +33,9 @@ class ScalingGroup:
     timeline: Timeline
     kubelets: Kubelets
     emit: Callable[[str], None]
+    reservations: Reservations
+    reservation: str = ""
+    """The one that its template targets."""
     launched: dict[str, datetime] = field(default_factory=dict)
     """Every instance that it has ever had."""
     terminating: set[str] = field(default_factory=set)
@@ -107,7 +111,17 @@ class ScalingGroup:
         self.moto("autoscaling", "SetDesiredCapacity", AutoScalingGroupName=self.name, DesiredCapacity=active + 1)
         new: Reply = next(each for each in self.describe()["Instances"] if each["InstanceId"] not in self.launched)
         self.launched[new["InstanceId"]] = self.timeline.now()
+        if self.reservation:
+            self.reservations.holders[new["InstanceId"]] = self.reservation
+        if reclaimed := self.reservations.reclaimed_at(self.reservation):
+            self.timeline.after(reclaimed - self.timeline.now(), lambda: self.reclaim(new["InstanceId"]))
         return new
+
+    def reclaim(self, instance: str) -> None:
+        """EC2 takes it, if it is still there, and the group replaces it."""
+        if any(each["InstanceId"] == instance for each in self.in_service()):
+            self.timeline.note("aws", f"EC2 takes {instance}")
+            self.terminate(instance, decrement=False)
 
     def _in_moto(self) -> Reply:
         reply = self.moto("autoscaling", "DescribeAutoScalingGroups", AutoScalingGroupNames=[self.name])
@@ -117,9 +131,10 @@ class ScalingGroup:
         self._pending -= 1
         if len(self.in_service()) >= self.desired:
             return
-        if self.failing and not self.delivers:
-            self.timeline.note("aws", f"group {self.name} cannot launch: {self.failing}")
-            self._record("Launch Unsuccessful", "Launching a new EC2 instance.", failure=self.failing)
+        is_full = self.reservation and not self.reservations.admits(self.reservation)
+        if failure := EXCEEDED if is_full else "" if self.delivers else self.failing:
+            self.timeline.note("aws", f"group {self.name} cannot launch: {failure}")
+            self._record("Launch Unsuccessful", "Launching a new EC2 instance.", failure=failure)
             self._pending += 1
             self.timeline.after(RETRY_TAKES, self._try_launch)
             return
@@ -141,6 +156,7 @@ class ScalingGroup:
                 ShouldDecrementDesiredCapacity=counted,
             )
             self.kubelets.halt(instance)
+            self.reservations.holders.pop(instance, None)
 
         if instance not in self.terminating:
             self.terminating.add(instance)

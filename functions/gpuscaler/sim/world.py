@@ -58,6 +58,7 @@ class Simulation:
         self._watchers = watchers(self.system, self.queue)
         self._settled_at = 0
         self._said: set[str] = set()
+        self.account.reservations.add(saved.aws("CapacityReservations"))
         for group in groups:
             self.account.add_group(group, saved.aws("LaunchTemplateVersions"))
         self.apply(saved)

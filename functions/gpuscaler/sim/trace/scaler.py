@@ -166,7 +166,7 @@ class Scaler:
             each: self._node(each) for each in machines if world.now >= each.launched + world.conditions.boot
         }
         omens = tuple(Omen(each.id, Threat.INTERRUPTION, _moment(each.warned)) for each in machines if each.warned)
-        account = Account(tuple(map(self._group, self._offers)), catalogue.types, catalogue.prices, omens)
+        account = Account(tuple(map(self._group, self._offers)), catalogue.types, catalogue.prices, omens=omens)
         cluster = Cluster(tuple(self._pods.values()), tuple(self._nodes.values()))
         return Snapshot(_moment(world.now), cluster, account, self._state)
 

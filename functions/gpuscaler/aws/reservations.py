@@ -1,0 +1,49 @@
+"""Which reservation a group launches into, and what EC2 says of it."""
+
+from collections.abc import Sequence
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.group import Group
+from gpuscaler.model.reservation import Reservation
+from gpuscaler.wire.fields import Json, integer, moment, part, text, texts
+
+_SPECIFICATION, _TARGET = "CapacityReservationSpecification", "CapacityReservationTarget"
+_NOT_GIVEN = "it was not given; add the output of ec2 describe-capacity-reservations"
+
+
+def targets_of(group: Json, templates: Sequence[Json]) -> tuple[str, ...]:
+    """Ids of reservations, and ARNs of groups of them. A preference on the group replaces its templates'."""
+    own = part(group, _SPECIFICATION)
+    if text(own, "CapacityReservationPreference", "default") != "default":
+        target = part(own, _TARGET)
+        return (*texts(target, "CapacityReservationIds"), *texts(target, "CapacityReservationResourceGroupArns"))
+    targets = [part(data, _SPECIFICATION, _TARGET) for data in templates]
+    named = {
+        text(each, "CapacityReservationId") or text(each, "CapacityReservationResourceGroupArn") for each in targets
+    }
+    return tuple(sorted(named)) if any(named) else ()
+
+
+def reservations_in_use(groups: Sequence[Group]) -> list[str]:
+    """An instance stays in its block when its group's template moves on to the next."""
+    targeted = {group.reservation for group in groups}
+    return sorted((targeted | {each.reservation for group in groups for each in group.instances}) - {""})
+
+
+def parse_reservation(name: str, item: Json | None, refusal: str = "") -> Reservation:
+    if item is None:
+        return Reservation(name, unknown_because=refusal or _NOT_GIVEN)
+    try:
+        return Reservation(
+            id=name,
+            state=text(item, "State"),
+            block=text(item, "ReservationType") == "capacity-block",
+            type=text(item, "InstanceType"),
+            zone=text(item, "AvailabilityZone"),
+            total=integer(item, "TotalInstanceCount", None),
+            available=integer(item, "AvailableInstanceCount", None),
+            starts=moment(item, "StartDate"),
+            ends=moment(item, "EndDate"),
+        )
+    except InputError as error:
+        return Reservation(name, unknown_because=str(error))
