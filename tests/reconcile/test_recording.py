@@ -11,10 +11,12 @@ from typer.testing import CliRunner
 
 from gpuscaler.cli import capture
 from gpuscaler.cli.main import app
+from gpuscaler.decide.plan import decide
+from gpuscaler.reconcile.recording import Recording
 from gpuscaler.reconcile.redecide import differences, recordings_in
 from gpuscaler.sim.moto_session import refusal
 from tests.addons import CONFIG, helm, nodeadm, shared
-from tests.builders import World, container, group, minutes, pod, pods, submit
+from tests.builders import NOW, TAG, World, container, group, minutes, pod, pods, submit
 
 EVENTS = Path(__file__).parents[2] / "events"
 OUTPUTS = {"Stacks": [{"Outputs": [{"OutputKey": "RecordingBucket", "OutputValue": "recordings"}]}]}
@@ -66,6 +68,11 @@ def contents(folder):
     return " ".join(gzip.decompress(each.read_bytes()).decode() for each in folder.iterdir())
 
 
+def recorded(world, *events):
+    snapshot = world.saved().snapshot(world.settings, NOW)
+    return Recording.of(events, world.settings, snapshot, decide(snapshot, world.settings))
+
+
 def kinds(folder):
     return [[(each["kind"], each.get("count")) for each in made.plan["actions"]] for made in recordings_in(folder)]
 
@@ -79,10 +86,10 @@ def test_each_reconcile_that_acts_is_recorded_and_a_quiet_one_is_not(captured):
 
 
 def test_no_environment_value_annotation_or_user_data_is_recorded(captured):
-    recorded = contents(captured[0] / "plain")
+    kept = contents(captured[0] / "plain")
 
-    assert "falcon/whisper-5" in recorded
-    assert "s3cret" not in recorded
+    assert "falcon/whisper-5" in kept
+    assert "s3cret" not in kept
 
 
 def test_an_anonymous_capture_has_no_names_and_the_same_decisions(captured):
@@ -146,3 +153,15 @@ def test_a_failed_write_never_stops_scaling():
 @pytest.mark.parametrize("name", sorted({each.parent.name for each in EVENTS.glob("*/*.json.gz")}))
 def test_a_capture_in_events_is_still_decided_as_it_was(name):
     assert [found for recording in recordings_in(EVENTS / name) for found in differences(recording)] == []
+
+
+def test_the_values_of_other_tools_tags_and_a_lifecycle_hooks_token_are_not_recorded():
+    tags = {"agent-key": "s3cret", f"{TAG}label/team": "speech"}
+    detail = {"LifecycleActionToken": "s3cret", "NotificationMetadata": "s3cret"}
+    hook = {"source": "aws.autoscaling", "detail-type": "EC2 Instance-launch Lifecycle Action", "detail": detail}
+
+    made = recorded(World(group("t4", tags=tags)).submit(pod("asr", nodeSelector={"team": "speech"})), hook)
+
+    assert "s3cret" not in json.dumps(made.document())
+    assert "agent-key" in made.snapshot.account.groups[0].tags
+    assert differences(made) == []

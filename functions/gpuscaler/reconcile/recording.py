@@ -7,12 +7,14 @@ migration here. The recordings in events/ hold each released version to that.
 import gzip
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
 
 from gpuscaler.errors import InputError
+from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.group import Group
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.plan_format import plan_document
 from gpuscaler.model.settings import Settings, parse_settings
@@ -24,6 +26,8 @@ VERSION = 1
 PREFIX, SUFFIX = "recordings/", ".json.gz"
 
 _PLAIN_SOURCES = ("aws.autoscaling", "aws.ec2", "aws.events", "aws.health")
+_SECRET_TYPES = ("CloudTrail", "Lifecycle Action")
+_READ_TAGS = ("gpuscaler:", "k8s.io/cluster-autoscaler/")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Recording:
 
     @classmethod
     def of(cls, events: Sequence[Json], settings: Settings, snapshot: Snapshot, plan: Plan) -> "Recording":
+        account = replace(snapshot.account, groups=tuple(map(_without_foreign_values, snapshot.account.groups)))
+        snapshot = replace(snapshot, account=account)
         return cls([_without_secrets(each) for each in events], settings, snapshot, plan_document(plan))
 
     @property
@@ -68,9 +74,15 @@ def parse_recording(document: Json) -> Recording:
     return Recording(parts(document, "events"), settings, snapshot, part(document, "plan"))
 
 
+def _without_foreign_values(group: Group) -> Group:
+    """Other tools' tags can hold anything, and matter only in that a group has room for so many."""
+    tags = {key: value if key.startswith(_READ_TAGS) else "" for key, value in group.tags.items()}
+    return replace(group, tags=Frozen(tags))
+
+
 def _without_secrets(event: Json) -> Json:
-    """A pod, an exporter's copy of its annotations, and CloudTrail's copy of a request can all hold them."""
-    if event.get("source") in _PLAIN_SOURCES and "CloudTrail" not in text(event, "detail-type"):
+    """A pod, an exporter's copy of its annotations, CloudTrail's copy of a request and a hook can all hold them."""
+    if event.get("source") in _PLAIN_SOURCES and not any(each in text(event, "detail-type") for each in _SECRET_TYPES):
         return event
     about = part(event, "involvedObject") or part(event, "regarding") or part(event, "metadata")
     kept = {key: event[key] for key in ("gpuscaler", "kind", "count", "names", "reason", "detail-type") if key in event}
