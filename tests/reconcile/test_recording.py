@@ -10,8 +10,10 @@ import pytest
 from typer.testing import CliRunner
 
 from gpuscaler.cli import capture
+from gpuscaler.cli.anonymize import Anonymizer
 from gpuscaler.cli.main import app
 from gpuscaler.decide.plan import decide
+from gpuscaler.model.state import Fact, State
 from gpuscaler.reconcile.recording import Recording
 from gpuscaler.reconcile.redecide import differences, recordings_in
 from gpuscaler.sim.moto_session import refusal
@@ -71,6 +73,14 @@ def contents(folder):
 def recorded(world, *events):
     snapshot = world.saved().snapshot(world.settings, NOW)
     return Recording.of(events, world.settings, snapshot, decide(snapshot, world.settings))
+
+
+def anonymous(world):
+    return Anonymizer().recording(recorded(world))
+
+
+def reasons(recording):
+    return sorted(row["reason"] for section in ("actions", "pods", "nodes") for row in recording.plan[section])
 
 
 def kinds(folder):
@@ -165,3 +175,48 @@ def test_the_values_of_other_tools_tags_and_a_lifecycle_hooks_token_are_not_reco
     assert "s3cret" not in json.dumps(made.document())
     assert "agent-key" in made.snapshot.account.groups[0].tags
     assert differences(made) == []
+
+
+@pytest.mark.parametrize(("name", "word"), [("ml-falcon-0", "falcon"), ("qa-acme-1a", "acme"), ("PTSD", "PTSD")])
+def test_a_name_that_looks_like_a_zone_or_a_duration_is_replaced(name, word):
+    world = World(group("t4")).submit(pod("asr", labels={"team": name}))
+
+    assert word not in json.dumps(anonymous(world).document())
+
+
+@pytest.mark.parametrize("zone", ["ap-southeast-2a", "mx-central-1b", "us-gov-west-1a", "cn-northwest-1c"])
+def test_a_zone_stays_and_keeps_its_spot_price(zone):
+    world = World(group("t4", zones=(zone,), template={"InstanceMarketOptions": {"MarketType": "spot"}}))
+    world.state = State(facts={f"price/g4dn.xlarge/spot/{zone}": Fact(value=0.111, next_check=NOW)})
+
+    made = anonymous(world)
+
+    assert (made.snapshot.account.groups[0].zones, made.plan["groups"][0]["hourlyPrice"]) == ((zone,), 0.111)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        {"type": "AcceleratedHardwareReady", "status": "False", "reason": "NvidiaXID13Warning"},
+        {"type": "AcceleratedHardwareReady", "status": "False", "reason": "DCGMDiagnosticFailure"},
+        {"type": "DiskPressure", "status": "True"},
+    ],
+    ids=["xid", "dcgm", "pressure"],
+)
+def test_a_word_that_is_known_by_its_start_or_end_keeps_its_meaning(condition):
+    world = World(group("t4"))
+    name = world.join("t4", conditions=[condition])
+    world.submit(pod("asr", on=name, phase="Failed", status={"reason": "OutOfnvidia.com/gpu"}))
+    world.launch("t4", lifecycle="Detaching")
+
+    assert reasons(anonymous(world)) == reasons(recorded(world))
+
+
+def test_a_tagged_size_is_not_taken_for_an_account():
+    tags = {f"{TAG}resources/ephemeral-storage": "536870912000", f"{TAG}label/account": "123456789012"}
+    world = World(group("t4", tags=tags)).submit(pod("asr", wants={"ephemeral-storage": "50Gi"}))
+
+    made = anonymous(world)
+
+    assert reasons(made) == reasons(recorded(world))
+    assert "123456789012" not in json.dumps(made.document())

@@ -2,6 +2,7 @@
 
 Every word is replaced unless gpuscaler's own code or catalogue has it. Those are the only words that can change a
 decision, so labels still match their selectors, and no list of the fields that hold names can fall out of date.
+The code knows some words by a capitalised part, as it does OutOfcpu and DiskPressure, so those parts stay too.
 """
 
 import ast
@@ -15,7 +16,7 @@ import gpuscaler
 from gpuscaler.aws.catalogue import BUNDLED
 from gpuscaler.decide.plan import decide
 from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.marks import OWN_TAGS_TAG
+from gpuscaler.model.marks import OWN_TAGS_TAG, RESOURCE_TAG
 from gpuscaler.model.own_tags import mark_for, own_tags
 from gpuscaler.model.plan_format import plan_document
 from gpuscaler.predict.learning import plugin_digest
@@ -23,7 +24,9 @@ from gpuscaler.reconcile.recording import Recording, parse_recording
 
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,11}([A-Za-z]{1,2}|[hms][0-9hms]+)?|0[xX][0-9A-Fa-f]{8}")
-_TIME_OR_REGION = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+][\d:]+)|PT?[\dDTHMS.]+|[a-z]{2}(-gov)?-[a-z]+-\d[a-z]?")
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+][\d:]+)|-?P(?=.)(\d+[YD])*(T([\d.]+[HMS])+)?")
+_REGION_WORDS = "af ap ca cn eu il me mx sa us gov central east west north south northeast northwest southeast"
+_SHORTEST_PART = 4
 
 
 class Anonymizer:
@@ -46,24 +49,39 @@ class Anonymizer:
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._value(key): self._value(each) for key, each in value.items()}
+            return {self._value(key): each if _is_size(key, each) else self._value(each) for key, each in value.items()}
         if isinstance(value, list | tuple):
             return [self._value(each) for each in value]
-        if isinstance(value, str) and not _TIME_OR_REGION.fullmatch(value):
+        if isinstance(value, str) and not _TIME.fullmatch(value):
             return _WORD.sub(lambda found: self._word(found[0]), value)
         return value
 
     def _word(self, word: str) -> str:
         if word in _vocabulary() or _NUMBER.fullmatch(word):
             return word
+        if found := _known_part().search(word):
+            before, after = word[: found.start()], word[found.end() :]
+            return (before and self._word(before)) + found[0] + (after and self._word(after))
         number = len(self._names) + 1
         return self._names.setdefault(word, f"{number:012}" if word.isdecimal() else f"x{number:04}")
+
+
+def _is_size(key: str, value: object) -> bool:
+    """A disk in bytes can have as many digits as an account."""
+    return key.startswith(RESOURCE_TAG) and isinstance(value, str) and value.isdecimal()
+
+
+@cache
+def _known_part() -> re.Pattern[str]:
+    """With the code that may follow it, as in NvidiaXID79Error."""
+    known = [word for word in _vocabulary() if word[0].isupper() and len(word) >= _SHORTEST_PART]
+    return re.compile(f"(?:{'|'.join(sorted(known, key=len, reverse=True))})(?:[0-9]{{1,4}}(?![0-9]))?")
 
 
 @cache
 def _vocabulary() -> frozenset[str]:
     catalogue = BUNDLED.read_text(encoding="utf-8")
-    texts = [catalogue, catalogue.lower()]
+    texts = [catalogue, catalogue.lower(), _REGION_WORDS]
     package = Path(gpuscaler.__file__).parent
     for path in (each for each in package.rglob("*.py") if each.relative_to(package).parts[0] not in ("cli", "sim")):
         tree = ast.parse(path.read_text(encoding="utf-8"))
