@@ -220,3 +220,35 @@ def test_a_tagged_size_is_not_taken_for_an_account():
 
     assert reasons(made) == reasons(recorded(world))
     assert "123456789012" not in json.dumps(made.document())
+
+
+@pytest.mark.parametrize("pattern", ["falc*", "falcon?", "[ef]alcons"])
+def test_a_glob_in_the_settings_still_reaches_its_groups(pattern):
+    world = World(group("falcons"), group("hawks"), idleTimeout="2m", groups={pattern: {"idleTimeout": "1h"}})
+
+    made = anonymous(world)
+
+    timeouts = [made.settings.for_group(each.name).idle_timeout for each in made.snapshot.account.groups]
+    assert timeouts == [minutes(60), minutes(2)]
+    assert "alc" not in made.settings.as_json()
+
+
+def test_nodes_on_their_way_keep_the_pods_that_they_were_launched_for():
+    world = World(group("t4", tags={f"{TAG}label/squad": "falcon"})).submit(
+        pod("asr", nodeSelector={"squad": "falcon"})
+    )
+    world.state, world.groups["t4"]["DesiredCapacity"] = State(loads=world.plan().loads), 1
+
+    made = anonymous(world)
+
+    assert made.snapshot.state.loads == decide(made.snapshot, made.settings).loads != {}
+
+
+def test_a_mark_that_names_a_tag_no_longer_ours_is_still_out_of_date():
+    world = World(group("t4"))
+    (tagging,) = world.plan().actions
+    tags = tagging.set | {f"{TAG}resources/cpu": "3"}
+
+    edited = World(group("t4", tags=tags))
+
+    assert reasons(anonymous(edited)) == reasons(recorded(edited)) == ["TagsOutOfDate"]

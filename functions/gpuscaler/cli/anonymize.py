@@ -7,6 +7,7 @@ The code knows some words by a capitalised part, as it does OutOfcpu and DiskPre
 
 import ast
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,13 +15,20 @@ from typing import Any
 
 import gpuscaler
 from gpuscaler.aws.catalogue import BUNDLED
+from gpuscaler.decide.demand import Kind
 from gpuscaler.decide.plan import decide
 from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.group import Group
 from gpuscaler.model.marks import OWN_TAGS_TAG, RESOURCE_TAG
 from gpuscaler.model.own_tags import mark_for, own_tags
 from gpuscaler.model.plan_format import plan_document
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.snapshot import Cluster, Snapshot
+from gpuscaler.model.state import State
+from gpuscaler.model.why import Why
 from gpuscaler.predict.learning import plugin_digest
 from gpuscaler.reconcile.recording import Recording, parse_recording
+from gpuscaler.schedule.volumes import Volumes
 
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,11}([A-Za-z]{1,2}|[hms][0-9hms]+)?|0[xX][0-9A-Fa-f]{8}")
@@ -35,17 +43,30 @@ class Anonymizer:
 
     def recording(self, original: Recording) -> Recording:
         """With the plan made anew, and the digests that depend on names."""
-        new = parse_recording(self._value(replace(original, plan={}).document()))
-        groups = []
-        for before, group in zip(original.snapshot.account.groups, new.snapshot.account.groups, strict=True):
-            ours = self._value(own_tags(before.tags))
-            groups.append(replace(group, tags=Frozen(group.tags | ({OWN_TAGS_TAG: mark_for(ours)} if ours else {}))))
-        was, now = self._value(plugin_digest(original.snapshot.cluster)), plugin_digest(new.snapshot.cluster)
-        state = new.snapshot.state
-        learned = {name: each.but(plugins=now) if each.plugins == was else each for name, each in state.learned.items()}
+        new = parse_recording(self._value(replace(original, settings=_without_globs(original), plan={}).document()))
+        groups = map(self._marked, original.snapshot.account.groups, new.snapshot.account.groups)
         account = replace(new.snapshot.account, groups=tuple(groups))
-        snapshot = replace(new.snapshot, account=account, state=state.but(learned=learned))
+        snapshot = replace(new.snapshot, account=account, state=self._state(original.snapshot, new.snapshot))
         return replace(new, snapshot=snapshot, plan=plan_document(decide(snapshot, new.settings)))
+
+    def _marked(self, before: Group, group: Group) -> Group:
+        if not (ours := own_tags(before.tags)):
+            return group
+        is_stale = before.tags[OWN_TAGS_TAG] != mark_for(ours)
+        mark = mark_for(self._value(ours) | ({"": ""} if is_stale else {}))
+        return replace(group, tags=Frozen(group.tags | {OWN_TAGS_TAG: mark}))
+
+    def _state(self, before: Snapshot, new: Snapshot) -> State:
+        was, now = self._value(plugin_digest(before.cluster)), plugin_digest(new.cluster)
+        learned = {
+            name: each.but(plugins=now) if each.plugins == was else each for name, each in new.state.learned.items()
+        }
+        kinds = dict(zip(map(self._value, _kinds(before.cluster)), _kinds(new.cluster), strict=True))
+        loads = {
+            name: tuple(each.but(pods={kinds.get(key, key): n for key, n in each.pods.items()}) for each in many)
+            for name, many in new.state.loads.items()
+        }
+        return new.state.but(learned=learned, loads=loads)
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -64,6 +85,23 @@ class Anonymizer:
             return (before and self._word(before)) + found[0] + (after and self._word(after))
         number = len(self._names) + 1
         return self._names.setdefault(word, f"{number:012}" if word.isdecimal() else f"x{number:04}")
+
+
+def _without_globs(recording: Recording) -> Settings:
+    """A glob may hold part of a word, which the word's stand-in would not match."""
+    settings = recording.settings
+    if not settings.groups:
+        return settings
+    groups = {group.name: settings.for_group(group.name) for group in recording.snapshot.account.groups}
+    return settings.model_copy(update={"groups": groups})
+
+
+def _kinds(cluster: Cluster) -> Iterator[str]:
+    """For each pod that may need a node, the digest by which the state knows its kind."""
+    volumes = Volumes(cluster)
+    for pod in cluster.pods:
+        if not pod.is_daemon and not isinstance(reach := volumes.reach(pod), Why):
+            yield Kind(replace(pod.needs, volumes=reach), pod.priority, None).digest
 
 
 def _is_size(key: str, value: object) -> bool:
