@@ -18,7 +18,7 @@ from gpuscaler.reconcile.recording import Recording
 from gpuscaler.reconcile.redecide import differences, recordings_in
 from gpuscaler.sim.moto_session import refusal
 from tests.addons import CONFIG, helm, nodeadm, shared
-from tests.builders import NOW, TAG, World, container, group, minutes, pod, pods, submit
+from tests.builders import NOW, TAG, World, container, group, idle_for, minutes, pod, pods, submit
 
 EVENTS = Path(__file__).parents[2] / "events"
 OUTPUTS = {"Stacks": [{"Outputs": [{"OutputKey": "RecordingBucket", "OutputValue": "recordings"}]}]}
@@ -252,3 +252,25 @@ def test_a_mark_that_names_a_tag_no_longer_ours_is_still_out_of_date():
     edited = World(group("t4", tags=tags))
 
     assert reasons(anonymous(edited)) == reasons(recorded(edited)) == ["TagsOutOfDate"]
+
+
+def test_any_field_of_an_action_that_differs_is_shown():
+    world = World(group("t4"))
+    world.join("t4", **idle_for(minutes(30)))
+    made = recorded(world)
+    (removal,) = (each for each in made.plan["actions"] if each["kind"] == "remove")
+    removal["decrement"] = False
+
+    (_, then), (_, now) = differences(made)
+
+    assert then.endswith("(decrement: false)")
+    assert now.endswith("(decrement: true)")
+
+
+def test_other_words_and_a_field_that_actions_have_gained_since_are_no_difference():
+    made = recorded(World(group("t4")).submit(pod("asr")))
+    launch = made.plan["actions"][0]
+    del launch["size"]
+    launch |= {"message": "buy one", "reason": "Renamed"}
+
+    assert differences(made) == []

@@ -1,7 +1,7 @@
 """Where today's code, or other settings, decide a recorded moment differently."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuscaler.decide.plan import decide
@@ -12,12 +12,9 @@ from gpuscaler.reconcile.recording import SUFFIX, Recording
 from gpuscaler.reconcile.saved import Saved
 from gpuscaler.wire.fields import Json, parts, text
 
-_COMPARED = {
-    "actions": ("kind", "group", "count", "instance", "node", "pod", "step", "evict", "set", "delete"),
-    "pods": ("name", "verdict", "group"),
-    "nodes": ("instance", "state"),
-}
-"""Messages are not compared: better words are no different decision."""
+_SUBJECTS = {"pods": ("name", "verdict", "group"), "nodes": ("instance", "state")}
+_WORDS = ("reason", "message")
+"""These are not compared: better words are no different decision."""
 
 
 def recordings_in(folder: Path) -> Iterator[Recording]:
@@ -29,18 +26,31 @@ def recordings_in(folder: Path) -> Iterator[Recording]:
 
 def differences(recording: Recording, settings: Settings | None = None) -> list[tuple[str, str]]:
     """Pairs of "then" or "now", and a message."""
-    then, now = (
-        _rows(recording.plan),
-        _rows(json.loads(json.dumps(plan_document(decide(recording.snapshot, settings or recording.settings))))),
-    )
-    return [("then", then[key]) for key in then if key not in now] + [
-        ("now", now[key]) for key in now if key not in then
-    ]
+    plan = plan_document(decide(recording.snapshot, settings or recording.settings))
+    then, now = _rows(recording.plan, plan), _rows(plan, recording.plan)
+    gone, new = [then[key] for key in then if key not in now], [now[key] for key in now if key not in then]
+    return [("then", said) for said in _told_apart(gone, new)] + [("now", said) for said in _told_apart(new, gone)]
 
 
-def _rows(plan: Json) -> dict[str, str]:
-    return {
-        json.dumps([section, *(row.get(key) for key in keys)], sort_keys=True): text(row, "message")
-        for section, keys in _COMPARED.items()
-        for row in parts(plan, section)
-    }
+def _rows(plan: Json, other: Json) -> dict[str, Json]:
+    """By what is compared of each. A field that only one of the two plans' actions have is left out."""
+    shared = {text(action, "kind"): action.keys() for action in parts(other, "actions")}
+    rows = {}
+    for section in ("actions", *_SUBJECTS):
+        for row in parts(plan, section):
+            keys = _SUBJECTS.get(section) or [key for key in shared.get(text(row, "kind"), row) if key in row]
+            facts = {key: row.get(key) for key in keys if key not in _WORDS}
+            rows[json.dumps([section, facts], sort_keys=True)] = facts | {"message": text(row, "message")}
+    return rows
+
+
+def _told_apart(rows: Sequence[Json], others: Sequence[Json]) -> Iterator[str]:
+    """Each row's message, and the fields that differ where the other plan has the same message."""
+    twins = {each["message"]: each for each in others}
+    for row in rows:
+        twin = twins.get(row["message"], row)
+        values = {key: json.dumps(value, sort_keys=True) for key, value in row.items()}
+        apart = [
+            f"{key}: {value}" for key, value in values.items() if value != json.dumps(twin.get(key), sort_keys=True)
+        ]
+        yield f"{row['message']} ({', '.join(apart)})" if apart else row["message"]
