@@ -7,6 +7,7 @@ The code knows some words by a capitalised part, as it does OutOfcpu and DiskPre
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -29,6 +30,7 @@ from gpuscaler.model.why import Why
 from gpuscaler.predict.learning import plugin_digest
 from gpuscaler.reconcile.recording import Recording, parse_recording
 from gpuscaler.schedule.volumes import Volumes
+from gpuscaler.wire.fields import Json
 
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,11}([A-Za-z]{1,2}|[hms][0-9hms]+)?|0[xX][0-9A-Fa-f]{8}")
@@ -48,6 +50,11 @@ class Anonymizer:
         account = replace(new.snapshot.account, groups=tuple(groups))
         snapshot = replace(new.snapshot, account=account, state=self._state(original.snapshot, new.snapshot))
         return replace(new, snapshot=snapshot, plan=plan_document(decide(snapshot, new.settings)))
+
+    def decides_alike(self, original: Recording, new: Recording) -> bool:
+        """Whether today's code gives both the same actions, verdicts and states, but for the names."""
+        plan = plan_document(decide(original.snapshot, original.settings))
+        return _outline(self._value(plan)) == _outline(new.plan)
 
     def _marked(self, before: Group, group: Group) -> Group:
         if not (ours := own_tags(before.tags)):
@@ -102,6 +109,15 @@ def _kinds(cluster: Cluster) -> Iterator[str]:
     for pod in cluster.pods:
         if not pod.is_daemon and not isinstance(reach := volumes.reach(pod), Why):
             yield Kind(replace(pod.needs, volumes=reach), pod.priority, None).digest
+
+
+def _outline(plan: Json) -> Counter[tuple[str, ...]]:
+    """Without the tags and marks that an action writes, some of which are digests."""
+    return Counter(
+        tuple(str(value) for key, value in row.items() if key != "message" and isinstance(value, str | int))
+        for section in ("actions", "pods", "nodes")
+        for row in plan[section]
+    )
 
 
 def _is_size(key: str, value: object) -> bool:

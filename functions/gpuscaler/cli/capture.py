@@ -1,5 +1,6 @@
 """Saves a live moment, or a stretch of the stack's recordings, as a folder that `replay` takes."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -15,13 +16,16 @@ from gpuscaler.model.words import counted
 from gpuscaler.reconcile.recording import PREFIX, Recording, parse_recording
 from gpuscaler.reconcile.saved import MAX_FILE_BYTES
 from gpuscaler.wire.documents import document
-from gpuscaler.wire.text import decode
+from gpuscaler.wire.fields import stamp
+from gpuscaler.wire.text import decode, one_line
 
 
 def capture(folder: Path, settings: Settings, since: datetime | None, until: datetime | None, anonymize: bool) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder}: it exists and is not an empty folder")
     recordings: Iterable[Recording]
+    if since and until and until < since:
+        raise InputError("--until is before --since")
     if since:
         recordings = stored(live_aws(settings), settings, since, until)
     elif until:
@@ -30,14 +34,32 @@ def capture(folder: Path, settings: Settings, since: datetime | None, until: dat
         snapshot = snapshot_of(live_system(settings), everything=True)
         recordings = [Recording.of([], settings, snapshot, decide(snapshot, settings))]
     count = 0
-    for recording in map(Anonymizer().recording, recordings) if anonymize else recordings:
+    for recording in _anonymous(recordings) if anonymize else recordings:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / recording.name).write_bytes(recording.packed())
         except OSError as error:
             raise InputError(f"{folder}: {error.strerror}") from None
         count += 1
+    if since and not count:
+        raise InputError(
+            f"the stack has no recording from {stamp(since)} {f'to {stamp(until)}' if until else 'on'}; "
+            "it keeps only decisions that act or change something, and only for stack.recordingDays"
+        )
     print(f"{counted(count, 'recording')} saved in {folder}")
+
+
+def _anonymous(recordings: Iterable[Recording]) -> Iterator[Recording]:
+    anonymizer = Anonymizer()
+    for original in recordings:
+        new = anonymizer.recording(original)
+        if not anonymizer.decides_alike(original, new):
+            _warn(f"{new.name} is decided differently with its names replaced; check that it still shows your case")
+        yield new
+
+
+def _warn(message: str) -> None:
+    print(f"gpuscaler: {one_line(message, 1000)}", file=sys.stderr)
 
 
 def stored(aws: Aws, settings: Settings, since: datetime, until: datetime | None) -> Iterator[Recording]:
@@ -57,4 +79,7 @@ def stored(aws: Aws, settings: Settings, since: datetime, until: datetime | None
             if until and key >= f"{PREFIX}{until:%Y%m%dT%H%M%S}/":
                 return
             body = aws.s3.get_object(Bucket=bucket, Key=key)["Body"].read()
-            yield parse_recording(document(decode(body, MAX_FILE_BYTES)))
+            try:
+                yield parse_recording(document(decode(body, MAX_FILE_BYTES)))
+            except InputError as error:
+                _warn(f"s3://{bucket}/{key} is passed over: {error}")

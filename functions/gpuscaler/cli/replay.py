@@ -5,14 +5,21 @@ import warnings
 from pathlib import Path
 
 from gpuscaler.cli.plan_tables import make_console, print_table
+from gpuscaler.errors import InputError
 from gpuscaler.log import logger
 from gpuscaler.model.words import counted
-from gpuscaler.sim.scenario import replay
+from gpuscaler.reconcile.recording import SUFFIX
+from gpuscaler.sim.scenario import FILE, replay
 from gpuscaler.wire.text import one_line
 
 
 def print_replay(folder: Path) -> bool:
     """Returns whether all that the scenario expects held."""
+    if not (folder / FILE).exists():
+        raise InputError(
+            f"{folder}: replay takes a folder with a {FILE}, or with recordings still packed as *{SUFFIX}; "
+            "plan takes a single recording"
+        )
     logger.setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", module="moto")
     result, console = replay(folder), make_console()

@@ -18,7 +18,7 @@ _WORDS = ("reason", "message")
 
 
 def recordings_in(folder: Path) -> Iterator[Recording]:
-    for path in sorted(folder.glob(f"*{SUFFIX}")):
+    for path in sorted(folder.glob(f"[!.]*{SUFFIX}")):
         if (recording := Saved([path]).recording) is None:
             raise InputError(f"{path}: it is not a recording")
         yield recording
