@@ -336,3 +336,17 @@ def test_the_hidden_files_that_macos_adds_to_a_folder_are_passed_over(tmp_path):
     (tmp_path / f"._{made.name}").write_bytes(b"\0\5\26\7")
 
     assert gpuscaler("replay", tmp_path).exit_code == 0
+
+
+def test_a_write_waits_until_the_launch_is_made_and_the_lease_is_free():
+    seen = []
+
+    def look(_):
+        seen.append((sim.system.store.read().state.lease, sim.system.account.groups()[0]["DesiredCapacity"]))
+        return {}
+
+    with World(group("t4")).submit(pod("asr")).simulated() as sim:
+        sim.system, sim.account.answers["PutObject"] = replace(sim.system, bucket="slow"), look
+        sim.run(minutes(0.5))
+
+    assert seen[0] == (None, 1)
