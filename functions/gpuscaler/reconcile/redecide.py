@@ -35,7 +35,7 @@ def differences(recording: Recording, settings: Settings | None = None) -> list[
 def _rows(plan: Json, other: Json) -> dict[str, Json]:
     """By what is compared of each. A field that only one of the two plans' actions have is left out."""
     shared = {text(action, "kind"): action.keys() for action in parts(other, "actions")}
-    rows = {}
+    rows: dict[str, Json] = {}
     for section in ("actions", *_SUBJECTS):
         for row in parts(plan, section):
             keys = _SUBJECTS.get(section) or [key for key in shared.get(text(row, "kind"), row) if key in row]
