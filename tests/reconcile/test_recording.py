@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -350,3 +351,16 @@ def test_a_write_waits_until_the_launch_is_made_and_the_lease_is_free():
         sim.run(minutes(0.5))
 
     assert seen[0] == (None, 1)
+
+
+def test_a_decision_that_crashes_is_recorded(monkeypatch):
+    monkeypatch.setattr("gpuscaler.reconcile.once.decide", lambda *_: 1 / 0)
+    with World(group("t4")).submit(pod("asr")).simulated() as sim:
+        sim.record_to("recordings")
+        sim.queue.tick()
+        with suppress(ZeroDivisionError):
+            sim.invoke(sim.queue.receive())
+        [stored] = sim.account.moto("s3", "ListObjectsV2", Bucket="recordings")["Contents"]
+        body = sim.account.moto("s3", "GetObject", Bucket="recordings", Key=stored["Key"])["Body"].read()
+
+    assert [each["name"] for each in json.loads(gzip.decompress(body))["snapshot"]["cluster"]["pods"]] == ["asr"]

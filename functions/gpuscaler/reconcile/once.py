@@ -10,6 +10,7 @@ from gpuscaler.decide.taking_out import TAINT_SEEN
 from gpuscaler.errors import LeaseError
 from gpuscaler.model.actions import Action, Move, Step
 from gpuscaler.model.plan import Plan
+from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Finished, State
 from gpuscaler.reconcile.act import act
 from gpuscaler.reconcile.bursts import burst_went_on
@@ -77,18 +78,23 @@ def _reconcile(system: System, lease: HeldLease, queue: str, news: Sequence[Json
         enough = system.clock.now() + CHORE_TIME
         return lambda: system.clock.now() < enough
 
-    snapshot = observe(system, lease.state, lease.keep, news)
-    plan = decide(snapshot, system.settings)
+    def decided(snapshot: Snapshot) -> Plan:
+        try:
+            return decide(snapshot, system.settings)
+        except Exception:
+            recorder.note_crash(snapshot)
+            raise
+
+    plan = decided(snapshot := observe(system, lease.state, lease.keep, news))
     if burst_went_on(system, snapshot, plan, lease.keep):
-        snapshot = observe(system, lease.state, lease.keep, news)
-        plan = decide(snapshot, system.settings)
+        plan = decided(snapshot := observe(system, lease.state, lease.keep, news))
     recorder.note(snapshot, plan)
     act(system, lease, snapshot, plan)
     plans = [plan]
     while len(plans) < _MOST_PASSES and not system.settings.dry_run and any(map(_leads_straight_on, plans[-1].actions)):
         system.clock.sleep(TAINT_SEEN.total_seconds() + 1)
         snapshot = observe(system, lease.state, lease.keep)
-        plans.append(decide(snapshot, system.settings))
+        plans.append(decided(snapshot))
         recorder.note(snapshot, plans[-1])
         act(system, lease, snapshot, plans[-1])
     plan = replace(plan, actions=tuple(action for each in plans for action in each.actions))

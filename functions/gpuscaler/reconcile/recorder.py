@@ -32,6 +32,10 @@ class Recorder:
             self._kept.append((snapshot, plan))
         self.gist = gist
 
+    def note_crash(self, snapshot: Snapshot) -> None:
+        """With an empty plan, so that `plan` can repeat the crash on a laptop."""
+        self._kept.append((snapshot, Plan()))
+
     def store(self) -> None:
         system = self._system
         for snapshot, plan in self._kept if system.bucket else ():

@@ -1,7 +1,7 @@
 """The real `decide` as a policy: the world becomes a snapshot, and the plan's actions are carried out on the world.
 
-As when deployed, it runs a second after a pod is refused and on the minute. A minute's tick is passed over when nothing
-has changed and no timer is due, since it would then do nothing.
+As when deployed, it runs a second after a pod is refused and on the minute. A minute's tick is passed over when no pod
+waits, no timer is due and no node has filled, emptied or passed half, since it would then do nothing.
 """
 
 from collections.abc import Mapping
@@ -54,6 +54,7 @@ class Scaler:
         self._pods: dict[Task, Pod] = {}
         self._idle_until: dict[Machine, float] = {}
         self._due: set[tuple[float, bool]] = set()
+        self._last_fullness: dict[Machine, bool] = {}
         self._settled = True
         self.decisions = 0
 
@@ -74,11 +75,13 @@ class Scaler:
 
     def _woken(self, time: float, urgent: bool) -> None:
         self._due.remove((time, urgent))
-        if urgent or not self._settled or self._has_chores():
+        if urgent or (self._world.waiting and not self._settled) or self._has_chores():
             self._reconcile()
 
     def _has_chores(self) -> bool:
-        return any(self._undelivered.values()) or any(
+        if any(self._undelivered.values()) or self._fullness() != self._last_fullness:
+            return True
+        return any(
             each.tainted
             or (each in self._idle_until) == bool(each.tasks)
             or (each in self._idle_until and self._idle_until[each] <= self._world.now)
@@ -86,7 +89,13 @@ class Scaler:
             if each.usable
         )
 
+    def _fullness(self) -> dict[Machine, bool]:
+        """Of each node with a free device, whether it is under half used."""
+        roomy = (each for each in self._world.machines.values() if each.usable and each.free[0])
+        return {each: 2 * each.free[0] > each.offer.room[0] for each in roomy}
+
     def _reconcile(self) -> None:
+        self._last_fullness = self._fullness()
         plan = decide(self._snapshot(), self._settings)
         self.decisions += 1
         self._state = self._state.but(**plan.memory)
