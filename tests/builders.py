@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+from collections import Counter
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -296,3 +297,37 @@ def reservation(name, kind="g4dn.xlarge", *, total=2, free=None, starts=-timedel
         "StartDate": stamp(NOW + starts),
     } | ({} if ends is None else {"EndDate": stamp(NOW + ends)})
     return {"CapacityReservations": [item | more]}
+
+
+def gang(name, count, *args, size=None, **more):
+    """Pods of a Job that carry our annotations."""
+    annotations = {"gpuscaler/gang": name, "gpuscaler/gang-size": str(size or count)} | more.pop("annotations", {})
+    return pods(name, count, *args, **{"owner": "Job", "annotations": annotations} | more)
+
+
+def volcano(name, count, *args, minimum=None, phase="Inqueue", queue="default", **more):
+    """A PodGroup and its pods."""
+    pod_group = {
+        "apiVersion": "scheduling.volcano.sh/v1beta1",
+        "kind": "PodGroup",
+        "metadata": {"name": name, "namespace": "ml"},
+        "spec": {"minMember": minimum or count, "queue": queue},
+        "status": {"phase": phase},
+    }
+    marks = {"annotations": {"scheduling.k8s.io/group-name": name}, "schedulerName": "volcano", "owner": "Job"}
+    return [pod_group, *pods(name, count, *args, **marks | more)]
+
+
+def coscheduled(name, count, minimum):
+    pod_group = {
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+        "kind": "PodGroup",
+        "metadata": {"name": name, "namespace": "ml"},
+        "spec": {"minMember": minimum},
+        "status": {"phase": "Pending"},
+    }
+    return [pod_group, *pods(name, count, labels={"scheduling.x-k8s.io/pod-group": name}, owner="Job")]
+
+
+def verdicts(plan):
+    return dict(Counter(each.verdict for each in plan.pods))

@@ -77,7 +77,7 @@ class Anonymizer:
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._value(key): each if _is_size(key, each) else self._value(each) for key, each in value.items()}
+            return {self._value(key): each if _stays(key, each) else self._value(each) for key, each in value.items()}
         if isinstance(value, list | tuple):
             return [self._value(each) for each in value]
         if isinstance(value, str) and not _TIME.fullmatch(value):
@@ -120,9 +120,9 @@ def _outline(plan: Json) -> Counter[tuple[str, ...]]:
     )
 
 
-def _is_size(key: str, value: object) -> bool:
-    """A disk in bytes can have as many digits as an account."""
-    return key.startswith(RESOURCE_TAG) and isinstance(value, str) and value.isdecimal()
+def _stays(key: str, value: object) -> bool:
+    """A time zone, and a disk in bytes, which can have as many digits as an account."""
+    return key == "timeZone" or (key.startswith(RESOURCE_TAG) and isinstance(value, str) and value.isdecimal())
 
 
 @cache

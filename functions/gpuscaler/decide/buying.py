@@ -26,7 +26,7 @@ def as_launched(seating: Seating, kinds: Sequence[Kind]) -> None:
     left = Counter({digest: sum(len(kind.pods) for kind in alike) for digest, alike in by_digest.items()})
     seats: list[tuple[Host, str]] = []
     for group, loads in seating.view.snapshot.state.loads.items():
-        unused = [host for host in reversed(seating.coming) if host.group == group]
+        unused = [host for host in reversed(seating.coming) if host.group == group and host.name not in seating.held]
         for load in loads:
             for _ in range(min(load.nodes, len(unused))):
                 if all(left[digest] >= count for digest, count in load.pods.items()):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.model.actions import Cancel, Unprotect
+from gpuscaler.model.group import Group
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, some
 
@@ -15,11 +16,15 @@ from gpuscaler.model.words import counted, some
 def cancel(pool: Pool) -> Iterator[Cancel]:
     group = pool.group
     if pool.cancelled and group.failure:
-        exposed = tuple(each.id for each in group.instances if each.lifecycle == "InService" and not each.protected)
         message = (
             f"take back {counted(pool.cancelled, 'node')} that group {pool.name} cannot launch: {group.failure.message}"
         )
-        yield Cancel(pool.name, pool.cancelled, group.size, exposed, Why(group.failure.cause, message))
+        yield taking_back(group, pool.cancelled, group.size, Why(group.failure.cause, message))
+
+
+def taking_back(group: Group, count: int, size: int, why: Why) -> Cancel:
+    exposed = tuple(each.id for each in group.instances if each.lifecycle == "InService" and not each.protected)
+    return Cancel(group.name, count, size, exposed, why)
 
 
 def unprotect(pool: Pool, view: View) -> Iterator[Unprotect]:

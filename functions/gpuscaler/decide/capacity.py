@@ -9,6 +9,7 @@ from gpuscaler.decide.pools import Pool, View
 from gpuscaler.model import marks
 from gpuscaler.model.node import Node
 from gpuscaler.model.plan import NodeState
+from gpuscaler.model.pod import Pod
 from gpuscaler.model.shape import Shape
 from gpuscaler.schedule.fit import Host, expected_host
 from gpuscaler.schedule.layout import Layout
@@ -24,7 +25,8 @@ class Capacity(NamedTuple):
 def capacity(view: View) -> Capacity:
     cluster = view.snapshot.cluster
     coming = [host for pool in view.pools for host in _on_their_way(pool)]
-    layout = Layout(cluster, coming)
+    # The scheduler preempts expendable pods, so their room is free.
+    layout = Layout(replace(cluster, pods=tuple(pod for pod in cluster.pods if not _gives_way(pod))), coming)
     others = {member.node.name for member in view.members if member.node} | {each.host for each in cluster.unreadable}
     ready = [
         layout.hosts[node.name]
@@ -51,12 +53,16 @@ def capacity(view: View) -> Capacity:
     )
 
 
+def _gives_way(pod: Pod) -> bool:
+    return pod.is_expendable and not pod.is_daemon
+
+
 def _on_their_way(pool: Pool) -> Iterator[Host]:
     for member in pool.members:
         if member.state is NodeState.STARTING and (shape := pool.shape_of(member.instance)):
             host = _promised(member, shape)
             for pod in member.pods:
-                if not pod.is_daemon:
+                if not pod.is_daemon and not pod.is_expendable:
                     host.take(pod.needs)
             yield host
     for index in range(pool.undelivered):

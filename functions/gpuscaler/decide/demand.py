@@ -46,6 +46,8 @@ def why_ignored(pod: Pod, declared: Set[str]) -> Why | None:
         return Why("NoDevice", "it asks for no accelerator, and for no resource that an opted-in group declares")
     if pod.gates:
         return Why("Gated", f"it is held back by the scheduling gate {some(pod.gates)}")
+    if pod.is_expendable:
+        return Why("Expendable", f"its priority, {pod.priority}, is below -10, so it only takes room that is spare")
     if pod.is_daemon:
         return Why("DaemonSetPod", "it belongs to a node that exists, so a new one cannot help it")
     if not pod.unschedulable and not pod.node and pod.scheduler != DEFAULT_SCHEDULER:

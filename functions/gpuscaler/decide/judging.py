@@ -16,7 +16,7 @@ from gpuscaler.model.node import Node
 from gpuscaler.model.plan import NodeState
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.resources import is_extended
-from gpuscaler.model.settings import Settings
+from gpuscaler.model.settings import GroupSettings, Settings
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
@@ -53,9 +53,7 @@ class Judge:
             node = replace(node, annotations=Frozen(node.annotations | self._snapshot.state.marks[node.name]))
         restarted = instance.heading_since if instance.restarting else None
         began = restarted or instance.launched or (node and node.created) or self._now
-        timeout = self._settings.for_group(group.name).startup_timeout or timedelta(
-            minutes=30 if shape and shape.builds_driver else 15
-        )
+        timeout = startup_timeout(self._settings.for_group(group.name), shape)
         pods = self.bound.get(node.name if node else instance.private_dns, [])
         state, why = self._state(group, instance, node, pods, shape, began, began + timeout)
         ours = instance.id in self._snapshot.state.protected or bool(node and marks.PROTECTED in node.annotations)
@@ -145,6 +143,10 @@ class Judge:
         return replace(
             member, state=NodeState.LEAVING, why=why, underneath=member.state, purpose=purpose, doom=doom, ends=ends
         )
+
+
+def startup_timeout(settings: GroupSettings, shape: Shape | None) -> timedelta:
+    return settings.startup_timeout or timedelta(minutes=30 if shape and shape.builds_driver else 15)
 
 
 def _not_joined(instance: Instance) -> Why:

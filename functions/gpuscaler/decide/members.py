@@ -93,4 +93,5 @@ class Member:
 
 
 def holds_device(pod: Pod, declared: Set[str]) -> bool:
-    return not pod.is_daemon and pod.wants_device(declared)
+    """An expendable pod does not count: it keeps no node."""
+    return not pod.is_daemon and pod.wants_device(declared) and not pod.is_expendable

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpuscaler.decide.cancel import cancel, unprotect
+from gpuscaler.decide.headroom import keep_headroom
 from gpuscaler.decide.keepers import Budgets
 from gpuscaler.decide.losses import Losses
 from gpuscaler.decide.measures import measures
 from gpuscaler.decide.notices import fault_notices, pod_notices
 from gpuscaler.decide.peer import label_nodes
+from gpuscaler.decide.releasing import Releases
 from gpuscaler.decide.repacking import repacking
 from gpuscaler.decide.repair import Repair
 from gpuscaler.decide.scale_down import ScaleDown
@@ -31,8 +33,10 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     view = survey(snapshot, settings)
     budgets = Budgets(snapshot.cluster)
     losses = Losses(view, budgets)
-    seating = scale_up(view, losses.demand)
-    results = [*(finding for pool in view.pools for finding in pool.findings), *_steps(seating, losses, budgets)]
+    seating, releases = scale_up(view, losses.demand)
+    results: list[Action | Finding] = [finding for pool in view.pools for finding in pool.findings]
+    results += keep_headroom(seating)
+    results += _steps(seating, releases, losses, budgets)
     results += repacking(view) if advise else []
     have_nodes = {pod.key for pod in losses.demand}
     pods = [report for report in seating.reports if report.name not in have_nodes]
@@ -55,6 +59,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
         },
         measures=measures(view, pods, results),
         loads=seating.loads(),
+        gangs=releases.records,
         backoffs=view.backoffs,
         standoffs=seating.standoffs.next,
         protected=tuple(member.instance.id for member in view.members if member.protected_by_us),
@@ -62,11 +67,12 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     )
 
 
-def _steps(seating: Seating, losses: Losses, budgets: Budgets) -> Iterator[Action | Finding]:
+def _steps(seating: Seating, releases: Releases, losses: Losses, budgets: Budgets) -> Iterator[Action | Finding]:
     """In the order in which they are to be taken: what pods wait for comes first."""
     view = seating.view
     for pool in view.pools:
         yield from cancel(pool)
+    yield from releases.decide()
     growth = seating.launches()
     yield from growth
     for pool in view.pools:
@@ -75,7 +81,7 @@ def _steps(seating: Seating, losses: Losses, budgets: Budgets) -> Iterator[Actio
     launches = {each.group: each.count for each in growth if isinstance(each, Launch)}
     yield from losses.decide(seating, launches, taken)
     yield from Repair(view, budgets, launches, taken).decide()
-    yield from ScaleDown(seating, budgets, taken).decide()
+    yield from ScaleDown(seating, releases, budgets, taken).decide()
     starting = {getattr(each, "instance", None) for each in growth}
     for pool in view.pools:
         yield from (each for each in tend(pool, view.snapshot.now) if getattr(each, "instance", "") not in starting)

@@ -63,12 +63,15 @@ class Pool:
         return expected_host(name, self.shape, self.name, turns[place][1])
 
     @property
+    def below_maximum(self) -> int:
+        return max(0, self.group.maximum - self.group.size - sum(each.restarting for each in self.group.instances))
+
+    @property
     def room(self) -> int:
         """How many more instances we may ask for."""
         if self.closed or not self.is_ours:
             return 0
-        room = max(0, self.group.maximum - self.group.size - sum(each.restarting for each in self.group.instances))
-        return min(room, 1) if self.breaker.half_open else room
+        return min(self.below_maximum, 1) if self.breaker.half_open else self.below_maximum
 
     @property
     def undelivered(self) -> int:

@@ -1,6 +1,7 @@
 """Why a group's next node is no use to a pod, and the verdict on a pod that no group serves."""
 
 import math
+from collections.abc import Sequence
 
 from gpuscaler.decide.demand import Kind
 from gpuscaler.decide.pools import Pool, View
@@ -45,9 +46,9 @@ def why_unsuited(kind: Kind, pool: Pool, seating: Seating) -> Why | None:
         or small
         or why_rejected(needs, shape)
         or _why_not_a_fraction(needs, shape, seating.view)
-        or seating.layout.topology.why_not(kind.pods[0], seating.next_of(pool) if needs.spread else host)
         or _why_disproved(kind, pool)
         or _why_not_paid(kind, pool, seating)
+        or seating.layout.topology.why_not(kind.pods[0], seating.next_of(pool) if needs.spread else host)
     )
 
 
@@ -128,16 +129,22 @@ def verdict_on_unserved(kind: Kind, seating: Seating) -> tuple[Verdict, Why]:
     if not refusals:
         tags = f"{CLUSTER_TAG}={view.settings.cluster or '<cluster>'} and {MODE_TAG}=scale"
         return Verdict.BLOCKED, Why("NoGroups", f"no group is ours to scale; tag one with {tags}")
-    refusals.sort(key=lambda each: (each[0], _distance(each[2]), each[1].price or 0))
-    named = [f"group {pool.name} {why.message}" for _, pool, why in refusals[:_GROUPS_NAMED]]
+    refusals.sort(key=lambda each: (each[0], distance(each[2]), each[1].price or 0))
+    _, nearest, why = refusals[0]
+    if why.reason == "CostLimit" and nearest.price:
+        seating.unaffordable.append(nearest.price)
+    hint = suggestion(kind.needs, nearest, view) if why.reason == "TooLarge" and STORAGE not in why.message else ""
+    return Verdict.BLOCKED, Why(why.reason, listed([(pool, why) for _, pool, why in refusals]) + hint)
+
+
+def listed(refusals: Sequence[tuple[Pool, Why]]) -> str:
+    named = [f"group {pool.name} {why.message}" for pool, why in refusals[:_GROUPS_NAMED]]
     if len(refusals) > _GROUPS_NAMED:
         named.append(f"the other {len(refusals) - _GROUPS_NAMED} cannot take it either")
-    _, nearest, why = refusals[0]
-    hint = suggestion(kind.needs, nearest, view) if why.reason == "TooLarge" and STORAGE not in why.message else ""
-    return Verdict.BLOCKED, Why(why.reason, "; ".join(named) + hint)
+    return "; ".join(named)
 
 
-def _distance(why: Why) -> int:
+def distance(why: Why) -> int:
     if why.reason in _NEAREST_FIRST:
         return _NEAREST_FIRST.index(why.reason)
     return len(_NEAREST_FIRST) + (1 + _FARTHEST_LAST.index(why.reason) if why.reason in _FARTHEST_LAST else 0)

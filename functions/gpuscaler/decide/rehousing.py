@@ -1,7 +1,6 @@
 """Finding room elsewhere for the pods of a node that is to go."""
 
 from collections.abc import Sequence, Set
-from dataclasses import replace
 
 from gpuscaler.decide.keepers import Budgets
 from gpuscaler.decide.seating import Seating
@@ -9,25 +8,29 @@ from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
 
 
-def rehouse(pods: Sequence[Pod], seating: Seating, going: Set[str], budgets: Budgets) -> Why | set[str]:
-    """Take room for all of these pods on nodes that stay, and spend their budgets. Returns those nodes."""
+def rehouse(
+    pods: Sequence[Pod], dropped: Sequence[Pod], seating: Seating, going: Set[str], budgets: Budgets
+) -> Why | set[str]:
+    """Take room for all of `pods` on nodes that stay, and return those nodes. `dropped` only spend their budgets."""
     if not pods:
-        return set()
+        return budgets.spend(dropped) or set()
     idle = {member.name for member in seating.view.members if member.idle}
     hosts = sorted((host for host in seating.ready if host.name not in going), key=lambda host: host.name in idle)
-    trial = {host.name: replace(host, free=dict(host.free), ports=list(host.ports)) for host in hosts}
+    trial = {host.name: host.copy() for host in hosts}
     moves = []
     for running in pods:
         pod = seating.layout.with_volumes(running)
+        # Moving a device's work to an idle node would free one node by keeping another.
+        able = (host for host in hosts if host.name not in idle or not running.wants_device(seating.view.declared))
         host = next(
-            (host for host in hosts if isinstance(pod, Pod) and seating.layout.admits(pod, trial[host.name])), None
+            (host for host in able if isinstance(pod, Pod) and seating.layout.admits(pod, trial[host.name])), None
         )
         if host is None:
             return Why("FitsNowhereElse", f"{running.key}, which fits on no other node")
         # If the node is kept after all, this counts a pod twice, which can only keep more nodes.
         seating.layout.place(running, trial[host.name])
         moves.append((running, host))
-    if why := budgets.spend(pods):
+    if why := budgets.spend([*pods, *dropped]):
         return why
     for running, host in moves:
         host.take(running.needs)

@@ -39,7 +39,7 @@ def repacking(view: View) -> list[Finding]:
         settings=view.settings.model_copy(update={"max_hourly_cost": None}),
         pools=tuple(replace(pool, members=(), group=replace(pool.group, instances=(), desired=0)) for pool in pools),
     )
-    seating = scale_up(empty)
+    seating, _ = scale_up(empty)
     if any(report.verdict is not Verdict.LAUNCH for report in seating.reports):
         return []
     launches = {each.group: each.count for each in seating.launches() if isinstance(each, Launch)}

@@ -1,11 +1,17 @@
 """A verdict for each pod without a node: room that exists first, then room on its way, then the cheapest new nodes."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
 
 from gpuscaler.decide.buying import as_launched, buy
 from gpuscaler.decide.demand import Kind, is_waiting, kinds_of, why_ignored
+from gpuscaler.decide.gang_seating import GangSeating, Places
+from gpuscaler.decide.gangs import Gang, gangs_of
 from gpuscaler.decide.pools import Pool, View
+from gpuscaler.decide.queues import held_back
 from gpuscaler.decide.refusals import verdict_on_unserved
+from gpuscaler.decide.releasing import Releases
 from gpuscaler.decide.seating import Seating
 from gpuscaler.decide.standoffs import why_refused
 from gpuscaler.model.actions import Purpose
@@ -17,28 +23,36 @@ from gpuscaler.model.words import some
 from gpuscaler.schedule.fit import Host, why_barred
 
 
-def scale_up(view: View, doomed: Sequence[Pod] = ()) -> Seating:
+class _Seated(NamedTuple):
+    seating: Seating
+    kinds: list[Kind]
+    gangs: list[GangSeating]
+
+
+def scale_up(view: View, doomed: Sequence[Pod] = ()) -> tuple[Seating, Releases]:
     """`doomed` are pods that still have a node, and are about to lose it."""
-    seating, kinds = _seat_all(view, doomed, (), hinted=True)
+    seating, kinds, gangs = _seat_all(view, doomed, (), hinted=True)
     opened = [pool for pool in view.pools if seating.room_in(pool) < pool.room]
     if len(opened) > 1 and any(kind.needs.spread for kind in kinds):
         # A zone that gets its first node changes the skew of pods that were seated before it was opened.
-        seating, kinds = _seat_all(view, doomed, opened, hinted=True)
+        seating, kinds, gangs = _seat_all(view, doomed, opened, hinted=True)
     lowest = min((kind.priority for kind in kinds if len(kind.pods) < len(kind.places)), default=None)
     if view.snapshot.state.loads and lowest is not None and any(kind.pods and kind.priority > lowest for kind in kinds):
         # The scheduler will give a node to the higher priority, whoever it was launched for.
-        fresh, fresh_kinds = _seat_all(view, doomed, opened, hinted=False)
-        if all(fresh.room_in(pool) >= seating.room_in(pool) for pool in view.pools):
-            seating, kinds = fresh, fresh_kinds
+        fresh = _seat_all(view, doomed, opened, hinted=False)
+        if all(fresh.seating.room_in(pool) >= seating.room_in(pool) for pool in view.pools):
+            seating, kinds, gangs = fresh
     for kind in kinds:
         if kind.pods:
             seating.report(kind.pods, *verdict_on_unserved(kind, seating))
-    return seating
+    return seating, Releases(seating, gangs)
 
 
-def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted: bool) -> tuple[Seating, list[Kind]]:
+def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted: bool) -> _Seated:
+    """Gangs that are under way come first, and any other comes before the lone pods of its priority."""
     seating = Seating(view)
-    demand, refused = _demand(seating, doomed)
+    demand, refused, gangs = _demand(seating, doomed)
+    beginning = [gang for gang in gangs if not gang.go_on()]
     kinds = kinds_of(_on_ready(seating, kinds_of(demand, seating.layout.topology)), seating.layout.topology)
     for pool in opening:
         labels = {key: value for key, value in pool.blank.variants[pool.blank.likely].items() if key != HOSTNAME}
@@ -47,17 +61,30 @@ def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted
     _wait_or_give_up(seating, refused)
     if hinted:
         as_launched(seating, kinds)
+    for rank, alike in groupby(beginning, key=lambda gang: gang.order[0]):
+        buy(seating, [kind for kind in kinds if kind.priority > -rank])
+        for gang in alike:
+            gang.begin()
     buy(seating, kinds)
-    return seating, kinds
+    return _Seated(seating, kinds, gangs)
 
 
-def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Pod]]:
-    """The pods to find room for, and those that have had their one node. All others get their verdict here."""
-    demand, refused = [], []
+def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Pod], list[GangSeating]]:
+    """The lone pods to find room for, those that have had their one node, and the gangs. Others get their verdict."""
+    cluster, demand, refused = seating.view.snapshot.cluster, [], []
+    gangs: dict[Gang, list[Pod]] = {gang: [] for gang in gangs_of(cluster.pods, cluster.pod_groups) if gang.members}
+    gang_of = {pod.key: gang for gang in gangs for pod in gang.members}
+    # A batch scheduler marks only the members that it has found no room for.
+    tried = {gang for gang in gangs if any(pod.unschedulable for pod in gang.members)}
+    held = held_back(cluster)
     ready = {host.name: host for host in seating.ready}
-    for waiting in (*filter(is_waiting, seating.view.snapshot.cluster.pods), *doomed):
-        if why := why_ignored(waiting, seating.view.declared):
+    for waiting in (*filter(is_waiting, cluster.pods), *doomed):
+        gang = gang_of.get(waiting.key) if gang_of else None
+        why = why_ignored(waiting, seating.view.declared)
+        if why and not (why.reason == "NotTried" and gang in tried):
             seating.report([waiting], Verdict.IGNORED, why)
+        elif held and waiting.key in held:
+            seating.report([waiting], *held[waiting.key])
         elif waiting.resource_claims:
             message = f"it has the ResourceClaim {some(waiting.resource_claims)}, and claims are not modelled"
             seating.report([waiting], Verdict.BLOCKED, Why("ResourceClaim", message))
@@ -68,11 +95,15 @@ def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Po
                 seating.layout.place(pod, host)
             why = Why("Preempting", f"waits for the pods that it preempts to leave {pod.nominated}")
             seating.report([pod], Verdict.WAIT, why, host)
+        elif gang:
+            gangs[gang].append(pod)
         elif seating.standoffs.has_had_its_launch(pod):
             refused.append(pod)
         else:
             demand.append(pod)
-    return demand, refused
+    places = Places.of(seating) if gangs else Places({}, {})
+    seatings = [GangSeating(gang, pods, seating, places) for gang, pods in gangs.items()]
+    return demand, refused, sorted(seatings, key=lambda gang: gang.order)
 
 
 def _on_ready(seating: Seating, kinds: Sequence[Kind]) -> list[Pod]:
@@ -114,7 +145,7 @@ def _hold_minimums(seating: Seating) -> None:
             if seating.why_no_more(pool):
                 seating.coming.append(pool.expected(f"{pool.name}#replacement{index}", index))
             else:
-                seating.open(pool)
+                seating.open(pool, "its minimum")
 
 
 def _wait_or_give_up(seating: Seating, pods: Sequence[Pod]) -> None:

@@ -17,6 +17,7 @@ from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, hourly, some
 from gpuscaler.schedule.fit import Host
 
+HEADROOM = "its headroom"
 _VERBS = {Verdict.BLOCKED: "is blocked: ", Verdict.IGNORED: "is ignored: "}
 
 
@@ -30,6 +31,11 @@ class Seating:
             view.snapshot.state, view.snapshot.now, {pool.name for pool in view.pools if pool.cancelled}
         )
         self.reports: list[PodReport] = []
+        self.held: dict[str, Why] = {}
+        """By node, what it is kept for although it may be empty. The message continues "it is kept by ..."."""
+        self.unaffordable: list[float] = []
+        """What each launch that `maxHourlyCost` refused would have cost an hour."""
+        self._purposes: dict[str, str] = {}
         self._pools = {pool.name: pool for pool in view.pools}
         self._new: set[Host] = set()
         self._opened: Counter[str] = Counter()
@@ -46,15 +52,17 @@ class Seating:
     def room_in(self, pool: Pool) -> int:
         return pool.room - self._opened[pool.name]
 
-    def why_no_more(self, pool: Pool) -> Why | None:
-        """The message continues "the group ..."."""
+    def why_no_more(self, pool: Pool, nodes: int = 1) -> Why | None:
+        """The message continues "the group ...". A gang's nodes pass a half-open breaker as one trial."""
         if pool.closed:
             return pool.closed
         if self.room_in(pool) <= 0 < pool.room and pool.breaker.half_open:
             return Why("BreakerOpen", "gets one node on trial, since its last ones failed")
         if self.room_in(pool) <= 0:
             return Why("GroupAtMaximum", f"is at its maximum size of {pool.group.maximum}; raise MaxSize")
-        return next(filter(None, (each.why_not(pool) for each in self.allowances)), None)
+        if (left := pool.below_maximum - self._opened[pool.name]) < nodes:
+            return Why("GroupAtMaximum", f"is {left} short of its maximum size of {pool.group.maximum}; raise MaxSize")
+        return next(filter(None, (each.why_not(pool, nodes) for each in self.allowances)), None)
 
     def next_of(self, pool: Pool) -> Host:
         """To ask about, and never to fill."""
@@ -62,12 +70,18 @@ class Seating:
             return pool.blank
         return pool.expected(pool.blank.name, pool.undelivered + self._opened[pool.name])
 
-    def open(self, pool: Pool) -> Host:
+    def charge(self, pool: Pool, nodes: int) -> None:
+        for each in self.allowances:
+            each.used += each.costs.get(pool.name, 0) * nodes
+
+    def open(self, pool: Pool, purpose: str = "") -> Host:
+        """`purpose` is for a node that no pod is to be seated on."""
+        if purpose:
+            self._purposes[pool.name] = purpose
         host = pool.expected(f"{pool.name}#new{len(self._new)}", pool.undelivered + self._opened[pool.name])
         self._new.add(host)
         self._opened[pool.name] += 1
-        for each in self.allowances:
-            each.used += each.costs.get(pool.name, 0)
+        self.charge(pool, 1)
         self.layout.topology.add_host(host)
         self.coming.append(host)
         return host
@@ -82,6 +96,9 @@ class Seating:
             self.layout.topology.place(pod, host)
             if host in self._new:
                 self.standoffs.note_launch(pod, str(host.group))
+        self.report_seat(pods, host)
+
+    def report_seat(self, pods: Iterable[Pod], host: Host, remark: str = "") -> None:
         if host in self._new:
             why = Why("CheapestFit", f"gets a new node in {described(self._pools[str(host.group)])}")
         elif "#" in host.name:
@@ -90,7 +107,13 @@ class Seating:
             why = Why(
                 "NodeStarting", f"waits for {host.name} of {described(self._pools[str(host.group)])}, which is starting"
             )
-        self.report(pods, Verdict.LAUNCH if host in self._new else Verdict.WAIT, why, host)
+        verdict = Verdict.LAUNCH if host in self._new else Verdict.WAIT
+        self.report(pods, verdict, Why(why.reason, why.message + remark), host)
+
+    def unwanted(self, pool: Pool) -> int:
+        """How many of the nodes that it was asked for, and has not delivered, nobody is seated on."""
+        asked = (host for host in self.coming if host.group == pool.name and "#" in host.name and host not in self._new)
+        return sum(host.free == pool.blank.free for host in asked)
 
     def launches(self) -> list[Launch | Start]:
         """A group's stopped instances are started before any new one is launched."""
@@ -101,16 +124,13 @@ class Seating:
         launches: list[Launch] = []
         starts: list[Start] = []
         for name, opened in sorted((+self._opened).items()):
-            pool, purpose = (
-                self._pools[name],
-                f"in {described(self._pools[name])} for {some(served[name]) or 'its minimum'}",
-            )
+            pool, wants = self._pools[name], filter(None, (some(served[name]), self._purposes.get(name)))
+            purpose = f"in {described(pool)} for {', and '.join(wants)}"
+            reason = "Headroom" if not served[name] and self._purposes.get(name) == HEADROOM else "PodsPending"
             stopped = startable(pool, self.view.snapshot.now)[:opened]
-            starts += [
-                start(each, Why("PodsPending", f"start the stopped {each.instance.id} {purpose}")) for each in stopped
-            ]
+            starts += [start(each, Why(reason, f"start the stopped {each.instance.id} {purpose}")) for each in stopped]
             if count := opened - len(stopped):
-                why = Why("PodsPending", f"launch {counted(count, 'node')} {purpose}")
+                why = Why(reason, f"launch {counted(count, 'node')} {purpose}")
                 launches.append(Launch(name, count, pool.group.size + count, why))
         return [*launches, *starts]
 

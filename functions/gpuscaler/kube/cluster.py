@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuscaler.errors import InputError
 from gpuscaler.kube.addons import PEER_STATUS, config_map_key, parse_config_map, parse_daemon_set, parse_peer_status
+from gpuscaler.kube.batch import parse_pod_group, parse_queue
 from gpuscaler.kube.nodes import instance_of, parse_node
 from gpuscaler.kube.pods import parse_budget, parse_pod
 from gpuscaler.kube.storage import parse_claim, parse_storage_class, parse_volume
@@ -35,6 +36,8 @@ PARSERS: dict[str, Callable[[Json], Any]] = {
     "StorageClass": parse_storage_class,
     "PodDisruptionBudget": parse_budget,
     "Namespace": _parse_namespace,
+    "PodGroup": parse_pod_group,
+    "Queue": parse_queue,
 }
 
 
@@ -77,6 +80,8 @@ class ClusterBuilder:
             storage_classes=self._by_name("StorageClass"),
             budgets=tuple(sorted(self.parsed["PodDisruptionBudget"], key=lambda each: (each.namespace, each.name))),
             namespaces=self._by_name("Namespace"),
+            pod_groups=tuple(sorted(self.parsed["PodGroup"], key=repr)),
+            queues=self._by_name("Queue"),
             unreadable=tuple(sorted(self._unreadable, key=lambda each: (each.kind, each.name))),
         )
 

@@ -1,11 +1,14 @@
 """Pod objects to model values. Environment values, commands and most annotations are never kept."""
 
+from datetime import datetime
+
 from gpuscaler.errors import InputError
 from gpuscaler.kube.addons import role_of
 from gpuscaler.kube.constraints import parse_annotations, parse_selector
 from gpuscaler.kube.needs import parse_needs
 from gpuscaler.kube.storage import parse_claim
 from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.marks import COSCHEDULING_GROUP
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Budget, Container, Owner, Pod
 from gpuscaler.model.role import Role
 from gpuscaler.model.storage import Claim
@@ -22,6 +25,7 @@ def parse_pod(item: Json) -> Pod:
     labels, refusal = Frozen(text_map(metadata, "labels")), {} if node else _refusal(status)
     owner, phase = _owner(metadata), text(status, "phase", "Pending")
     is_daemon = owner is not None and owner.kind == "DaemonSet"
+    annotations = parse_annotations(metadata)
     return Pod(
         namespace=namespace,
         name=name,
@@ -42,8 +46,9 @@ def parse_pod(item: Json) -> Pod:
         priority=integer(spec, "priority"),
         scheduler=text(spec, "schedulerName", DEFAULT_SCHEDULER),
         created=moment(metadata, "creationTimestamp"),
+        bound=_bound(status) if node and (annotations or COSCHEDULING_GROUP in labels) else None,
         ends=moment(metadata, "deletionTimestamp"),
-        annotations=parse_annotations(metadata),
+        annotations=annotations,
         local_volumes=tuple(text(volume, "name") for volume in parts(spec, "volumes") if _is_local(volume)),
         gates=tuple(text(gate, "name") for gate in parts(spec, "schedulingGates")),
         nominated=text(status, "nominatedNodeName"),
@@ -67,6 +72,11 @@ def _refusal(status: Json) -> Json:
         if condition.get("type") == "PodScheduled" and condition.get("reason") == "Unschedulable":
             return condition
     return {}
+
+
+def _bound(status: Json) -> datetime | None:
+    scheduled = next((each for each in parts(status, "conditions") if each.get("type") == "PodScheduled"), {})
+    return moment(scheduled, "lastTransitionTime") or moment(status, "startTime")
 
 
 def _claims(spec: Json, namespace: str, pod: str) -> tuple[Claim, ...]:

@@ -115,6 +115,9 @@ def _reading() -> Iterator[Right]:
     yield Right("reconcile", "list", "apps", "daemonsets")
     yield Right("reconcile", "list", "policy", "poddisruptionbudgets")
     yield Right("reconcile", "list", "storage.k8s.io", "storageclasses")
+    yield Right("reconcile", "list", "scheduling.x-k8s.io", "podgroups")
+    for resource in ("podgroups", "queues"):
+        yield Right("reconcile", "list", "scheduling.volcano.sh", resource)
 
 
 def _changing() -> Iterator[Right]:

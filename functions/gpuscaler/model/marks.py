@@ -35,7 +35,14 @@ DO_NOT_DISRUPT = (
     *("gpuscaler/do-not-disrupt", "karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict"),
     *("karpenter.sh/do-not-consolidate", "cluster-autoscaler.kubernetes.io/scale-down-disabled"),
 )
-KEPT_ANNOTATIONS = ("gpuscaler/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/do-not")
+GANG, GANG_SIZE = "gpuscaler/gang", "gpuscaler/gang-size"
+KUEUE_GROUP, KUEUE_SIZE = "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/pod-group-total-count"
+VOLCANO_GROUP = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+KEPT_ANNOTATIONS = (
+    *("gpuscaler/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/do-not"),
+    *(KUEUE_GROUP, KUEUE_SIZE, *VOLCANO_GROUP),
+)
 """Others are never read: kubectl keeps a whole manifest, environment values included, in one of them."""
 
 LEAVING_TAINT = "gpuscaler/leaving"

@@ -9,7 +9,7 @@ from gpuscaler.model.actions import Action, Launch
 from gpuscaler.model.group import Mode
 from gpuscaler.model.metrics import Metric
 from gpuscaler.model.shape import Shape
-from gpuscaler.model.state import Backoff, Learned, Load, Record, Standoff
+from gpuscaler.model.state import Backoff, GangRecord, Learned, Load, Record, Standoff
 from gpuscaler.model.why import Why
 
 
@@ -108,14 +108,14 @@ class Plan:
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)
     standoffs: Mapping[str, Standoff] = field(default_factory=dict)
     records: Mapping[str, Record] = field(default_factory=dict)
+    gangs: Mapping[str, GangRecord] = field(default_factory=dict)
     protected: tuple[str, ...] = ()
 
     @property
     def memory(self) -> dict[str, Any]:
         """The parts of the state that the decision owns."""
-        return {
-            name: getattr(self, name) for name in ("loads", "learned", "backoffs", "standoffs", "records", "protected")
-        }
+        names = "loads", "learned", "backoffs", "standoffs", "records", "gangs", "protected"
+        return {name: getattr(self, name) for name in names}
 
     @property
     def launches(self) -> dict[str, int]:

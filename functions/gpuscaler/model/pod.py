@@ -6,11 +6,14 @@ from datetime import datetime, timedelta
 
 from gpuscaler.model.constraints import HostPort, NodeTerm, PodTerm, Selector, Spread, Toleration
 from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.marks import COSCHEDULING_GROUP, VOLCANO_GROUP
 from gpuscaler.model.resources import is_accelerator
 from gpuscaler.model.role import Role
 from gpuscaler.model.storage import Claim
 
 DEFAULT_SCHEDULER = "default-scheduler"
+_LEAST_PRIORITY = -10
+"""Cluster Autoscaler's default cutoff. Placeholder pods are made to sit exactly on it."""
 _VALIDATORS = ("nvidia-cuda-validator", "nvidia-device-plugin-validator", "nvidia-operator-validator")
 
 
@@ -76,6 +79,8 @@ class Pod:
     priority: int = 0
     scheduler: str = DEFAULT_SCHEDULER
     created: datetime | None = None
+    bound: datetime | None = None
+    """When it was given its node. Read only of pods whose marks make that matter."""
     ends: datetime | None = None
     """The end of its grace period, once it is being deleted."""
     annotations: Frozen[str] = NOTHING
@@ -106,6 +111,20 @@ class Pod:
     @property
     def refused_by_kubelet(self) -> bool:
         return self.phase == "Failed" and self.reason.startswith(("OutOf", "UnexpectedAdmissionError"))
+
+    @property
+    def is_expendable(self) -> bool:
+        return self.priority < _LEAST_PRIORITY
+
+    @property
+    def volcano_group(self) -> str:
+        return next(filter(None, map(self.annotations.get, VOLCANO_GROUP)), "") if self.annotations else ""
+
+    @property
+    def pod_group(self) -> str:
+        """The key of its PodGroup, be that Volcano's or the coscheduling plugin's."""
+        name = self.volcano_group or self.labels.get(COSCHEDULING_GROUP)
+        return f"{self.namespace}/{name}" if name else ""
 
     @property
     def is_system(self) -> bool:

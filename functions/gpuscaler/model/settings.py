@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationError
 
 from gpuscaler.errors import InputError
+from gpuscaler.model.headroom import Headroom
 from gpuscaler.model.keys import Count, Dollars, Duration, Keys
 from gpuscaler.model.pool_settings import PoolSettings
 from gpuscaler.model.stack_settings import StackSettings
@@ -22,6 +23,7 @@ class _Timings(Keys):
     startup_timeout: Duration | None = None
     idle_timeout: Duration = timedelta(minutes=5)
     unhealthy_timeout: Duration = timedelta(minutes=10)
+    gang_timeout: Duration = timedelta(minutes=10)
     scale_down: Literal["terminate", "stop"] = "terminate"
     keep_failed_for: Duration = timedelta()
     paid_fallback: bool = True
@@ -32,6 +34,7 @@ class _Timings(Keys):
 
 class GroupSettings(_Timings):
     write_tags: bool = True
+    headroom: Annotated[list[Headroom], BeforeValidator(lambda one: [one] if isinstance(one, dict) else one)] = []
 
 
 class Settings(_Timings):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import AwareDatetime
 
 from gpuscaler.model.addons import ConfigMap, DaemonSet, PeerStatus
+from gpuscaler.model.batch import PodGroup, Queue
 from gpuscaler.model.failures import Omen
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, InstanceType
@@ -46,6 +47,8 @@ class Cluster:
     storage_classes: tuple[StorageClass, ...] = ()
     budgets: tuple[Budget, ...] = ()
     namespaces: tuple[Namespace, ...] = ()
+    pod_groups: tuple[PodGroup, ...] = ()
+    queues: tuple[Queue, ...] = ()
     unreadable: tuple[Unreadable, ...] = ()
 
 

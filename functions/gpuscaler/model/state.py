@@ -96,6 +96,28 @@ class Standoff(Stored):
     """The group in which it was given its one node."""
 
 
+class Attempt(Stored):
+    """A gang's try at getting all of its nodes."""
+
+    group: str = ""
+    """Empty while nothing has been launched for it."""
+    since: AwareDatetime
+    fresh: AwareDatetime
+    """A member that was bound since then has never run in a whole gang."""
+    delivered: bool = False
+
+
+class GangRecord(Stored):
+    attempt: Attempt | None = None
+    failed: tuple[str, ...] = ()
+    """The groups of the attempts that ran out of time, the latest last."""
+    strikes: int = 0
+    failed_at: AwareDatetime | None = None
+    released: tuple[str, ...] = ()
+    """The instances that those attempts held, while they are still to go."""
+    whole_at: AwareDatetime | None = None
+
+
 class Lesson(Stored):
     """What healthy nodes of one instance type have shown."""
 
@@ -131,6 +153,7 @@ class State(Stored):
     """The instances whose scale-in protection is ours."""
     standoffs: dict[str, Standoff] = {}
     """By pod uid."""
+    gangs: dict[str, GangRecord] = {}
     told: dict[str, str] = {}
     """By uid, a digest of the last Event."""
 

@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpuscaler.decide.demand import why_ignored
+from gpuscaler.decide.gangs import gang_key, gangs_of
 from gpuscaler.errors import RefusedError
 from gpuscaler.kube.addons import PEER_STATUS
+from gpuscaler.kube.batch import COSCHEDULING, VOLCANO
 from gpuscaler.kube.client import (
     BUDGETS,
     DAEMON_SETS,
     FORBIDDEN,
     NODES,
+    NOT_FOUND,
     PODS,
     STORAGE_CLASSES,
     UNBOUND,
@@ -18,9 +21,10 @@ from gpuscaler.kube.client import (
     path_of,
 )
 from gpuscaler.kube.cluster import ClusterBuilder
+from gpuscaler.log import logger
 from gpuscaler.model.addons import ConfigMap
 from gpuscaler.model.group import Mode
-from gpuscaler.model.marks import OUR_TAINTS
+from gpuscaler.model.marks import OUR_TAINTS, SAFE_TO_EVICT
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.system import System
@@ -62,19 +66,33 @@ def observe(
     for key in cluster.mounted_config_maps():
         _read_config_map(system, key, cluster)
     pods = cluster.parsed["Pod"]
+    if any(not pod.node and gang_key(pod) for pod in pods):
+        _read_gangs(system, cluster, between_pages)
     nodes, ours = cluster.parsed["Node"], {each.id for group in account.groups for each in group.instances}
     marked = {
         node.name
         for node in nodes
         if node.name in state.marks or any(key.endswith("-since") for key in node.annotations)
     }
-    if marked:
+    # Pods that hold a device and may yet be evicted: those that say so, and the members of a gang that waits.
+    waiting = {gang_key(pod) for pod in pods if not pod.node} - {""}
+    marked |= {
+        pod.node
+        for pod in pods
+        if pod.node
+        and (pod.annotations.get(SAFE_TO_EVICT) == "true" or (waiting and gang_key(pod) in waiting))
+        and pod.wants_device(declared)
+    }
+    if marked or state.gangs:
         read("PodDisruptionBudget", BUDGETS)
     tainted = [node.instance for node in nodes if any(taint.key in OUR_TAINTS for taint in node.taints)]
     account = replace(account, strays=system.account.power_of(sorted(set(tainted) - ours - {""})))
     if any(
         pod.claims
-        and (pod.node in marked or (pod.wants_device(declared) and (account.omens or everything or not pod.node)))
+        and (
+            pod.node in marked
+            or (pod.wants_device(declared) and (account.omens or account.reservations or everything or not pod.node))
+        )
         for pod in pods
     ):
         read("PersistentVolumeClaim", path_of("persistentvolumeclaims"))
@@ -83,6 +101,30 @@ def observe(
     if any(term.namespace_selector for pod in pods for term in (*pod.needs.affinity, *pod.needs.anti_affinity)):
         read("Namespace", path_of("namespaces"))
     return Snapshot(now, cluster.build(), account, state)
+
+
+def _read_gangs(system: System, cluster: ClusterBuilder, between_pages: Callable[[], None]) -> None:
+    waiting = [pod for pod in cluster.parsed["Pod"] if not pod.node and pod.pod_group]
+    lists = [("PodGroup", path_of("podgroups", api=VOLCANO if pod.volcano_group else COSCHEDULING)) for pod in waiting]
+    lists += [("Queue", path_of("queues", api=VOLCANO)) for pod in waiting if pod.volcano_group]
+    for kind, path in sorted(set(lists)):
+        try:
+            cluster.add(kind, system.kube.items(path))
+        except RefusedError as error:
+            if error.code not in (FORBIDDEN, NOT_FOUND):
+                raise
+            logger.warning(str(error))
+        between_pages()
+    # Members that have succeeded still count towards their gang's size.
+    gangs = gangs_of(cluster.parsed["Pod"], cluster.parsed["PodGroup"])
+    partial = [gang for gang in gangs if gang.waiting and (gang.bound or len(gang.members) < gang.minimum)]
+    known = {pod.key for pod in cluster.parsed["Pod"]}
+    for namespace in sorted({gang.members[0].namespace for gang in partial}):
+        finished = ClusterBuilder()
+        for page in system.kube.pages(path_of("pods", namespace), "status.phase=Succeeded"):
+            finished.add("Pod", page["items"])
+            between_pages()
+        cluster.parsed["Pod"] += [pod for pod in finished.parsed["Pod"] if gang_key(pod) and pod.key not in known]
 
 
 def _read_config_map(system: System, key: str, cluster: ClusterBuilder) -> None:

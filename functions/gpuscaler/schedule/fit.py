@@ -4,7 +4,7 @@ Guards return why not, or None. Their messages continue "the node ...".
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuscaler.model.constraints import HostPort, Labels, Taint
 from gpuscaler.model.marks import CORDON_TAINT, HOSTNAME, ZONE
@@ -46,6 +46,9 @@ class Host:
         for name, value in needs.requests.items():
             self.free[name] = self.free.get(name, 0) - value * count
         self.ports += needs.ports
+
+    def copy(self) -> "Host":
+        return replace(self, free=dict(self.free), ports=list(self.ports))
 
     def domains(self, key: str) -> set[str]:
         return {labels[key] for labels in self.variants if key in labels}

@@ -1,6 +1,7 @@
 """A cluster as the scheduler sees it: every node with its pods, and all the filters in one question."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 
 from gpuscaler.model.pod import Pod
@@ -25,6 +26,12 @@ class Layout:
             self.topology.add_host(host)
             for pod in bound.get(host.name, ()):
                 self.topology.place(pod, host)
+
+    def fork(self) -> "Layout":
+        """A copy on which to try placements. They must be on copies of the hosts."""
+        other = copy(self)
+        other.topology = self.topology.fork()
+        return other
 
     def with_volumes(self, pod: Pod) -> Pod | Why:
         """The pod, needing what its volumes need; or why no node can take it. Ask this before `why_not`."""

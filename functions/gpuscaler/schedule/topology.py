@@ -5,7 +5,8 @@ Counts by domain are made when a term is first asked about, and kept up as pods 
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from gpuscaler.model.constraints import Labels, PodTerm, Spread
@@ -59,6 +60,17 @@ class Topology:
         self._repelling: dict[PodTerm, set[str]] = defaultdict(set)
         self._repelled_by: dict[Identity, list[PodTerm]] = {}
         self._matches: dict[tuple[PodTerm, Identity], bool] = {}
+
+    def fork(self) -> "Topology":
+        """A copy on which to try placements."""
+        other = copy(self)
+        if self._active:
+            other._hosts, other._repelled_by = dict(self._hosts), {}
+            other._placed = defaultdict(list, {key: list(places) for key, places in self._placed.items()})
+            other._near = {key: counts.copy() for key, counts in self._near.items()}
+            other._skews = {key: replace(skew, counts=dict(skew.counts)) for key, skew in self._skews.items()}
+            other._repelling = defaultdict(set, {term: set(domains) for term, domains in self._repelling.items()})
+        return other
 
     def identity(self, pod: Pod) -> Identity | None:
         """None where no pod's place depends on another's."""

@@ -19,11 +19,11 @@ Object = dict[str, Any]
 
 _KINDS = (
     *("Pod", "ConfigMap", "Event", "PersistentVolumeClaim", "DaemonSet", "ReplicaSet", "PodDisruptionBudget"),
-    *("Node", "Namespace", "PersistentVolume", "StorageClass"),
+    *("Node", "Namespace", "PersistentVolume", "StorageClass", "PodGroup", "Queue"),
 )
 PLURALS = {kind: kind.lower() + ("es" if kind.endswith("s") else "s") for kind in _KINDS}
 _KIND_OF = {plural: kind for kind, plural in PLURALS.items()}
-_CLUSTER_WIDE = ("nodes", "namespaces", "persistentvolumes", "storageclasses")
+_CLUSTER_WIDE = ("nodes", "namespaces", "persistentvolumes", "storageclasses", "queues")
 _SELECTABLE = {"pods": ("spec.nodeName", "spec.schedulerName", "status.phase", "status.nominatedNodeName")}
 """Beside the name and the namespace. The real server knows a few more."""
 

@@ -13,6 +13,7 @@ from pydantic import AwareDatetime, ValidationError
 from gpuscaler.errors import InputError
 from gpuscaler.model.keys import Duration
 from gpuscaler.model.settings import Settings
+from gpuscaler.model.words import duration
 from gpuscaler.reconcile.saved import Saved, read_bytes
 from gpuscaler.sim.api_server import StatusError
 from gpuscaler.sim.kubelets import Machine, Strict
@@ -40,8 +41,12 @@ class Step(Strict):
     """Instances that EC2 takes."""
     fail: dict[str, str] = {}
     """By group, the message with which its launches fail from now on; empty for none."""
+    deliver: dict[str, int] = {}
+    """By group, how many launches succeed even so."""
     advertise: dict[str, dict[str, int]] = {}
     """By instance, the devices that it shows from now on."""
+    nodes: dict[str, int] | None = None
+    """By group, the nodes that must be in service at this moment."""
 
 
 class Expected(Strict):
@@ -80,10 +85,11 @@ def replay(folder: Path) -> Replayed:
     saved = Saved(folder / name for name in scenario.world)
     try:
         with simulated(saved, scenario.settings, scenario.start, scenario.machines) as world:
+            failures: list[str] = []
             for step in scenario.steps:
-                world.timeline.after(step.at, _prepared(step, folder, world))
+                world.timeline.after(step.at, _prepared(step, folder, world, failures))
             world.run(scenario.duration)
-            failures = _failures(scenario.expect, world)
+            failures += _failures(scenario.expect, world)
             return Replayed(
                 scenario, world.timeline.entries, world.launched(), world.running(), len(world.plans), failures
             )
@@ -104,7 +110,7 @@ def _read_scenario(path: Path) -> Scenario:
     return scenario
 
 
-def _prepared(step: Step, folder: Path, world: Simulation) -> Callable[[], None]:
+def _prepared(step: Step, folder: Path, world: Simulation, failures: list[str]) -> Callable[[], None]:
     """Its files are read now, so that a bad one is reported before anything runs."""
     objects = Saved([folder / step.apply] if step.apply else [])
     try:
@@ -113,6 +119,8 @@ def _prepared(step: Step, folder: Path, world: Simulation) -> Callable[[], None]
         raise InputError(f"{folder / str(step.event)}: {error}") from None
 
     def take() -> None:
+        if step.nodes is not None and step.nodes != world.sizes():
+            failures.append(f"at {duration(step.at)}, nodes is {world.sizes()}, expected {step.nodes}")
         if step.apply:
             world.timeline.note("user", f"applies {step.apply}")
             world.apply(objects)
@@ -120,6 +128,8 @@ def _prepared(step: Step, folder: Path, world: Simulation) -> Callable[[], None]
             world.queue.send(world.in_our_ids(body))
         for name, message in step.fail.items():
             world.account.groups[name].failing = message
+        for name, count in step.deliver.items():
+            world.account.groups[name].delivers = count
         for name, size in step.resize.items():
             world.timeline.note("user", f"resizes group {name}")
             world.account.groups[name].resize(size)

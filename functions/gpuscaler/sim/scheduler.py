@@ -1,9 +1,16 @@
-"""A model of kube-scheduler: pods in queue order, each to the best-scored node that passes the filters."""
+"""A model of kube-scheduler: pods in queue order, each to the best-scored node that passes the filters.
+
+It stands in for a batch scheduler too, by binding the pods of a PodGroup only once their minimum fits.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
 
 from gpuscaler.decide.demand import is_waiting, queue_order
 from gpuscaler.kube.cluster import PARSERS, ClusterBuilder
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Pod
 from gpuscaler.model.resources import CPU, MEMORY
+from gpuscaler.model.snapshot import Cluster
 from gpuscaler.schedule.fit import Host
 from gpuscaler.schedule.layout import Layout
 from gpuscaler.sim.api_server import PLURALS, ApiServer
@@ -24,26 +31,48 @@ class Scheduler:
         for kind in PARSERS:
             builder.add(kind, self._api.all(PLURALS[kind]))
         cluster = builder.build()
-        layout, nodes = Layout(cluster), {node.name: node for node in cluster.nodes}
+        layout, minimums = Layout(cluster), {each.key: each.minimum for each in cluster.pod_groups}
+        batches: dict[str, list[Pod]] = defaultdict(list)
+        for pod in sorted(filter(_is_queued, cluster.pods), key=queue_order):
+            batches[pod.pod_group or f"pod {pod.key}"].append(pod)
+        for key, pods in batches.items():
+            trial = layout
+            if key in minimums:
+                trial = layout.fork()
+                trial.hosts = {name: host.copy() for name, host in layout.hosts.items()}
+            nodes = self._place(pods, trial, cluster)
+            bound = sum(pod.pod_group == key and bool(pod.node) and not pod.deleting for pod in cluster.pods)
+            if len(nodes) + bound >= minimums.get(key, 0):
+                layout = trial
+            else:
+                nodes = {}
+            for pod in pods:
+                self._answer(pod, nodes.get(pod.key), len(cluster.nodes))
+
+    def _place(self, pods: Sequence[Pod], layout: Layout, cluster: Cluster) -> dict[str, str]:
+        allocatable = {node.name: node.allocatable for node in cluster.nodes}
 
         def score(host: Host) -> tuple[int, float]:
-            free = sum(host.free.get(name, 0) / nodes[host.name].allocatable.get(name, 1) for name in (CPU, MEMORY))
+            free = sum(host.free.get(name, 0) / allocatable[host.name].get(name, 1) for name in (CPU, MEMORY))
             return -sum(taint.effect == "PreferNoSchedule" for taint in host.taints), free
 
-        for waiting in sorted(filter(_is_queued, cluster.pods), key=queue_order):
+        nodes = {}
+        for waiting in pods:
             pod = layout.with_volumes(waiting)
-            possible = isinstance(pod, Pod) and pod.key not in self.refuses
-            fitting = [
-                host for host in layout.hosts.values() if possible and isinstance(pod, Pod) and layout.admits(pod, host)
-            ]
-            if fitting:
-                host = max(fitting, key=score)
-                layout.place(waiting, host)
-                self._mark(waiting, {"status": "True"}, {"nodeName": host.name})
-            elif not waiting.unschedulable:
-                message = self.refuses.get(waiting.key, f"0/{len(cluster.nodes)} nodes are available.")
-                self._mark(waiting, {"status": "False", "reason": "Unschedulable", "message": message}, {})
-                self._timeline.note("scheduler", f"{waiting.key} is unschedulable: {message}")
+            if isinstance(pod, Pod) and pod.key not in self.refuses:
+                fitting = [host for host in layout.hosts.values() if layout.admits(pod, host)]
+                if host := max(fitting, key=score, default=None):
+                    layout.place(waiting, host)
+                    nodes[pod.key] = host.name
+        return nodes
+
+    def _answer(self, pod: Pod, node: str | None, nodes: int) -> None:
+        if node:
+            self._mark(pod, {"status": "True"}, {"nodeName": node})
+        elif not pod.unschedulable:
+            message = self.refuses.get(pod.key, f"0/{nodes} nodes are available.")
+            self._mark(pod, {"status": "False", "reason": "Unschedulable", "message": message}, {})
+            self._timeline.note("scheduler", f"{pod.key} is unschedulable: {message}")
 
     def _mark(self, pod: Pod, condition: dict[str, str], spec: dict[str, str]) -> None:
         conditions = [{"type": "PodScheduled", "lastTransitionTime": stamp(self._timeline.now()), **condition}]
@@ -52,4 +81,5 @@ class Scheduler:
 
 
 def _is_queued(pod: Pod) -> bool:
-    return is_waiting(pod) and not pod.gates and not pod.deleting and pod.scheduler == DEFAULT_SCHEDULER
+    is_ours = pod.scheduler == DEFAULT_SCHEDULER or bool(pod.pod_group)
+    return is_waiting(pod) and not pod.gates and not pod.deleting and is_ours

@@ -56,6 +56,7 @@ class Scaler:
         self._due: set[tuple[float, bool]] = set()
         self._last_fullness: dict[Machine, bool] = {}
         self._settled = True
+        self._keeps_headroom = any(each.headroom for each in self._timings.values())
         self.decisions = 0
 
     def notice(self, urgent: bool) -> None:
@@ -79,7 +80,7 @@ class Scaler:
             self._reconcile()
 
     def _has_chores(self) -> bool:
-        if any(self._undelivered.values()) or self._fullness() != self._last_fullness:
+        if self._keeps_headroom or any(self._undelivered.values()) or self._fullness() != self._last_fullness:
             return True
         return any(
             each.tainted
@@ -96,6 +97,9 @@ class Scaler:
 
     def _reconcile(self) -> None:
         self._last_fullness = self._fullness()
+        if self._keeps_headroom and self._world.finished == len(self._world.tasks):
+            groups = {name: each.model_copy(update={"headroom": []}) for name, each in self._settings.groups.items()}
+            self._settings, self._keeps_headroom = self._settings.model_copy(update={"groups": groups}), False
         plan = decide(self._snapshot(), self._settings)
         self.decisions += 1
         self._state = self._state.but(**plan.memory)

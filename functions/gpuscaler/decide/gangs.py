@@ -1,0 +1,66 @@
+"""Which pods are gangs, and how near each is to being whole."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from gpuscaler.model import marks
+from gpuscaler.model.batch import PodGroup
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.why import Why
+
+
+@dataclass(frozen=True, eq=False)
+class Gang:
+    key: str
+    minimum: int
+    members: tuple[Pod, ...]
+    """Those that are neither finished nor being deleted."""
+    succeeded: int
+    fault: Why | None = None
+
+    @property
+    def bound(self) -> list[Pod]:
+        return [pod for pod in self.members if pod.node]
+
+    @property
+    def waiting(self) -> list[Pod]:
+        return [pod for pod in self.members if not pod.node]
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.bound) + self.succeeded >= self.minimum
+
+
+def gangs_of(pods: Iterable[Pod], pod_groups: Iterable[PodGroup]) -> list[Gang]:
+    """A minimum of one is no gang: Volcano gives every plain Deployment such a PodGroup."""
+    minimums = {each.key: each.minimum for each in pod_groups}
+    found: dict[str, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        if key := gang_key(pod):
+            found[key].append(pod)
+    gangs = (_gang(key, members, minimums) for key, members in sorted(found.items()))
+    return [gang for gang in gangs if gang.minimum > 1 or gang.fault]
+
+
+def gang_key(pod: Pod) -> str:
+    name = (
+        pod.annotations.get(marks.GANG) or pod.labels.get(marks.KUEUE_GROUP) or pod.annotations.get(marks.KUEUE_GROUP)
+    )
+    return f"{pod.namespace}/{name}" if name else pod.pod_group
+
+
+def _gang(key: str, pods: list[Pod], minimums: Mapping[str, int]) -> Gang:
+    members = tuple(pod for pod in pods if not pod.finished and not pod.deleting)
+    # An earlier run under the same name has other owners.
+    owners = {pod.owner for pod in members}
+    succeeded = sum(pod.phase == "Succeeded" and pod.owner in owners for pod in pods)
+    sizes, fault = [minimums[pod.pod_group] for pod in members if pod.pod_group in minimums], None
+    for pod in members:
+        for name in (each for each in (marks.GANG_SIZE, marks.KUEUE_SIZE) if each in pod.annotations):
+            size = pod.annotations[name].strip()
+            if size.isascii() and size.isdecimal() and len(size) < 8 and int(size):
+                sizes.append(int(size))
+            else:
+                fault = Why("BadGangSize", f"{name} is {size[:40]!r} on {pod.key}, and not a number such as 8")
+    return Gang(key, max(sizes, default=len(members)), members, succeeded, fault)

@@ -1,0 +1,46 @@
+"""What the gangs of one plan leave behind: their records, and the nodes and requests that they give up."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuscaler.decide.cancel import taking_back
+from gpuscaler.decide.gang_seating import GangSeating, is_remembered, resumes
+from gpuscaler.decide.seating import Seating
+from gpuscaler.model.actions import Cancel
+from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.state import GangRecord
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import clock_time, counted, some
+
+_MOST_RECORDS = 500
+
+
+class Releases:
+    def __init__(self, seating: Seating, gangs: Sequence[GangSeating]) -> None:
+        self._seating, self._now = seating, seating.view.snapshot.now
+        earlier = seating.view.snapshot.state.gangs
+        records = {key: each.but(attempt=None) for key, each in earlier.items() if is_remembered(each, self._now)}
+        records |= {each.gang.key: each.record for each in gangs}
+        waits = {each.gang.key for each in gangs if each.gang.waiting}
+        kept = [(key, each) for key, each in records.items() if key in waits or each.failed_at]
+        kept.sort(key=lambda pair: not (pair[1].attempt or pair[1].failed_at))
+        self.records: dict[str, GangRecord] = dict(sorted(kept[:_MOST_RECORDS]))
+        self.instances = {name: each.gang.key for each in gangs for name in each.record.released}
+        """By instance, the gang that has given it up."""
+        self.forfeit = {pod.key for each in gangs if each.record.released for pod in each.gang.bound}
+        """Members that are evicted if they are on such an instance."""
+
+    def decide(self) -> Iterator[Cancel | Finding]:
+        paused = set()
+        for key, record in self.records.items():
+            if record.failed and (until := resumes(record, record.failed[-1])) and self._now < until:
+                paused.add(record.failed[-1])
+                tries = f"{counted(record.strikes, 'attempt')}, in {some(record.failed)}"
+                pause = f"group {record.failed[-1]} is not tried before {clock_time(until, self._now)}"
+                message = f"gang {key} ran out of time in {tries}; {pause}"
+                yield Finding(f"gang/{key}", Severity.WARNING, Why("GangReleased", message))
+        for pool in (each for each in self._seating.view.pools if each.name in paused and each.is_ours):
+            group = pool.group
+            count = min(self._seating.unwanted(pool), group.size - max(group.placed, group.minimum))
+            if count > 0 and not group.updating:
+                message = f"take back {counted(count, 'node')} that group {pool.name} did not deliver in time"
+                yield taking_back(group, count, group.size - count, Why("GangReleased", message))

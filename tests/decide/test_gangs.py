@@ -1,0 +1,265 @@
+"""Where a gang gets its nodes, from one moment. tests/reconcile/test_gang_deadlines.py follows it through time."""
+
+import pytest
+
+from tests.builders import (
+    ZONE,
+    World,
+    acted,
+    ago,
+    coscheduled,
+    findings,
+    gang,
+    group,
+    idle_for,
+    minutes,
+    node,
+    pod,
+    pods,
+    reservation,
+    seconds,
+    targeting,
+    verdicts,
+    volcano,
+)
+
+B = ["us-east-1b"]
+KUEUE = {
+    "labels": {"kueue.x-k8s.io/pod-group-name": "train"},
+    "annotations": {"kueue.x-k8s.io/pod-group-total-count": "4"},
+}
+
+
+def two_groups(cheap=3, dear=10, **settings):
+    return World(group("t4-a", maximum=cheap), group("l4-b", "g6.xlarge", zones=B, maximum=dear), **settings)
+
+
+def bind(members, *nodes):
+    for member, name in zip(members, nodes, strict=False):
+        member["spec"]["nodeName"], member["status"] = name, {"phase": "Running"}
+    return members
+
+
+@pytest.mark.parametrize(
+    "members",
+    [gang("train", 4), pods("train", 4, **KUEUE), volcano("train", 4), coscheduled("train", 4, 4)],
+    ids=["ours", "kueue", "volcano", "coscheduling"],
+)
+def test_a_gang_that_the_cheap_group_cannot_hold_goes_whole_to_the_next(members):
+    assert two_groups().submit(members).plan().launches == {"l4-b": 4}
+
+
+def test_a_gang_that_no_group_can_hold_gets_nothing_and_is_told_why():
+    plan = two_groups(dear=3).submit(gang("train", 4)).plan()
+
+    assert (plan.launches, verdicts(plan)) == ({}, {"blocked": 4})
+    assert "group t4-a would need 4 new nodes, and is 3 short of its maximum" in plan.pod("train-0").why.message
+
+
+def test_the_cheapest_whole_fleet_wins_and_members_share_nodes():
+    world = World(group("one", "g4dn.8xlarge"), group("four", "g4dn.12xlarge"))
+
+    assert world.submit(gang("train", 8, cpu="10")).plan().launches == {"four": 2}
+
+
+def test_gangs_of_one_name_in_two_namespaces_are_two_gangs():
+    world = World(group("t4")).submit(gang("train", 2, size=4), gang("train", 2, size=4, namespace="other"))
+
+    assert world.plan().launches == {}
+
+
+@pytest.mark.parametrize(
+    ("members", "reason"),
+    [
+        (gang("train", 3, size=4), "GangIncomplete"),
+        (gang("train", 4, size="four"), "BadGangSize"),
+        (gang("train", 4, size="-1"), "BadGangSize"),
+        (volcano("train", 4)[1:], "PodGroupMissing"),
+        (gang("train", 4, gpus=16), "TooLarge"),
+        (gang("train", 3, size=4) + gang("train", 4, schedulingGates=[{"name": "kueue"}])[3:], "GangIncomplete"),
+    ],
+)
+def test_a_gang_that_cannot_start_launches_nothing(members, reason):
+    plan = two_groups().submit(members).plan()
+
+    assert (plan.launches, plan.pod("train-0").why.reason) == ({}, reason)
+
+
+def test_with_no_size_the_gang_is_the_pods_that_there_are():
+    members = pods("train", 4, annotations={"gpuscaler/gang": "train"})
+
+    assert two_groups().submit(members).plan().launches == {"l4-b": 4}
+
+
+def test_a_launcher_without_a_gpu_counts_as_a_member_and_gets_no_node():
+    launcher = pod("launcher", gpus=0, annotations={"gpuscaler/gang": "train"})
+
+    plan = two_groups().submit(gang("train", 3, size=4), launcher).plan()
+
+    assert (plan.launches, plan.verdict("launcher")) == ({"t4-a": 3}, "ignored")
+
+
+def test_members_that_have_succeeded_still_count():
+    members = gang("train", 4)
+    for each in members[:3]:
+        each["spec"]["nodeName"], each["status"] = "gone", {"phase": "Succeeded"}
+
+    assert two_groups().submit(members).plan().launches == {"t4-a": 1}
+
+
+def test_members_past_the_minimum_are_served_as_far_as_one_group_can():
+    plan = two_groups(cheap=2, dear=3).submit(volcano("train", 4, minimum=2)).plan()
+
+    assert (plan.launches, verdicts(plan)) == ({"l4-b": 3}, {"launch": 3, "blocked": 1})
+
+
+def test_a_pod_group_of_one_is_no_gang():
+    assert two_groups().submit(volcano("serve", 4, minimum=1)).plan().launches == {"l4-b": 1, "t4-a": 3}
+
+
+def test_members_that_volcano_calls_schedulable_count_with_the_rest():
+    world, members = two_groups(), volcano("train", 3)
+    world.join("t4-a")
+    members[1]["status"]["conditions"][0]["reason"] = "Schedulable"
+
+    plan = world.submit(members).plan()
+
+    assert (plan.launches, verdicts(plan)) == ({"t4-a": 2}, {"fits": 1, "launch": 2})
+
+
+def test_room_that_it_has_already_counts_and_can_make_the_dear_group_the_cheaper():
+    world = two_groups(cheap=10)
+    world.join("l4-b"), world.launch("l4-b")
+
+    assert world.submit(volcano("train", 4)).plan().launches == {"l4-b": 2}
+
+
+def test_a_gang_that_fits_ready_nodes_launches_nothing():
+    world = two_groups()
+    world.join("t4-a"), world.join("l4-b")
+
+    plan = world.submit(volcano("train", 2)).plan()
+
+    assert (plan.launches, verdicts(plan)) == ({}, {"fits": 2})
+
+
+@pytest.mark.parametrize(("maximum", "launches"), [(10, {"l4-b": 3}), (3, {})])
+def test_a_member_that_runs_ties_the_rest_to_its_group(maximum, launches):
+    world = two_groups(cheap=10, dear=maximum)
+
+    assert world.submit(bind(gang("train", 4), world.join("l4-b"))).plan().launches == launches
+
+
+def test_a_member_on_a_node_that_is_not_ours_ties_the_rest_to_its_zone():
+    world = two_groups(cheap=10).submit(node("static", zone=B[0]), bind(gang("train", 3), "static"))
+
+    assert world.plan().launches == {"l4-b": 2}
+
+
+@pytest.mark.parametrize(("count", "launches"), [(4, {"wide": 1}), (5, {})])
+def test_a_group_of_several_zones_serves_only_a_gang_that_fits_one_node(count, launches):
+    world = World(group("wide", "g4dn.12xlarge", zones=["us-east-1a", *B]))
+
+    assert world.submit(gang("train", count)).plan().launches == launches
+
+
+def test_members_that_must_keep_apart_get_a_node_each():
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "train"}}}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    world = World(group("small", "g4dn.12xlarge", maximum=2), group("large", "g6.12xlarge"))
+
+    assert world.submit(gang("train", 3, affinity=apart)).plan().launches == {"large": 3}
+
+
+def test_workers_that_must_be_near_their_leader_follow_it():
+    term = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "leader"}}}
+    near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    leader = pod("leader", cpu="500m", annotations={"gpuscaler/gang": "train"})
+
+    assert two_groups().submit(gang("train", 2, size=3, affinity=near), leader).plan().launches == {"t4-a": 3}
+
+
+@pytest.mark.parametrize("limit", ["cost", "maximum", "reservation"])
+def test_of_two_gangs_under_one_limit_the_older_gets_all_and_the_other_nothing(limit):
+    world = World(
+        group("t4", maximum=6 if limit == "maximum" else 10, template=targeting("cr-1") if limit[0] == "r" else {}),
+        maxHourlyCost=3.2 if limit == "cost" else None,
+    )
+    world.replies.append(reservation("cr-1", total=6))
+
+    plan = world.submit(gang("a", 4), gang("b", 4, age=minutes(1))).plan()
+
+    assert (plan.launches, plan.verdict("a-0"), plan.verdict("b-3")) == ({"t4": 4}, "blocked", "launch")
+
+
+@pytest.mark.parametrize(("priority", "launches"), [(0, 4), (10, 1)])
+def test_only_a_lone_pod_of_higher_priority_comes_before_a_gang(priority, launches):
+    world = World(group("t4", maximum=4)).submit(gang("train", 4), pod("asr", priority=priority))
+
+    assert world.plan().launches == {"t4": launches}
+
+
+def partly_delivered(age):
+    """Six nodes of eight have come, and have stood empty since."""
+    world = World(group("t4-a", desired=2), group("l4-b", "g6.xlarge", zones=B))
+    early = [world.join("t4-a", age, **idle_for(age - minutes(1))) for _ in range(6)]
+    return world.submit(volcano("train", 8, age=age + seconds(10))), early
+
+
+def test_its_early_nodes_are_kept_while_the_rest_are_on_their_way():
+    plan = partly_delivered(minutes(9))[0].plan()
+
+    assert (plan.launches, acted(plan, "remove")) == ({}, [])
+    assert "kept by gang ml/train" in findings(plan)["HeldForGang"]
+
+
+def test_a_dump_of_a_part_that_has_waited_too_long_shows_its_release():
+    world, early = partly_delivered(minutes(40))
+
+    plan = world.plan()
+
+    assert (plan.launches, acted(plan, "remove")) == ({"l4-b": 8}, early)
+    assert [(each.group, each.count) for each in plan.actions if each.kind == "cancel"] == [("t4-a", 2)]
+
+
+def queue(name="default", gpus=None, held=0, state="Open", parent=""):
+    spec = {"parent": parent} | ({} if gpus is None else {"capability": {"nvidia.com/gpu": str(gpus)}})
+    status = {"state": state, "allocated": {"nvidia.com/gpu": str(held)}}
+    return {"kind": "Queue", "metadata": {"name": name}, "spec": spec, "status": status}
+
+
+@pytest.mark.parametrize(
+    ("phase", "queues", "launched"),
+    [
+        ("Pending", [], 0),
+        ("Pending", [queue(gpus=3)], 0),
+        ("Pending", [queue(gpus=8, held=5)], 0),
+        ("Pending", [queue(state="Closed")], 0),
+        ("Pending", [queue(gpus=8, parent="team"), queue("team", gpus=2)], 0),
+        ("Pending", [queue(gpus=8, held=4)], 4),
+        ("Pending", [queue(parent="root"), queue("root", gpus=0)], 4),
+        ("Inqueue", [], 4),
+    ],
+)
+def test_a_volcano_queue_holds_pods_back_unless_only_the_cluster_is_too_small(phase, queues, launched):
+    plan = World(group("t4")).submit(volcano("train", 4, phase=phase), queues).plan()
+
+    assert verdicts(plan) == ({"launch": 4} if launched else {"ignored": 4})
+
+
+def test_pod_groups_share_their_queues_capability_and_those_admitted_come_first():
+    world = World(group("t4")).submit(queue(gpus=5), volcano("old", 4, phase="Pending", age=minutes(5)))
+
+    plan = world.submit(volcano("spark", 6, minimum=1)).plan()
+
+    assert (plan.launches, plan.verdict("old-0"), plan.verdict("spark-5")) == ({"t4": 5}, "ignored", "ignored")
+
+
+def test_a_training_that_has_lost_one_worker_is_never_given_up():
+    world = World(group("t4", maximum=3))
+    members = bind(gang("train", 4, age=minutes(600)), *(world.join("t4", minutes(590)) for _ in range(3)))
+    members[3]["metadata"]["creationTimestamp"] = ago(minutes(120))
+    world.submit(members)
+    world.state = world.state.but(**world.plan().memory)
+
+    assert acted(world.plan(minutes(120)), "remove") == []
