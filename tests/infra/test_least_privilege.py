@@ -25,7 +25,7 @@ from gpuscaler.model.marks import CLUSTER_TAG, MODE_TAG, PRICE_TAG
 from gpuscaler.model.settings import parse_settings
 from gpuscaler.sim.scenario import replay
 from tests.addons import daemon_set, helm, node_group, shared
-from tests.builders import World, group, idle_for, minutes, node, pod, pods, seconds, submit
+from tests.builders import World, coscheduled, group, idle_for, minutes, node, pod, pods, seconds, submit, volcano
 from tests.infra.recording import recording_into
 
 pytestmark = pytest.mark.xdist_group("cdk")
@@ -69,6 +69,11 @@ def an_idle_node_is_drained_and_a_refused_pod_deleted():
     )
     with world.simulated() as sim:
         sim.run(minutes(2))
+
+
+def batch_schedulers_have_pods_that_wait():
+    with World(group("t4")).submit(volcano("train", 2), coscheduled("tune", 2, 2)).simulated() as sim:
+        sim.run(seconds(5))
 
 
 def a_dry_run_reads_all_that_can_matter():
@@ -143,6 +148,7 @@ def made(stack):
         a_launch_is_taken_back_beside_a_live_node()
         a_config_goes_and_its_tags_with_it()
         an_idle_node_is_drained_and_a_refused_pod_deleted()
+        batch_schedulers_have_pods_that_wait()
         a_dry_run_reads_all_that_can_matter()
         messages_are_sent_returned_and_dead_lettered(stack)
         a_decision_is_recorded(stack)

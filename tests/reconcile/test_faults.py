@@ -3,14 +3,17 @@
 import pytest
 
 from gpuscaler.decide import breaker
+from gpuscaler.decide.gang_seating import GangSeating
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.moving import Mover
-from tests.faults import Broken, Run
+from tests.builders import minutes
+from tests.faults.batch import BatchRun, run_of
+from tests.faults.run import Broken, Run
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_invariants_hold_under_faults(seed):
-    assert Run(seed).go().faults
+    assert run_of(seed).go().faults
 
 
 SAFEGUARDS = {
@@ -27,3 +30,10 @@ def test_without_a_safeguard_some_seed_breaks_its_invariant_and_is_named(safegua
 
     with pytest.raises(Broken, match=f"^{invariant}.*python -m tests.faults [0-9]+ 1"):
         any(not Run(seed, strike).go() for seed in range(likely_seed, likely_seed + 40))
+
+
+def test_without_its_deadline_part_of_a_gang_is_caught_holding_nodes(monkeypatch):
+    monkeypatch.setattr(GangSeating, "_deadline", lambda self, attempt: attempt.since + minutes(10_000))
+
+    with pytest.raises(Broken, match=r"^8: "):
+        any(not BatchRun(seed).go() for seed in range(1, 41, 2))

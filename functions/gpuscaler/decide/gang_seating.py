@@ -108,7 +108,8 @@ class GangSeating:
         elif not self._is_tracked:
             self._commit(fit, "")
         elif fit.pool:
-            self.record = self.record.but(released=())
+            elsewhere = (each.instance.id for each in self._released() if each.group.name != fit.pool.name)
+            self.record = self.record.but(released=tuple(sorted(elsewhere)))
             self._hold_or_release(attempt.but(group=fit.pool.name), fit)
         else:
             self._hold_or_release((earlier or attempt).but(delivered=True), fit)
@@ -139,7 +140,8 @@ class GangSeating:
             else:
                 seating.report_seat([pod], host, remark)
         seated = {pod.key for pod, _ in fit.seats}
-        self._refuse([pod for pod in self._pods if pod.key not in seated], [fit], remark if "lacks" in remark else "")
+        unseated = [pod for pod in self._pods if pod.key not in seated]
+        self._refuse(unseated, [fit], "" if self._fitter.suffices(fit) else remark)
 
     def _release(self, attempt: Attempt, fit: Fit) -> None:
         record, members = self.record, [*self._fresh(attempt), *self._waiting_nodes(fit)]

@@ -157,9 +157,9 @@ class ScaleDown:
         price, since = self._price(pool, member), member.timer(marks.IDLE_SINCE)
         if gang := self._released.get(member.instance.id):
             return Why("GangReleased", f"costs {price} for gang {gang}, whose time is up")
-        if any(self._work(member)) or not since:
+        if any(self._work(member)):
             return Why("SafeToEvict", f"costs {price}, and whose work may be moved")
-        return Why("Idle", f"has been idle for {duration(self._now - since)} at {price}")
+        return Why("Idle", f"has been idle{f' for {duration(self._now - since)}' if since else ''} at {price}")
 
     def _price(self, pool: Pool, member: Member) -> str:
         return hourly(instance_price(pool.group, member.instance, self._view.snapshot))

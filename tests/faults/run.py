@@ -1,25 +1,18 @@
-"""One seeded run of the real handlers through faults, with the invariants checked at every call that changes anything.
-
-python -m tests.faults FIRST_SEED COUNT
-"""
+"""One seeded run of the real handlers through faults. The invariants are checked at each call that changes anything."""
 
 import json
-import logging
 import random
-import sys
-import warnings
 from collections import Counter
 from datetime import timedelta
 
 from gpuscaler.errors import UnavailableError
-from gpuscaler.log import logger
+from gpuscaler.model.frozen import Frozen
 from gpuscaler.sim.kubelets import Machine
 from gpuscaler.sim.moto_session import refusal
 from gpuscaler.sim.timeline import Killed
 from gpuscaler.wire.fields import stamp
 from tests.builders import GPU, World, group, minutes, our_taints, pod, seconds, submit
 
-PRICES = {"a": 0.526, "b": 0.526, "l4": 0.8048}
 STORM, CALM = minutes(20), minutes(300)
 SOLD_OUT = "We currently do not have sufficient capacity. Launching EC2 instance failed."
 JUNK = "not a message"
@@ -32,29 +25,33 @@ class Broken(BaseException):
 
 
 class Run:
+    prices = Frozen({"a": 0.526, "b": 0.526, "l4": 0.8048})
+
     def __init__(self, seed, only=""):
         """`only` names the one kind of strike to use, beside the faults of calls and messages."""
         self.seed, self.chance, self.only = seed, random.Random(seed), only
         self.limit = self.chance.choice([None, None, 2.5])
         self.minimums = {"a": self.chance.choice([0, 0, 1]), "b": 0, "l4": 0}
         self.faults = Counter()
-        self.broken, self.doomed, self.junk = set(), set(), 0
+        self.broken, self.doomed = set(), set()
         self.seen_demand, self.view_failed, self.excused_until = 0, False, None
         self.stormy, self.nested = True, False
         self.stillborn, self.parked, self.state_lost = set(), set(), False
 
-    def world(self):
+    def world(self, *more, **settings):
         world = World(
             group("a", maximum=3, minimum=self.minimums["a"], desired=self.minimums["a"]),
             group("b", maximum=3, zones=["us-east-1b"]),
             group("l4", "g6.xlarge", maximum=4),
             group("watched", mode="observe", tags={"gpuscaler:hourly-price": "0"}),
             group("theirs", mode=None),
+            *more,
             idleTimeout="1m",
             startupTimeout="4m",
             unhealthyTimeout="2m",
             maxHourlyCost=self.limit,
-            groups={"b": {"scaleDown": self.chance.choice(["stop", "terminate"])}},
+            groups={"b": {"scaleDown": self.chance.choice(["stop", "terminate"])}} | settings.pop("groups", {}),
+            **settings,
         )
         return world.submit(pod("malformed", cpu="lots"))
 
@@ -62,18 +59,15 @@ class Run:
         with self.world().simulated() as self.sim:
             sim = self.sim
             self._watch_calls()
-            for index in range(self.chance.randint(2, 7)):
-                self._at_random(self._work, index)
+            self._plan_work()
             for _ in range(self.chance.randint(3, 10)):
                 self._at_random(self._strike)
             sim.timeline.faults.append(self._at_a_call)
             sim.run(STORM)
             self._calm_down()
-            self._until(self._all_served, "every pod that can be served runs")
-            for each in self._gpu_pods():
-                sim.finish(f"ml/{each['metadata']['name']}")
+            self._serve_and_finish()
             self._until(self._at_minimum, "the fleet returns to its minimum")
-            self.require(len(sim.queue.dead_letters) <= self.junk, "7: only junk is dead-lettered")
+            self.require(all(body == JUNK for body, _ in sim.queue.dead_letters), "7: only junk is dead-lettered")
             self.require(
                 all(each.shape.allocatable[GPU] == 1 for plan in sim.plans for each in plan.groups),
                 "6: the prediction holds",
@@ -83,6 +77,15 @@ class Run:
     def require(self, holds, invariant):
         if not holds:
             raise Broken(f"{invariant}; repeat with: python -m tests.faults {self.seed} 1")
+
+    def _plan_work(self):
+        for index in range(self.chance.randint(2, 7)):
+            self._at_random(self._work, index)
+
+    def _serve_and_finish(self):
+        self._until(self._all_served, "every pod that can be served runs")
+        for each in self._gpu_pods():
+            self.sim.finish(f"ml/{each['metadata']['name']}")
 
     def _until(self, is_done, what):
         end = self.sim.timeline.now() + CALM
@@ -97,9 +100,9 @@ class Run:
 
     def _at_minimum(self):
         groups = self.sim.account.groups
-        billed = [each for name in PRICES for each in self._instances(name) if each["power"] == "running"]
+        billed = [each for name in self.prices for each in self._instances(name) if each["power"] == "running"]
         wanted = sum(self.minimums.values())
-        return len(billed) == wanted == sum(groups[name].desired for name in PRICES) and not our_taints(self.sim)
+        return len(billed) == wanted == sum(groups[name].desired for name in self.prices) and not our_taints(self.sim)
 
     def _gpu_pods(self):
         found = [each for each in self.sim.api.all("pods") if each["metadata"]["name"] != "malformed"]
@@ -140,7 +143,7 @@ class Run:
         )
         strike = getattr(self, f"_{self.only}") if self.only else self.chance.choice(strikes)
         self.faults[strike.__name__.lstrip("_")] += 1
-        strike(self.chance.choice(list(PRICES)))
+        strike(self.chance.choice(list(self.prices)))
 
     def _for_a_while(self, most, undo):
         self.sim.timeline.after(seconds(self.chance.uniform(5, most)), undo)
@@ -201,7 +204,6 @@ class Run:
         self.excused_until = self.sim.timeline.now() + seconds(100)
 
     def _garble(self, _):
-        self.junk += 1
         self.sim.queue.send(JUNK)
 
     def _land(self, _):
@@ -314,7 +316,7 @@ class Run:
         instance = given.get("InstanceId") or (given.get("InstanceIds") or given.get("Resources") or [None])[0]
         name = given.get("AutoScalingGroupName") or (given["Tags"][0].get("ResourceId") if "Tags" in given else None)
         name = name or next((key for key, each in self.sim.account.groups.items() if instance in each.launched), None)
-        self.require(name in PRICES, f"4: {operation} on {name}, which has not opted in")
+        self.require(name in self.prices, f"4: {operation} on {name}, which has not opted in")
         scaling = self.sim.account.groups[name]
         if operation in ("EnterStandby", "ExitStandby", "StartInstances"):
             (self.parked.add if operation == "EnterStandby" else self.parked.discard)(instance)
@@ -341,25 +343,35 @@ class Run:
             )
 
     def _check_loss(self, instance):
+        self.require(not self._work_on(instance) or instance in self.doomed, f"2: work on {instance} is killed")
+
+    def _pods_on(self, instance):
         node = self.sim.kubelets.node_of(instance)
-        working = node and any(each["spec"].get("nodeName") == node["metadata"]["name"] for each in self._gpu_pods())
-        self.require(not working or instance in self.doomed, f"2: work on {instance} is killed")
+        return [each for each in self._gpu_pods() if node and each["spec"].get("nodeName") == node["metadata"]["name"]]
+
+    def _work_on(self, instance):
+        return self._pods_on(instance)
+
+    def _check_demand(self, name, good):
+        """`good` counts by group the nodes that could take a pod, once `name` has grown."""
+        nodes = sum(good.values())
+        self.require(nodes <= self.seen_demand + len(self.doomed), f"1: {nodes} nodes for {self.seen_demand} pods")
 
     def _check_growth(self, name, added):
         now = self.sim.timeline.now()
         if added <= 0 or (self.excused_until and now < self.excused_until):
             return
-        good, cost = added, added * PRICES[name]
-        for key, price in PRICES.items():
+        good, cost = Counter({name: added}), added * self.prices[name]
+        for key, price in self.prices.items():
             scaling = self.sim.account.groups[key]
             running = [each["InstanceId"] for each in self._instances(key) if each["power"] == "running"]
             undelivered = max(0, scaling.desired - len(scaling.in_service()))
             failed = scaling.activities and scaling.activities[0]["StatusCode"] == "Failed"
-            good += sum(self._is_good(each, scaling.launched[each], now) for each in running) + (
+            good[key] += sum(self._is_good(each, scaling.launched[each], now) for each in running) + (
                 0 if failed else undelivered
             )
             cost += price * (len(running) + undelivered)
-        self.require(good <= self.seen_demand + len(self.doomed), f"1: {good} nodes for {self.seen_demand} pods")
+        self._check_demand(name, good)
         self.require(not self.limit or cost <= self.limit + 1e-9, f"4: ${cost:.2f} an hour")
         launched = self.sim.account.groups[name].launched
         last = sorted(launched, key=launched.get)[-3:]
@@ -380,26 +392,3 @@ class Run:
         intents = json.loads(state["data"]["state.json"]).get("intents", {}) if state else {}
         moves = [move for each in intents.values() for move in each.get("moves", {}).items()]
         return {instance for instance, move in moves if move == "Terminating"}
-
-
-def main():
-    logger.setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", module="moto")
-    first, count = map(int, sys.argv[1:])
-    faults, reconciles, failed = Counter(), 0, 0
-    for seed in range(first, first + count):
-        run = Run(seed)
-        try:
-            run.go()
-        except Broken as error:
-            failed += 1
-            print(error, flush=True)
-            for entry in run.sim.timeline.entries if count == 1 else ():
-                print(f"{entry.at:%H:%M:%S} {entry.actor:9} {entry.text[:170]}")
-        faults, reconciles = faults + run.faults, reconciles + len(run.sim.plans)
-    print(f"{count} seeds, {failed} failed, {reconciles} reconciles, faults: {dict(faults)}")
-    sys.exit(bool(failed))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""Seeded runs through faults: python -m tests.faults FIRST_SEED COUNT"""
