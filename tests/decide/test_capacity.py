@@ -5,6 +5,7 @@ import pytest
 from gpuscaler.model.actions import Cancel
 from gpuscaler.model.plan import Verdict
 from gpuscaler.sim.moto_session import refusal
+from gpuscaler.sim.timeline import Killed
 from tests.builders import World, ago, group, minutes, once, pod, pods, seconds, submit
 
 SOLD_OUT = (
@@ -111,6 +112,23 @@ def test_nothing_is_launched_in_its_stead_until_the_request_is_taken_back(sim):
 
     sim.run(seconds(10))
     assert (sim.account.groups["a"].desired, sim.account.groups["b"].desired) == (1, 1)
+
+
+def test_a_decrease_that_a_kill_kept_from_being_sent_is_sent_by_the_next_reconcile(sim):
+    sim.run(seconds(2))
+    once(sim, "before", RESIZE, Killed())
+    sim.run(seconds(70))
+
+    assert (sim.account.groups["a"].desired, sim.account.groups["b"].desired) == (1, 1)
+
+
+def test_an_instance_that_has_not_joined_is_not_protected():
+    with World(group("a"), group("b", "g6.xlarge")).submit(pod("one"), pod("two")).simulated() as sim:
+        sim.account.groups["a"].failing, sim.account.groups["a"].delivers = SOLD_OUT, 1
+        sim.run(seconds(20))
+
+        assert [each["ProtectedFromScaleIn"] for each in sim.account.groups["a"].in_service()] == [False]
+        assert sim.account.groups["a"].desired == 1
 
 
 def test_a_lone_group_is_tried_again_ever_more_slowly_until_it_delivers():

@@ -21,7 +21,7 @@ for seed in range(first, first + count):
         for entry in run.sim.timeline.entries if count == 1 else ():
             print(f"{entry.at:%H:%M:%S} {entry.actor:9} {entry.text[:250]}")
     faults, reconciles = faults + run.faults, reconciles + len(run.sim.plans)
-    reasons.update({each.why.reason for plan in run.sim.plans for each in plan.actions})
+    reasons.update({str(each.why.reason) for plan in run.sim.plans for each in plan.actions})
 print(
     f"{count} seeds, {failed} failed, {reconciles} reconciles\nfaults: {dict(faults)}\nseeds by reason: {dict(reasons)}"
 )

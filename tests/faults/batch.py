@@ -74,13 +74,17 @@ class BatchRun(Run):
 
     def _work_on(self, instance):
         """Less the members of a gang that is not whole, unless gpuscaler has seen them run in one."""
-        if self.ends and self._is_held(instance) and self.sim.timeline.now() >= NOW + self.ends - minutes(45):
+        if self._is_expiring(instance):
             return []
         safe = self.veterans.union(*self._whole().values())
         return [each for each in self._pods_on(instance) if not self._gang_of(each) or each["metadata"]["uid"] in safe]
 
-    def _is_held(self, instance):
-        return instance in self.sim.account.groups["held"].launched
+    def _is_expiring(self, instance):
+        is_late = self.ends and self.sim.timeline.now() >= NOW + self.ends - minutes(45)
+        return is_late and instance in self.sim.account.groups["held"].launched
+
+    def _is_good(self, instance, launched, now):
+        return not self._is_expiring(instance) and super()._is_good(instance, launched, now)
 
     def _check_holds(self):
         now, whole = self.sim.timeline.now(), self._whole()

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.model.actions import Cancel, Unprotect
-from gpuscaler.model.group import Group
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, some
 
@@ -19,12 +18,14 @@ def cancel(pool: Pool) -> Iterator[Cancel]:
         message = (
             f"take back {counted(pool.cancelled, 'node')} that group {pool.name} cannot launch: {group.failure.message}"
         )
-        yield taking_back(group, pool.cancelled, group.size, Why(group.failure.cause, message))
+        yield taking_back(pool, pool.cancelled, group.size, Why(group.failure.cause, message))
 
 
-def taking_back(group: Group, count: int, size: int, why: Why) -> Cancel:
-    exposed = tuple(each.id for each in group.instances if each.lifecycle == "InService" and not each.protected)
-    return Cancel(group.name, count, size, exposed, why)
+def taking_back(pool: Pool, count: int, size: int, why: Why) -> Cancel:
+    """One that has not joined has no work to lose, and no Node on which to note that its protection is ours."""
+    joined = (each.instance for each in pool.members if each.node)
+    exposed = tuple(each.id for each in joined if each.lifecycle == "InService" and not each.protected)
+    return Cancel(pool.name, count, size, exposed, why)
 
 
 def unprotect(pool: Pool, view: View) -> Iterator[Unprotect]:

@@ -43,4 +43,4 @@ class Releases:
             count = min(self._seating.unwanted(pool), group.size - max(group.placed, group.minimum))
             if count > 0 and not group.updating:
                 message = f"take back {counted(count, 'node')} that group {pool.name} did not deliver in time"
-                yield taking_back(group, count, group.size - count, Why("GangReleased", message))
+                yield taking_back(pool, count, group.size - count, Why("GangReleased", message))

@@ -45,6 +45,8 @@ class Intent(Stored):
     moves: dict[str, str] = {}
     """By instance, the lifecycle state that it was told to enter."""
     until: AwareDatetime
+    unsure: int | None = None
+    """Of a decrease that may never have been sent, the size before it. That size counts, so it is sent again."""
 
 
 class Load(Stored):
@@ -177,6 +179,8 @@ class State(Stored):
                 each = replace(each, heading=Heading.START, heading_since=began)
             instances.append(each)
         size = intent.size if group.desired in intent.replaces else group.desired
+        if intent.unsure is not None and size == intent.size:
+            size = intent.unsure
         return replace(group, desired=size, instances=tuple(instances))
 
 

@@ -34,7 +34,8 @@ class Resizer:
         group = self._unchanged(action.group)
         if action.size < max(group.placed, group.minimum):
             raise UnavailableError(f"group {group.name} delivered an instance while deciding")
-        self._resize(group, action.size, {}, self._client.set_desired_capacity, DesiredCapacity=action.size)
+        send = self._client.set_desired_capacity
+        self._resize(group, action.size, {}, send, self._sizes[group.name], DesiredCapacity=action.size)
 
     def terminate(self, move: Move) -> None:
         def send(**_: Any) -> None:
@@ -82,7 +83,7 @@ class Resizer:
         return self._lease.state.as_intended(group, self._now)
 
     def _resize(
-        self, group: Group, size: int, moves: Mapping[str, str], send: Callable[..., object], **options: Any
+        self, group: Group, size: int, moves: Mapping[str, str], send: Callable[..., object], unsure: int | None = None, **options: Any
     ) -> None:
         now, before = self._system.clock.now(), self._lease.state.intents
         stale = {group.desired}
@@ -90,7 +91,7 @@ class Resizer:
             stale |= {earlier.size, *earlier.replaces}
             moves = {**earlier.moves, **moves}
         intent = Intent(size=size, replaces=tuple(sorted(stale - {size})), moves=dict(moves), until=now + INTENT_LIFE)
-        self._lease.save(intents=before | {group.name: intent})
+        self._lease.save(intents=before | {group.name: intent.but(unsure=unsure)})
         if not self._lease.outlasts(ONCE_SECONDS):
             raise LeaseError(f"too little of the lease is left to resize group {group.name}")
         try:
@@ -99,4 +100,5 @@ class Resizer:
         except RefusedError:
             self._lease.save(intents=before)
             raise
+        self._lease.stage(intents=before | {group.name: intent})
         self._sizes[group.name] = self._as_intended(group).size
