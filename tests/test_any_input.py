@@ -18,7 +18,7 @@ from gpuscaler.reconcile.recording import parse_recording
 from gpuscaler.reconcile.redecide import recordings_in
 from gpuscaler.reconcile.saved import Saved
 from tests.addons import helm, shared
-from tests.builders import NOW, World, group, pod
+from tests.builders import NOW, World, gang, group, minutes, pod, reservation, targeting, volcano
 from tests.infra.conftest import SETTINGS
 
 EVENTS = Path(__file__).parents[1] / "events"
@@ -63,6 +63,13 @@ WORLD = World(group("t4"), group("l4", "g6.xlarge")).submit(helm({"default": sha
 WORLD.submit(pod("train", on=WORLD.join("t4")), pod("asr", nodeSelector={"kubernetes.io/os": "linux"}))
 
 
+BATCH = World(group("t4", template=targeting("cr-1")), group("l4", "g6.xlarge"))
+BATCH.submit(gang("train", 2, on=BATCH.join("t4"))[:1], gang("train", 2)[1:], volcano("tune", 2, phase="Pending"))
+BATCH.submit({"kind": "Queue", "metadata": {"name": "default"}, "spec": {"capability": {"cpu": 3}, "parent": "root"}})
+BATCH.replies.append(reservation("cr-1", block=True, ends=minutes(90)))
+HEADROOM = {"pods": 1, "requests": {"cpu": 1}, "days": ["Mon-Fri"], "hours": "08:00-18:00", "timeZone": "Asia/Tokyo"}
+
+
 def plan_from(documents):
     saved = Saved()
     saved.add(documents)
@@ -71,13 +78,14 @@ def plan_from(documents):
 
 READERS = {
     "saved objects and AWS replies": (WORLD.documents(), plan_from),
+    "gangs, queues and reservations": (BATCH.documents(), plan_from),
     "settings": (
         {
             "cluster": "prod",
             "maxHourlyCost": 4,
             "idleTimeout": "5m",
             "configMaps": ["a/b"],
-            "groups": {"t4*": {"scaleDown": "stop", "maxStopped": 2}},
+            "groups": {"t4*": {"scaleDown": "stop", "maxStopped": 2, "headroom": [HEADROOM]}},
             "stack": {"recordingDays": 3, "alarms": {"emails": ["a@example.com"]}},
             "pools": SETTINGS["private"]["pools"],
         },

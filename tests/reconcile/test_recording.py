@@ -19,7 +19,22 @@ from gpuscaler.reconcile.recording import Recording
 from gpuscaler.reconcile.redecide import differences, recordings_in
 from gpuscaler.sim.moto_session import refusal
 from tests.addons import CONFIG, helm, nodeadm, shared
-from tests.builders import NOW, TAG, World, container, group, idle_for, minutes, pod, pods, submit
+from tests.builders import (
+    NOW,
+    TAG,
+    World,
+    container,
+    gang,
+    group,
+    idle_for,
+    minutes,
+    pod,
+    pods,
+    reservation,
+    submit,
+    targeting,
+    volcano,
+)
 
 EVENTS = Path(__file__).parents[2] / "events"
 OUTPUTS = {"Stacks": [{"Outputs": [{"OutputKey": "RecordingBucket", "OutputValue": "recordings"}]}]}
@@ -364,3 +379,19 @@ def test_a_decision_that_crashes_is_recorded(monkeypatch):
         body = sim.account.moto("s3", "GetObject", Bucket="recordings", Key=stored["Key"])["Body"].read()
 
     assert [each["name"] for each in json.loads(gzip.decompress(body))["snapshot"]["cluster"]["pods"]] == ["asr"]
+
+
+def test_gangs_reservations_and_headroom_are_decided_alike_when_anonymous():
+    headroom = {"pods": 1, "requests": {"memory": "2Gi"}, "hours": "20:00-22:00", "timeZone": "Asia/Tokyo"}
+    world = World(
+        group("falcon-held", template=targeting("cr-falcon")),
+        group("falcon-l4", "g6.xlarge"),
+        group("falcon-lab", "g5.xlarge"),
+        groups={"falcon-lab": {"headroom": headroom | {"days": "Mon-Tue"}}},
+    )
+    world.replies.append(reservation("cr-falcon", block=True, ends=minutes(600)))
+    world.submit(gang("falcon", 2), volcano("osprey", 3), volcano("heron", 2, phase="Pending"))
+
+    launches = [each["count"] for each in anonymous(world).plan["actions"] if each["kind"] == "launch"]
+
+    assert sorted(launches) == sorted(world.plan().launches.values()) == [1, 2, 3]

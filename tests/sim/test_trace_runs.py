@@ -112,3 +112,13 @@ def test_passing_over_quiet_ticks_changes_nothing():
 
 def test_a_plotted_step_is_the_mean_over_its_time():
     assert means([(5, 20, 2), (0, 30, 1)], 0, 30, 3) == [2, 3, 1]
+
+
+def test_headroom_buys_a_later_job_its_wait_and_ends_with_the_last_job():
+    jobs = [job(duration=60), job(start=7200, duration=60)]
+    headroom = "groups: {'*': {headroom: {pods: 1, requests: {nvidia.com/gpu: 1}, hours: '01:30-03:00'}}}"
+
+    plain, ready = run(jobs), run(jobs, headroom)
+
+    assert (plain.tasks[1].waited, ready.tasks[1].waited) == (121, 0)
+    assert bill(ready) - bill(plain) == pytest.approx(T4 * 0.6, abs=T4 * 0.1)

@@ -83,7 +83,13 @@ class Resizer:
         return self._lease.state.as_intended(group, self._now)
 
     def _resize(
-        self, group: Group, size: int, moves: Mapping[str, str], send: Callable[..., object], unsure: int | None = None, **options: Any
+        self,
+        group: Group,
+        size: int,
+        moves: Mapping[str, str],
+        send: Callable[..., object],
+        unsure: int | None = None,
+        **options: Any,
     ) -> None:
         now, before = self._system.clock.now(), self._lease.state.intents
         stale = {group.desired}

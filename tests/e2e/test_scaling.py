@@ -1,4 +1,4 @@
-"""Giving nodes back, on a real control plane and plain moto, with only what the generated RBAC manifest grants.
+"""Removals, steering and gangs, on a real control plane and plain moto, with only what the RBAC manifest grants.
 
 The reconcile runs in this process, so that a test can change the cluster between two of its requests.
 """
@@ -11,6 +11,7 @@ import pytest
 from gpuscaler.aws.clients import Aws
 from gpuscaler.clock import Clock
 from gpuscaler.handlers.wiring import cluster_endpoint
+from gpuscaler.kube.batch import VOLCANO
 from gpuscaler.kube.client import KubeClient
 from gpuscaler.kube.transport import HttpTransport
 from gpuscaler.model.marks import LEAVING_TAINT, SPARSE_TAINT
@@ -204,3 +205,29 @@ def test_the_real_scheduler_fills_the_fuller_node_first_and_then_the_steered_one
         landed.append(running(cluster, f"new-{index}")["spec"]["nodeName"])
 
     assert landed == [fuller, fuller, emptier]
+
+
+def test_a_volcano_gang_is_read_with_the_manifests_rights_and_launched_whole(scaler, cluster, account):
+    account.add_group("t4", "g4dn.xlarge", maximum=2)
+    account.add_group("l4", "g6.xlarge")
+    for index in range(3):
+        member = gpu_pod(f"train-{index}")
+        member["metadata"]["annotations"] = {"scheduling.k8s.io/group-name": "train"}
+        cluster.create(PODS, member)
+    assert {each.why.reason for each in scaler.reconcile().pods} == {"PodGroupMissing"}
+
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = {
+        "group": "scheduling.volcano.sh",
+        "scope": "Namespaced",
+        "names": {"plural": "podgroups", "kind": "PodGroup"},
+        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
+    }
+    definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    cluster.create(definitions, {"metadata": {"name": "podgroups.scheduling.volcano.sh"}, "spec": definition})
+    eventually("it is served", lambda: "Established" in str(cluster.items(definitions)))
+    pod_group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "train"}}
+    cluster.create(f"{VOLCANO}/namespaces/default/podgroups", pod_group | {"spec": {"minMember": 3}})
+    scaler.reconcile_until("every member runs", lambda: all(map(is_running, cluster.items(PODS))))
+
+    assert account.launched() == ["g6.xlarge"] * 3
