@@ -372,7 +372,7 @@ class Run:
             )
             cost += price * (len(running) + undelivered)
         self._check_demand(name, good)
-        self.require(not self.limit or cost <= self.limit + 1e-9, f"4: ${cost:.2f} an hour")
+        self.require(not self.limit or not self.prices[name] or cost <= self.limit + 1e-9, f"4: ${cost:.2f} an hour")
         launched = self.sim.account.groups[name].launched
         last = sorted(launched, key=launched.get)[-3:]
         failing = len(last) == 3 and all(each in self.stillborn for each in last)

@@ -54,12 +54,14 @@ def test_slices_let_small_jobs_share_a_gpu():
     assert bill(run(jobs, slices=4)) == pytest.approx(bill(run(jobs)) / 4)
 
 
-def test_a_scheduler_that_fills_nodes_lets_an_empty_one_go():
+def test_steering_or_a_scheduler_that_fills_nodes_lets_an_empty_one_go():
     jobs = [job(gpus=0.5), job(duration=60), job(start=300, gpus=0.5)]
-    spread, filled = run(jobs, slices=2), run(jobs, slices=2, most_allocated=True)
+    spread = run(jobs, "steerPods: false", slices=2)
+    filled = run(jobs, "steerPods: false", slices=2, most_allocated=True)
 
     assert all(each.ended > 3600 for each in spread.history)
     assert min(each.ended for each in filled.history) < 600
+    assert min(each.ended for each in run(jobs, slices=2).history) < 600
 
 
 def test_a_cost_limit_makes_jobs_take_turns():
