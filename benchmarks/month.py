@@ -19,7 +19,7 @@ import highspy
 from benchmarks.packing import peers
 from gpuscaler.cli.simulate import read_jobs
 from gpuscaler.errors import InputError
-from gpuscaler.model.settings import Settings
+from gpuscaler.model.settings import Settings, parse_settings
 from gpuscaler.schedule.problem import Bin
 from gpuscaler.sim.trace.offers import DEFAULT_TYPES, Offer, Size, fits, offers_of
 from gpuscaler.sim.trace.outcome import bill, figures, wait
@@ -151,6 +151,10 @@ class ClusterAutoscaler(Peer):
         return self.evicts and 2 * machine.free[0] > machine.offer.room[0] and not self.stranded(machine)
 
 
+OURS: dict[str, Callable[[World], Policy]] = {
+    "gpuscaler": partial(Scaler, settings=Settings()),
+    "gpuscaler, steerPods: false": partial(Scaler, settings=parse_settings(b"steerPods: false")),
+}
 MODELS: dict[str, Callable[[World], Policy]] = {
     "Karpenter, empty nodes only": partial(Karpenter, evicts=False),
     "Karpenter, consolidating": partial(Karpenter, evicts=True),
@@ -195,7 +199,7 @@ def main() -> None:
     for slices in given.slices:
         offers, runs, seconds = offers_of(DEFAULT_TYPES, slices), {}, {}
         print(f"\n{slices} to a GPU\n| | {' | '.join(map(str.strip, COLUMNS))} | CPU seconds |")
-        for name, policy in ({"gpuscaler": partial(Scaler, settings=Settings())} | MODELS).items():
+        for name, policy in (OURS | MODELS).items():
             runs[name] = world = World(jobs, offers, Conditions(slices, most_allocated=given.most_allocated))
             began = time.process_time()
             world.run(policy(world))
