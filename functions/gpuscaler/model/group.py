@@ -19,6 +19,9 @@ class Mode(StrEnum):
     SCALE = "scale"
 
 
+_MODES = {mode.value: mode for mode in Mode}
+
+
 class Heading(StrEnum):
     """Which way an instance that we stop and start is going."""
 
@@ -141,8 +144,7 @@ class Group:
     @property
     def mode(self) -> Mode:
         """A misspelt mode is the safest one."""
-        value = self.tags.get(marks.MODE_TAG, "")
-        return Mode(value) if value in tuple(Mode) else Mode.OBSERVE
+        return _MODES.get(self.tags.get(marks.MODE_TAG, ""), Mode.OBSERVE)
 
     @property
     def region(self) -> str:

@@ -57,7 +57,8 @@ def predict(
         for boot in group.boots
         for doubt in boot.doubts
     ]
-    return Prediction(_common(drafts, [shares[name] for name in group.types]), by_type, list(dict.fromkeys(doubts)))
+    shape = by_type[group.types[0]] if len(drafts) == 1 else _common(drafts, [shares[name] for name in group.types])
+    return Prediction(shape, by_type, list(dict.fromkeys(doubts)))
 
 
 def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> Shape:
