@@ -214,3 +214,14 @@ def test_a_passing_failure_to_read_it_buys_no_paid_node_in_its_stead():
         sim.run(minutes(2))
 
         assert sim.launched() == {"held": 1}
+
+
+def test_an_instance_that_ec2_shows_outside_the_reservation_is_not_drained_and_takes_no_place():
+    def beside_a_paid_node(**described):
+        world = reserved(total=1, **described)
+        world.submit(pod("train", on=world.join("held")), pod("asr"))
+        world.instances[0] |= {"CapacityReservationSpecification": {"CapacityReservationPreference": "open"}}
+        return world.plan()
+
+    assert acted(beside_a_paid_node(block=True, ends=minutes(40)), "remove") == []
+    assert beside_a_paid_node().launches == {"held": 1}

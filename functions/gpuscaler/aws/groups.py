@@ -173,7 +173,9 @@ def _instance(
     with suppress(InputError):
         began = moment({"since": since}, "since")
     current = any(_came_from(member, detail, ref, version) for ref, version in versions)
-    held = text(detail, "CapacityReservationId") or (target if current else "")
+    # EC2 names the reservation of a running instance that it describes in full. Any other is taken to be as targeted.
+    told = "CapacityReservationSpecification" in detail and text(part(detail, "State"), "Name") == "running"
+    held = text(detail, "CapacityReservationId") or (target if current and not told else "")
     return Instance(
         id=required(member, "InstanceId"),
         type=text(member, "InstanceType") or text(detail, "InstanceType"),
