@@ -225,3 +225,9 @@ def test_an_instance_that_ec2_shows_outside_the_reservation_is_not_drained_and_t
 
     assert acted(beside_a_paid_node(block=True, ends=minutes(40)), "remove") == []
     assert beside_a_paid_node().launches == {"held": 1}
+
+
+def test_a_preference_without_a_target_leaves_the_templates_in_force():
+    own = {"CapacityReservationSpecification": {"CapacityReservationPreference": "capacity-reservations-only"}}
+
+    assert reserved(held=own, block=True, starts=HOUR).submit(pod("train")).plan().launches == {}

@@ -12,11 +12,11 @@ _NOT_GIVEN = "it was not given; add the output of ec2 describe-capacity-reservat
 
 
 def targets_of(group: Json, templates: Sequence[Json]) -> tuple[str, ...]:
-    """Ids of reservations, and ARNs of groups of them. A preference on the group replaces its templates'."""
-    own = part(group, _SPECIFICATION)
-    if text(own, "CapacityReservationPreference", "default") != "default":
-        target = part(own, _TARGET)
-        return (*texts(target, "CapacityReservationIds"), *texts(target, "CapacityReservationResourceGroupArns"))
+    """Ids of reservations, and ARNs of groups of them. A target on the group replaces its templates'."""
+    target = part(group, _SPECIFICATION, _TARGET)
+    own = (*texts(target, "CapacityReservationIds"), *texts(target, "CapacityReservationResourceGroupArns"))
+    if own or text(part(group, _SPECIFICATION), "CapacityReservationPreference") == "none":
+        return own
     targets = [part(data, _SPECIFICATION, _TARGET) for data in templates]
     named = {
         text(each, "CapacityReservationId") or text(each, "CapacityReservationResourceGroupArn") for each in targets
