@@ -31,13 +31,14 @@ def _why_shut(reservation: Reservation, group: Group, now: datetime) -> Why | No
     if reservation.unknown_because:
         return Why("ReservationUnknown", f"cannot be read: {reservation.unknown_because}")
     if reservation.has_ended(now):
-        when = f" at {clock_time(reservation.ends, now)}" if reservation.ends and reservation.ends <= now else ""
-        return Why("ReservationEnded", f"ended{when}; target another in its launch template")
+        ends = reservation.ends
+        fate = f"ended at {clock_time(ends, now)}" if ends and ends <= now else f"is {reservation.state}"
+        return Why("ReservationEnded", f"{fate}; target another in its launch template")
     if reservation.zone and group.zones and reservation.zone not in group.zones:
         return Why("ReservationMismatch", f"is in {reservation.zone}, where the group has no subnet")
     if reservation.type and reservation.type not in group.types:
         return Why("ReservationMismatch", f"is for {reservation.type}, a type that the group does not launch")
-    if reservation.starts and now < reservation.starts and "fail" not in reservation.state:
+    if reservation.starts and now < reservation.starts:
         return Why("ReservationNotOpen", f"opens at {clock_time(reservation.starts, now)}")
     if reservation.state != "active":
         return Why("ReservationNotOpen", f"is {reservation.state}, and not active")

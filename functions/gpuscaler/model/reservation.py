@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 _ULTRASERVERS = ("p6e-", "trn2u.", "trn3u.")
+_GONE = ("expired", "cancelled", "cancelling", "failed", "payment-failed", "unsupported")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,7 @@ class Reservation:
         return f"{'Capacity Block' if self.block else 'reservation'} {self.id}"
 
     def has_ended(self, now: datetime) -> bool:
-        return self.state in ("expired", "cancelled") or (self.ends is not None and now >= self.ends)
+        return self.state in _GONE or (self.ends is not None and now >= self.ends)
 
     @property
     def reclaimed(self) -> datetime | None:
