@@ -233,3 +233,9 @@ def test_a_preference_without_a_target_leaves_the_templates_in_force():
     own = {"CapacityReservationSpecification": {"CapacityReservationPreference": "capacity-reservations-only"}}
 
     assert reserved(held=own, block=True, starts=HOUR).submit(pod("train")).plan().launches == {}
+
+
+def test_no_pod_waits_for_a_node_that_was_asked_of_a_block_before_it_opens():
+    plan = reserved(block=True, starts=3 * HOUR, held={"desired": 1}).submit(pod("train")).plan()
+
+    assert (plan.verdict("train"), plan.pod("train").why.reason) == ("blocked", "ReservationNotOpen")

@@ -65,9 +65,10 @@ class _Survey:
         # A template that could not be read has not changed, so what is known of its nodes is kept.
         tripped = breaker(group, members, record, snapshot.now) if prediction.shape or not record else Breaker(record)
         learned = Learned(revision=group.revision, plugins=self._plugins, types=lessons) if lessons else None
+        unreserved = why_unreserved(group, snapshot)
         closed = (
             _why_closed(group, prediction)
-            or why_unreserved(group, snapshot)
+            or unreserved
             or tripped.why_open
             or why_unavailable(group, self._backoffs, snapshot)
         )
@@ -89,7 +90,7 @@ class _Survey:
         return Pool(
             group=replace(group, desired=group.size - cancelled) if cancelled else group,
             cancelled=cancelled,
-            stuck=stuck,
+            stuck=stuck or (unreserved is not None and unreserved.reason != "ReservationUnknown"),
             settings=self._settings.for_group(group.name),
             shape=prediction.shape,
             shapes=prediction.by_type,
