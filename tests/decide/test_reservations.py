@@ -239,3 +239,10 @@ def test_no_pod_waits_for_a_node_that_was_asked_of_a_block_before_it_opens():
     plan = reserved(block=True, starts=3 * HOUR, held={"desired": 1}).submit(pod("train")).plan()
 
     assert (plan.verdict("train"), plan.pod("train").why.reason) == ("blocked", "ReservationNotOpen")
+
+
+@pytest.mark.parametrize("mode", ["observe", "assist"])
+def test_taking_the_reserved_group_out_of_scale_mode_does_not_allow_paid_fallback(mode):
+    world = reserved(group("t4"), settings={"paidFallback": False}, held={"mode": mode})
+
+    assert world.submit(pod("train")).plan().launches == {}

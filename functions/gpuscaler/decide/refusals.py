@@ -54,7 +54,7 @@ def why_unsuited(kind: Kind, pool: Pool, seating: Seating) -> Why | None:
 
 def _why_not_paid(kind: Kind, pool: Pool, seating: Seating) -> Why | None:
     for other in () if pool.group.reservation else seating.view.pools:
-        forbids = other.group.reservation and other.is_ours and not other.settings.paid_fallback
+        forbids = other.group.reservation and not other.settings.paid_fallback
         if forbids and other.shape and not why_unsuited(kind, other, seating):
             return Why("NoPaidFallback", f"is paid capacity, and paidFallback is false for group {other.name}")
     return None
