@@ -149,3 +149,20 @@ def test_the_functions_get_the_schedule_as_it_was_written():
     settings = keeping(2, days="Mon-Fri", hours="8:00-18:00", timeZone="America/New_York").settings
 
     assert parse_settings(settings.as_json().encode()).groups == settings.groups
+
+
+@pytest.mark.parametrize(
+    ("dear", "annotations"),
+    [({"minimum": 1}, {}), ({"mode": "observe"}, {}), ({}, {"gpuscaler/do-not-disrupt": "true"})],
+)
+def test_the_node_that_gives_way_is_one_that_can_go(dear, annotations):
+    groups = group("nb-t4"), group("nb-a10g", "g5.xlarge", **dear), group("l4", "g6.xlarge")
+    limit = 1 if "mode" in dear else 2
+    world = World(*groups, maxHourlyCost=limit, groups={"nb-*": {"headroom": {"pods": 1, "requests": NOTEBOOK}}})
+    cheap = world.join("nb-t4", **LONG_IDLE)
+    world.join("nb-a10g", **idle_for(minutes(30), **annotations))
+
+    plan = world.submit(pod("train", nodeSelector={"node.kubernetes.io/instance-type": "g6.xlarge"})).plan()
+
+    assert acted(plan, "remove") == [cheap]
+    assert "gives way to a pod" in findings(plan)["HeadroomShort"]

@@ -1,11 +1,14 @@
 """Room for pods that have not come yet. It is found after every real pod's, and gives way to them under the limit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
+from gpuscaler.decide.keepers import why_pinned
+from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool
 from gpuscaler.decide.pricing import instance_price
 from gpuscaler.decide.seating import HEADROOM, Seating
 from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.group import Mode
 from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.pod import Needs
 from gpuscaler.model.resources import is_extended
@@ -17,13 +20,14 @@ from gpuscaler.schedule.fit import Host, real_host, why_too_small
 def keep_headroom(seating: Seating) -> list[Finding]:
     view, findings = seating.view, []
     wanted = {pool: rooms for pool in view.pools if (rooms := [*_wanted(pool, seating)])}
-    given_up = _make_way(seating, list(wanted))
+    given_up, yielding = _make_way(seating, list(wanted))
     for pool, rooms in wanted.items():
         hosts = [host for host in (*seating.ready, *seating.coming) if host.group == pool.name]
         hosts = [host for host in hosts if host.name not in given_up]
         for needs, count in rooms:
             short, why = _keep(pool, needs, count, hosts, seating)
             if why:
+                why = yielding if yielding and why.reason == yielding.reason else why
                 message = f"group {pool.name} lacks headroom for {short} of {counted(count, 'pod')}: it {why.message}"
                 findings.append(Finding(f"group/{pool.name}", Severity.WARNING, Why("HeadroomShort", message)))
     return findings
@@ -69,20 +73,16 @@ def _why_no_node(pool: Pool, needs: Needs, seating: Seating) -> Why | None:
     return None
 
 
-def _make_way(seating: Seating, pools: Sequence[Pool]) -> set[str]:
+def _make_way(seating: Seating, pools: Sequence[Pool]) -> tuple[set[str], Why | None]:
     """The empty nodes to let go, to come within `maxHourlyCost` or to pay for a pod that it blocks."""
     view = seating.view
     if not pools or (limit := next((each for each in seating.allowances if each.of is None), None)) is None:
-        return set()
+        return set(), None
     needed = {report.node for report in seating.reports}
-    prices = {each.name: instance_price(each.group, each.instance, view.snapshot) or 0 for each in view.members}
-    empty = [
-        member
-        for pool in pools
-        for member in pool.members
-        if (member.underneath or member.state) in (NodeState.IDLE, NodeState.STARTING) and member.name not in needed
-    ]
-    ending = sum(prices[each.name] for each in view.members if each.instance.ending and each.instance.billed)
+    counting = [member for member in view.members if member.group.mode is Mode.SCALE]
+    prices = {each.name: instance_price(each.group, each.instance, view.snapshot) or 0 for each in counting}
+    empty = [member for pool in pools if pool.is_ours for member in _able_to_go(pool, needed)]
+    ending = sum(prices[each.name] for each in counting if each.instance.ending and each.instance.billed)
     excess, spare = limit.used - ending - limit.total, sum(prices[each.name] for each in empty)
     if wanted := min((price for price in seating.unaffordable if price + excess <= spare), default=0):
         limit.used, excess = limit.used + wanted, excess + wanted
@@ -91,4 +91,15 @@ def _make_way(seating: Seating, pools: Sequence[Pool]) -> set[str]:
         if excess > 1e-9 and prices[member.name]:
             given_up.add(member.name)
             excess -= prices[member.name]
-    return given_up
+    return given_up, Why("CostLimit", "gives way to a pod that maxHourlyCost blocks") if wanted else None
+
+
+def _able_to_go(pool: Pool, needed: Set[str | None]) -> list[Member]:
+    empty = [
+        member
+        for member in pool.members
+        if (member.underneath or member.state) in (NodeState.IDLE, NodeState.STARTING)
+        and member.name not in needed
+        and not why_pinned(member)
+    ]
+    return sorted(empty, key=lambda each: not each.purpose)[: max(0, pool.group.placed - pool.group.minimum)]
