@@ -5,7 +5,7 @@ import pytest
 from gpuscaler.errors import InputError
 from gpuscaler.model.headroom import Headroom
 from gpuscaler.model.settings import parse_settings
-from tests.builders import GPU, World, acted, findings, group, idle_for, minutes, pod, pods, submit
+from tests.builders import GPU, TAG, World, acted, findings, group, idle_for, minutes, pod, pods, submit
 
 NOTEBOOK = {GPU: 1, "cpu": 1, "memory": "2Gi"}
 LONG_IDLE = idle_for(minutes(30))
@@ -95,14 +95,22 @@ def test_headroom_that_cannot_be_had_launches_nothing_and_says_why(given, cause)
 
 
 def test_a_node_that_came_too_small_for_it_stops_further_launches():
-    with keeping(
-        1,
-        requests={GPU: 1, "example.com/dongle": 1},
-        held={"tags": {"k8s.io/cluster-autoscaler/node-template/resources/example.com/dongle": "1"}},
-    ).simulated() as sim:
-        sim.run(minutes(4))
+    world = keeping(1, requests={"hugepages-2Mi": "1Gi"}, held={"tags": {f"{TAG}resources/hugepages-2Mi": "2Gi"}})
+    world.join("t4", **LONG_IDLE)
 
-        assert sim.launched() == {"t4": 1}
+    plan = world.plan()
+
+    assert (plan.launches, acted(plan, "remove")) == ({}, [])
+    assert "it launched i-" in findings(plan)["HeadroomShort"]
+
+
+@pytest.mark.parametrize(("cordoned", "launches"), [(2, {"t4": 1}), (3, {})])
+def test_it_is_not_refilled_for_ever_while_something_cordons_each_new_node(cordoned, launches):
+    world = keeping(1)
+    for _ in range(cordoned):
+        world.join("t4", unschedulable=True)
+
+    assert world.plan().launches == launches
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence, Set
 
-from gpuscaler.decide.keepers import why_pinned
+from gpuscaler.decide.keepers import tenants, why_pinned
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool
 from gpuscaler.decide.pricing import instance_price
+from gpuscaler.decide.refusals import MOST_CORDONED
 from gpuscaler.decide.seating import HEADROOM, Seating
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Mode
@@ -13,7 +14,7 @@ from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.pod import Needs
 from gpuscaler.model.resources import is_extended
 from gpuscaler.model.why import Why
-from gpuscaler.model.words import counted
+from gpuscaler.model.words import counted, some
 from gpuscaler.schedule.fit import Host, real_host, why_too_small
 
 
@@ -50,10 +51,14 @@ def _keep(pool: Pool, needs: Needs, count: int, hosts: list[Host], seating: Seat
             hosts.append(seating.open(pool, HEADROOM))
         if taken := min(count, hosts[index].holds(needs.requests)):
             hosts[index].take(needs, taken)
-            seating.held.setdefault(hosts[index].name, Why("Headroom", f"the headroom of group {pool.name}"))
+            seating.held.setdefault(hosts[index].name, _kept_by(pool))
         if not (count := count - taken):
             break
     return count, None
+
+
+def _kept_by(pool: Pool) -> Why:
+    return Why("Headroom", f"the headroom of group {pool.name}")
 
 
 def _why_no_node(pool: Pool, needs: Needs, seating: Seating) -> Why | None:
@@ -64,11 +69,16 @@ def _why_no_node(pool: Pool, needs: Needs, seating: Seating) -> Why | None:
         return why
     if small := why_too_small(needs.requests, pool.blank.free):
         return small[1]
-    # Its next node would be no larger than an empty one that it has, and launching on would fill the group.
+    # Its next node would be no better than the empty ones that it has, and launching on would fill the group.
+    cordoned = [each.name for each in pool.members if each.why.reason == "Cordoned" and not tenants(each, each.now)]
+    if len(cordoned) >= MOST_CORDONED:
+        return Why("PredictionWrong", f"has {some(cordoned)} empty and cordoned")
     for member in pool.members:
         if member.idle and member.node and member.instance.current:
             empty = real_host(member.node, (pod for pod in member.pods if pod.is_daemon))
             if small := why_too_small(needs.requests, empty.free):
+                # Without it, the same launch would be made again.
+                seating.held.setdefault(member.name, _kept_by(pool))
                 return Why("PredictionWrong", f"launched {member.name}, which {small[1].message}")
     return None
 

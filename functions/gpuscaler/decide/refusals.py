@@ -22,7 +22,7 @@ _TAKEN = Why("GroupAtMaximum", "has no room left within the limits")
 _NEAREST_FIRST = ("CostLimit", "GroupAtMaximum", "PredictionWrong", "TooLarge", "TaintNotTolerated", "MayLandElsewhere")
 _FARTHEST_LAST = ("AffinityMismatch", "SelectorMismatch", "ResourceNotOffered")
 _GROUPS_NAMED = 3
-_MOST_CORDONED = 3
+MOST_CORDONED = 3
 _NAMES_THE_HARDWARE = ("/instance-type", "/gpu.product", "/gpu.memory", "/gpu.machine")
 _ON_ANY_GPU_NODE = (
     *("kubernetes.io/", "beta.", "topology.", "feature.node.", "nvidia.com/gpu", "k8s.amazonaws.com/"),
@@ -155,7 +155,7 @@ def _why_disproved(kind: Kind, pool: Pool) -> Why | None:
     prediction. The next would be no better, and launching on would fill the group."""
     since = kind.pods[0].created
     later = [each for each in pool.members if each.node and since and (each.node.created or since) > since]
-    if len(cordoned := [each.name for each in later if each.why.reason == "Cordoned"]) >= _MOST_CORDONED:
+    if len(cordoned := [each.name for each in later if each.why.reason == "Cordoned"]) >= MOST_CORDONED:
         return Why("PredictionWrong", f"launched {some(cordoned)} while the pod waited, and each was cordoned")
     for member in later:
         if member.state is NodeState.IDLE and member.node and member.instance.current:
