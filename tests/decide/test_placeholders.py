@@ -80,3 +80,11 @@ def test_a_live_reconcile_reads_the_budget_over_a_pod_that_may_be_moved():
         sim.run(minutes(2))
 
         assert [each for plan in sim.plans for each in acted(plan, "remove")] == []
+
+
+def test_the_time_that_its_node_was_idle_does_not_count_for_a_pod_that_has_just_come():
+    world = World(group("t4", "g4dn.12xlarge"))
+    world.submit(pod("train", on=world.join("t4")))
+    world.submit(pod("asr", on=world.join("t4", **idle_for(minutes(10))), **MOVABLE | {"age": minutes(0.5)}))
+
+    assert acted(world.plan(), "remove") == []

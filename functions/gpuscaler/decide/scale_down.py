@@ -86,7 +86,7 @@ class ScaleDown:
         if member.state is not NodeState.READY or pool.price == 0 or self._is_in_use(member):
             return False
         arrived = max((pod.bound or pod.created or self._now for pod in self._work(member)), default=self._now)
-        return self._now - (member.timer(marks.IDLE_SINCE) or arrived) >= pool.settings.idle_timeout
+        return self._now - arrived >= pool.settings.idle_timeout
 
     def _work(self, member: Member) -> Iterator[Pod]:
         return (pod for pod in member.pods if not pod.deleting and holds_device(pod, self._view.declared))
