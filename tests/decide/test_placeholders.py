@@ -88,3 +88,11 @@ def test_the_time_that_its_node_was_idle_does_not_count_for_a_pod_that_has_just_
     world.submit(pod("asr", on=world.join("t4", **idle_for(minutes(10))), **MOVABLE | {"age": minutes(0.5)}))
 
     assert acted(world.plan(), "remove") == []
+
+
+def test_a_node_that_is_idle_under_an_expendable_pod_says_so():
+    world = World(group("t4"))
+
+    [node] = world.submit(pod("filler", on=world.join("t4"), priority=-11)).plan().nodes
+
+    assert node.why.message.endswith("expendable ones aside")

@@ -100,7 +100,10 @@ class Judge:
             return NodeState.UNHEALTHY, Why(fault.reason, f"{age} {fault.message}")
         if working:
             return NodeState.READY, Why("InUse", f"runs {counted(working, 'pod')} with a device")
-        return NodeState.IDLE, Why("NoDevicePods", "runs no pod that holds a device")
+        aside = any(pod.is_expendable and not pod.is_daemon and pod.wants_device(self.declared) for pod in pods)
+        return NodeState.IDLE, Why(
+            "NoDevicePods", "runs no pod that holds a device" + ", expendable ones aside" * aside
+        )
 
     def _never_worked(self, member: Member) -> bool:
         """Where that cannot be told it is taken to have worked, which only makes its repair wait longer."""
