@@ -64,3 +64,12 @@ def test_the_next_pod_goes_to_the_fuller_node():
         sim.run(minutes(0.1))
 
         assert sim.api.find("pods", "asr", "ml")["spec"]["nodeName"] == sim.in_our_ids(fuller)
+
+
+@pytest.mark.parametrize(("paid_in_use", "away"), [(2, False), (4, True)])
+def test_pods_are_not_steered_from_a_prepaid_node_to_a_paid_one(paid_in_use, away):
+    world = World(group("t4", "g4dn.12xlarge"), group("held", "g4dn.12xlarge", tags={"gpuscaler:hourly-price": "0"}))
+    busy(world, "a", paid_in_use)
+    prepaid = [world.join("held"), world.join("held")]
+
+    assert steered(world.plan()) == dict.fromkeys(prepaid * away, True)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from gpuscaler.decide.members import Member, holds_device
 from gpuscaler.decide.pools import View
+from gpuscaler.decide.pricing import instance_price
 from gpuscaler.model.actions import Steer
 from gpuscaler.model.marks import SPARSE_TAINT
 from gpuscaler.model.resources import total
@@ -20,6 +21,10 @@ def steer(view: View) -> Iterator[Steer]:
     roomy = {member.name: used for member in steered if member.usable and (used := _share_in_use(member, view)) < 1}
     # With one node to choose from there is nothing to steer.
     sparse = {name for name, used in roomy.items() if used < 0.5 and len(roomy) > 1}
+    prepaid = {member.name for member in steered if instance_price(member.group, member.instance, view.snapshot) == 0}
+    if roomy.keys() - prepaid:
+        # Draining a prepaid node into a paid one would keep the wrong node.
+        sparse -= prepaid
     members = {member.name: member for member in view.members}
     for node in view.snapshot.cluster.nodes:
         away, member = node.name in sparse, members.get(node.name)
