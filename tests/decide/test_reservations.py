@@ -246,3 +246,9 @@ def test_taking_the_reserved_group_out_of_scale_mode_does_not_allow_paid_fallbac
     world = reserved(group("t4"), settings={"paidFallback": False}, held={"mode": mode})
 
     assert world.submit(pod("train")).plan().launches == {}
+
+
+def test_a_node_that_was_asked_for_just_before_the_last_hour_is_still_expected():
+    world = reserved(group("t4"), block=True, ends=minutes(59), held={"desired": 1})
+
+    assert world.submit(pod("train")).plan().launches == {}

@@ -90,7 +90,7 @@ class _Survey:
         return Pool(
             group=replace(group, desired=group.size - cancelled) if cancelled else group,
             cancelled=cancelled,
-            stuck=stuck or (unreserved is not None and unreserved.reason != "ReservationUnknown"),
+            stuck=stuck or (unreserved is not None and unreserved.reason in ("ReservationNotOpen", "ReservationEnded")),
             settings=self._settings.for_group(group.name),
             shape=prediction.shape,
             shapes=prediction.by_type,
