@@ -252,3 +252,11 @@ def test_a_node_that_was_asked_for_just_before_the_last_hour_is_still_expected()
     world = reserved(group("t4"), block=True, ends=minutes(59), held={"desired": 1})
 
     assert world.submit(pod("train")).plan().launches == {}
+
+
+@pytest.mark.parametrize(("opened", "launches"), [(seconds(5), {"held": 2}), (HOUR, {})])
+def test_a_launch_that_failed_before_a_block_opened_does_not_close_it_afterwards(opened, launches):
+    world = reserved(block=True, total=4, starts=-opened, held={"minimum": 1, "desired": 1})
+    world.replies.append(sold_out("held", "g5.xlarge"))
+
+    assert world.submit(pods("train", 3)).plan().launches == launches

@@ -17,7 +17,15 @@ _DRAIN_BEGINS = timedelta(minutes=15)
 def as_reserved(group: Group, snapshot: Snapshot) -> Group:
     """A launch into a reservation can only succeed in its zone."""
     reservation = snapshot.account.reservations.get(group.reservation)
+    if group.failure and came_too_early(group.failure.at, group, snapshot):
+        group = replace(group, failure=None)
     return replace(group, zones=(reservation.zone,)) if reservation and reservation.zone in group.zones else group
+
+
+def came_too_early(failed: datetime, group: Group, snapshot: Snapshot) -> bool:
+    """Whether its reservation has opened since, so that the failure says nothing of the next launch."""
+    reservation = snapshot.account.reservations.get(group.reservation)
+    return bool(reservation and reservation.starts and failed < reservation.starts <= snapshot.now)
 
 
 def why_unreserved(group: Group, snapshot: Snapshot) -> Why | None:
