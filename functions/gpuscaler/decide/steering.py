@@ -31,7 +31,7 @@ def steer(view: View) -> Iterator[Steer]:
         if away == any(taint.key == SPARSE_TAINT for taint in node.taints) or (member and member.purpose):
             continue
         if away:
-            why = Why("MostlyEmpty", f"steer new pods away from {node.name}, so that it can drain")
+            why = Why("MostlyEmpty", f"steer new pods away from {node.name}, so that fuller nodes fill first")
         else:
             why = Why("NoLongerSteered", f"stop steering new pods away from {node.name}")
         yield Steer(member.group.name if member else None, node.name, away, why)
