@@ -60,7 +60,7 @@ def test_it_gives_way_to_a_pod_that_the_cost_limit_blocks_and_comes_back_after()
     with world.simulated() as sim:
         sim.run(minutes(3))
         submit(sim, pod("train", nodeSelector={"node.kubernetes.io/instance-type": "g6.xlarge"}))
-        sim.run(minutes(12))
+        sim.run(minutes(3))
         assert (sim.running(), sim.sizes(), sim.launched()) == (["ml/train"], {"t4": 1, "l4": 1}, {"t4": 2, "l4": 1})
         sim.finish("ml/train")
         sim.run(minutes(9))
@@ -174,3 +174,11 @@ def test_the_node_that_gives_way_is_one_that_can_go(dear, annotations):
 
     assert acted(plan, "remove") == [cheap]
     assert "gives way to a pod" in findings(plan)["HeadroomShort"]
+
+
+def test_settings_that_reach_no_group_are_pointed_out():
+    plan = World(group("eks-lab-1f2e"), groups={"lab": {"idleTimeout": "1h"}, "eks-*": {}}).plan()
+
+    assert [each.why.message for each in plan.findings if each.why.reason == "UnknownGroup"] == [
+        "the settings under groups.lab match no opted-in Auto Scaling group"
+    ]

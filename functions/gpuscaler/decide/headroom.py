@@ -21,10 +21,10 @@ from gpuscaler.schedule.fit import Host, real_host, why_too_small
 def keep_headroom(seating: Seating) -> list[Finding]:
     view, findings = seating.view, []
     wanted = {pool: rooms for pool in view.pools if (rooms := [*_wanted(pool, seating)])}
-    given_up, yielding = _make_way(seating, list(wanted))
+    seating.given_up, yielding = _make_way(seating, list(wanted))
     for pool, rooms in wanted.items():
         hosts = [host for host in (*seating.ready, *seating.coming) if host.group == pool.name]
-        hosts = [host for host in hosts if host.name not in given_up]
+        hosts = [host for host in hosts if host.name not in seating.given_up]
         for needs, count in rooms:
             short, why = _keep(pool, needs, count, hosts, seating)
             if why:

@@ -35,6 +35,9 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     losses = Losses(view, budgets)
     seating, releases = scale_up(view, losses.demand)
     results: list[Action | Finding] = [finding for pool in view.pools for finding in pool.findings]
+    for key in settings.unmatched([pool.name for pool in view.pools]):
+        why = Why("UnknownGroup", f"the settings under groups.{key} match no opted-in Auto Scaling group")
+        results.append(Finding("cluster", Severity.WARNING, why))
     results += keep_headroom(seating)
     results += _steps(seating, releases, losses, budgets)
     results += repacking(view) if advise else []

@@ -54,7 +54,9 @@ class ScaleDown:
 
     def _consider(self, pool: Pool, member: Member) -> Iterator[Action | Finding]:
         since, held = member.timer(marks.IDLE_SINCE), self._seating.held.get(member.name)
-        if member.instance.id in self._released and (member.usable or member.state is NodeState.STARTING):
+        if (member.instance.id in self._released and (member.usable or member.state is NodeState.STARTING)) or (
+            member.idle and member.name in self._seating.given_up
+        ):
             yield self._begin(pool, member)
         elif self._may_be_vacated(pool, member) and isinstance(move := self._begin(pool, member), Move):
             yield move

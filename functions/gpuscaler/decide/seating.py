@@ -33,6 +33,8 @@ class Seating:
         self.reports: list[PodReport] = []
         self.held: dict[str, Why] = {}
         """By node, what it is kept for although it may be empty. The message continues "it is kept by ..."."""
+        self.given_up: set[str] = set()
+        """The empty nodes that headroom lets go, to come within `maxHourlyCost`."""
         self.unaffordable: list[float] = []
         """What each launch that `maxHourlyCost` refused would have cost an hour."""
         self._purposes: dict[str, str] = {}

@@ -1,5 +1,6 @@
 """The settings of one cluster. The CLI, the functions and the CDK stack all validate with this model."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
@@ -55,14 +56,22 @@ class Settings(_Timings):
         """The cluster's values, then each matching glob in the file's order, then the group's own name."""
         values = {key: getattr(self, key) for key in _Timings.model_fields}
         for pattern in sorted(self.groups, key=lambda pattern: pattern == name):
-            if pattern == name or fnmatchcase(name, pattern):
+            if _covers(pattern, name):
                 overrides = self.groups[pattern]
                 values |= {key: getattr(overrides, key) for key in overrides.model_fields_set}
         return GroupSettings.model_construct(**values)
 
+    def unmatched(self, names: Sequence[str]) -> list[str]:
+        """The keys under `groups` that reach none of these."""
+        return [pattern for pattern in self.groups if not any(_covers(pattern, name) for name in names)]
+
     def as_json(self) -> str:
         """What the functions need, as text that `parse_settings` reads."""
         return self.model_dump_json(by_alias=True, exclude_unset=True, exclude={"config_maps", "stack", "pools"})
+
+
+def _covers(pattern: str, name: str) -> bool:
+    return pattern == name or fnmatchcase(name, pattern)
 
 
 def parse_settings(data: bytes) -> Settings:
