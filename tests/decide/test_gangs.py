@@ -40,6 +40,12 @@ def bind(members, *nodes):
     return members
 
 
+def succeeded(members):
+    for each in members:
+        each["spec"]["nodeName"], each["status"] = "gone", {"phase": "Succeeded"}
+    return members
+
+
 @pytest.mark.parametrize(
     "members",
     [gang("train", 4), pods("train", 4, **KUEUE), volcano("train", 4), coscheduled("train", 4, 4)],
@@ -101,8 +107,7 @@ def test_a_launcher_without_a_gpu_counts_as_a_member_and_gets_no_node():
 
 def test_members_that_have_succeeded_still_count():
     members = gang("train", 4)
-    for each in members[:3]:
-        each["spec"]["nodeName"], each["status"] = "gone", {"phase": "Succeeded"}
+    succeeded(members[:3])
 
     assert two_groups().submit(members).plan().launches == {"t4-a": 1}
 
@@ -263,3 +268,31 @@ def test_a_training_that_has_lost_one_worker_is_never_given_up():
     world.state = world.state.but(**world.plan().memory)
 
     assert acted(world.plan(minutes(120)), "remove") == []
+
+
+def test_a_pod_group_of_one_does_not_undo_our_annotation():
+    marks = {"gpuscaler/gang": "train", "scheduling.k8s.io/group-name": "train"}
+
+    assert two_groups().submit(volcano("train", 4, minimum=1, annotations=marks)).plan().launches == {"l4-b": 4}
+
+
+def test_bare_pods_of_an_earlier_run_do_not_count():
+    earlier = pods("yesterday", 4, owner=None, age=minutes(900), **KUEUE)
+
+    plan = two_groups(dear=3).submit(succeeded(earlier), pods("train", 4, owner=None, **KUEUE)).plan()
+
+    assert plan.launches == {}
+
+
+def test_a_member_that_has_succeeded_counts_although_it_had_its_own_job():
+    world, setup = two_groups(), pods("setup", 1, owner="Job", annotations={"gpuscaler/gang": "train"})
+
+    plan = world.submit(succeeded(setup), bind(gang("train", 2, size=3), world.join("l4-b"))).plan()
+
+    assert plan.launches == {"l4-b": 1}
+
+
+def test_a_launcher_behind_a_gate_holds_the_workers_back():
+    launcher = pod("launcher", gpus=0, annotations={"gpuscaler/gang": "train"}, schedulingGates=[{"name": "kueue"}])
+
+    assert two_groups().submit(gang("train", 3, size=4), launcher).plan().launches == {}

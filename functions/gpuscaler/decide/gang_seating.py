@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from gpuscaler.decide.buying import rank_price
 from gpuscaler.decide.demand import queue_order
 from gpuscaler.decide.gang_fit import Fit, Fitter
-from gpuscaler.decide.gangs import Gang
+from gpuscaler.decide.gangs import MADE_TOGETHER, Gang
 from gpuscaler.decide.judging import startup_timeout
 from gpuscaler.decide.members import Member, holds_device
 from gpuscaler.decide.refusals import distance, listed, verdict_on_unserved, why_unsuited
@@ -25,8 +25,6 @@ from gpuscaler.model.words import clock_time, some
 
 _PAUSE = timedelta(minutes=5)
 _MOST_DOUBLINGS = 6
-_MADE_TOGETHER = timedelta(minutes=1)
-"""How long a controller may take to make a gang's pods."""
 _REMEMBERED = timedelta(hours=1)
 
 
@@ -64,7 +62,8 @@ class GangSeating:
         self._view, self._now = seating.view, seating.view.snapshot.now
         moving = {pod.key for pod in pods}
         self._staying = [pod for pod in gang.bound if pod.key not in moving]
-        elsewhere = [pod for pod in gang.waiting if pod.nominated or not pod.wants_device(self._view.declared)]
+        ungated = (pod for pod in gang.waiting if not pod.gates)
+        elsewhere = [pod for pod in ungated if pod.nominated or not pod.wants_device(self._view.declared)]
         self._required = max(1, gang.minimum - gang.succeeded - len(self._staying) - len(elsewhere))
         stored = self._view.snapshot.state.gangs.get(gang.key)
         self.record = GangRecord(whole_at=self._now) if gang.is_whole else self._tidied(stored or GangRecord())
@@ -230,7 +229,7 @@ class GangSeating:
     def _fresh_since(self) -> datetime:
         """A member that is lost is made anew, so none has been lost since its newest waiting member was made."""
         newest = max((pod.created or self._now for pod in self.gang.waiting), default=self._now)
-        return max(filter(None, (newest - _MADE_TOGETHER, self.record.whole_at)))
+        return max(filter(None, (newest - MADE_TOGETHER, self.record.whole_at)))
 
     def _fresh(self, attempt: Attempt) -> list[Member]:
         """The nodes of ours on which it has members, none of which has run in a whole gang."""

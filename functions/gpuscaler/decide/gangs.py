@@ -1,13 +1,17 @@
 """Which pods are gangs, and how near each is to being whole."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from gpuscaler.model import marks
 from gpuscaler.model.batch import PodGroup
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
+
+MADE_TOGETHER = timedelta(minutes=1)
+"""How long a controller may take to make a gang's pods."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +56,9 @@ def gang_key(pod: Pod) -> str:
 
 def _gang(key: str, pods: list[Pod], minimums: Mapping[str, int]) -> Gang:
     members = tuple(pod for pod in pods if not pod.finished and not pod.deleting)
-    # An earlier run under the same name has other owners.
-    owners = {pod.owner for pod in members}
-    succeeded = sum(pod.phase == "Succeeded" and pod.owner in owners for pod in pods)
-    sizes, fault = [minimums[pod.pod_group] for pod in members if pod.pod_group in minimums], None
+    enforced = max((minimums.get(pod.pod_group, 0) for pod in members), default=0)
+    is_pod_group = key in minimums and not any(marks.GANG in pod.annotations for pod in members)
+    sizes, fault = [enforced] if enforced > 1 or is_pod_group else [], None
     for pod in members:
         for name in (each for each in (marks.GANG_SIZE, marks.KUEUE_SIZE) if each in pod.annotations):
             size = pod.annotations[name].strip()
@@ -63,4 +66,16 @@ def _gang(key: str, pods: list[Pod], minimums: Mapping[str, int]) -> Gang:
                 sizes.append(int(size))
             else:
                 fault = Why("BadGangSize", f"{name} is {size[:40]!r} on {pod.key}, and not a number such as 8")
-    return Gang(key, max(sizes, default=len(members)), members, succeeded, fault)
+    minimum = max(sizes, default=len(members))
+    return Gang(key, minimum, members, _succeeded(pods, members, minimum), fault)
+
+
+def _succeeded(pods: Sequence[Pod], members: Sequence[Pod], minimum: int) -> int:
+    """An earlier run under the same name is older and has other owners, or has none and is not missed."""
+    owners = {pod.owner for pod in members if pod.owner or len(members) < minimum}
+    began = min((pod.created for pod in members if pod.created), default=None)
+    return sum(
+        pod.owner in owners or bool(began and pod.created and pod.created >= began - MADE_TOGETHER)
+        for pod in pods
+        if pod.phase == "Succeeded"
+    )
