@@ -296,3 +296,25 @@ def test_a_launcher_behind_a_gate_holds_the_workers_back():
     launcher = pod("launcher", gpus=0, annotations={"gpuscaler/gang": "train"}, schedulingGates=[{"name": "kueue"}])
 
     assert two_groups().submit(gang("train", 3, size=4), launcher).plan().launches == {}
+
+
+def test_a_replacement_that_has_joined_a_training_is_not_given_up():
+    world = World(group("t4", maximum=3))
+    members = bind(gang("train", 4, age=minutes(600)), *(world.join("t4") for _ in range(3)))
+    for each in members[2:]:
+        each["metadata"]["creationTimestamp"] = ago(minutes(2))
+    world.state = world.state.but(**world.submit(members).plan().memory)
+
+    assert acted(world.plan(minutes(30)), "remove") == []
+
+
+@pytest.mark.parametrize("members", [volcano, coscheduled])
+def test_what_a_batch_scheduler_has_bound_was_whole_although_no_record_says_so(members):
+    world = World(group("t4", maximum=3))
+    pod_group, *workers = members("train", 4, minimum=4)
+    for each in workers:
+        each["metadata"]["creationTimestamp"] = ago(minutes(600))
+
+    plan = world.submit(pod_group, bind(workers, *(world.join("t4", minutes(590)) for _ in range(3)))).plan()
+
+    assert acted(plan, "remove") == []

@@ -1,7 +1,7 @@
 """Seats for a whole gang or for none of it, and giving up a part that has waited too long for the rest.
 
-An attempt stays in its group until the gang is whole or its time is up. Only members that have never run in a whole
-gang are given up, so a long training that has lost one worker is left alone.
+An attempt stays in its group until the gang is whole or its time is up. Only the members of a gang that has never
+been whole are evicted, so a long training that has lost a worker is left alone.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -232,10 +232,14 @@ class GangSeating:
         return max(filter(None, (newest - MADE_TOGETHER, self.record.whole_at)))
 
     def _fresh(self, attempt: Attempt) -> list[Member]:
-        """The nodes of ours on which it has members, none of which has run in a whole gang."""
-        holding = [] if self.gang.succeeded else [pod for pod in self._staying if pod.wants_device(self._view.declared)]
-        old = {pod.node for pod in holding if (pod.bound or pod.created or self._now) < attempt.fresh}
-        return list(self._on({pod.node for pod in holding} - old).values())
+        """The nodes of ours on which it has members, unless it may have run whole."""
+        holding = [pod for pod in self._staying if pod.wants_device(self._view.declared)]
+        if self.gang.succeeded or self.gang.binds_whole or any(self._bound_at(pod) < attempt.fresh for pod in holding):
+            return []
+        return list(self._on({pod.node for pod in holding}).values())
+
+    def _bound_at(self, pod: Pod) -> datetime:
+        return pod.bound or pod.created or self._now
 
     def _waiting_nodes(self, fit: Fit) -> list[Member]:
         """Instances that have no work, and would take its members."""

@@ -21,6 +21,8 @@ class Gang:
     members: tuple[Pod, ...]
     """Those that are neither finished nor being deleted."""
     succeeded: int
+    binds_whole: bool
+    """Whether its scheduler binds no member until it can bind the minimum."""
     fault: Why | None = None
 
     @property
@@ -67,7 +69,7 @@ def _gang(key: str, pods: list[Pod], minimums: Mapping[str, int]) -> Gang:
             else:
                 fault = Why("BadGangSize", f"{name} is {size[:40]!r} on {pod.key}, and not a number such as 8")
     minimum = max(sizes, default=len(members))
-    return Gang(key, minimum, members, _succeeded(pods, members, minimum), fault)
+    return Gang(key, minimum, members, _succeeded(pods, members, minimum), enforced >= minimum, fault)
 
 
 def _succeeded(pods: Sequence[Pod], members: Sequence[Pod], minimum: int) -> int:
