@@ -179,3 +179,27 @@ def test_a_dry_run_goes_on_saying_what_it_would_launch():
         sim.run(minutes(12))
 
         assert {str(plan.launches) for plan in sim.plans} == {"{'a': 2}"}
+
+
+def test_a_part_whose_release_outlasts_the_pause_is_still_given_up():
+    with World(group("a"), gangTimeout="2m").simulated() as sim:
+        deliver(sim, "a", 2)
+        members = gang("train", 3)
+        members[0]["metadata"]["labels"] = {"app": "first"}
+        submit(sim, members, budget("first", 0))
+        sim.run(minutes(6))
+        assert sim.running() == ["ml/train-0"]
+        sim.run(minutes(7))
+        sim.api.remove("poddisruptionbudgets", sim.api.all("poddisruptionbudgets")[0])
+        sim.run(minutes(12))
+
+        assert "ml/train-0" not in sim.running()
+
+
+def test_a_release_of_more_nodes_than_may_go_at_once_ends_in_the_next_group():
+    with zones(gangTimeout="2m", maxConcurrentRemovals=1).simulated() as sim:
+        deliver(sim, "a", 4)
+        submit(sim, gang("train", 5))
+        sim.run(minutes(12))
+
+        assert (sim.sizes(), sim.launched(), len(sim.running())) == ({"b": 5}, {"a": 4, "b": 5}, 5)

@@ -227,9 +227,14 @@ class GangSeating:
         return attempt.since + settings.gang_timeout + starting
 
     def _fresh_since(self) -> datetime:
-        """A member that is lost is made anew, so none has been lost since its newest waiting member was made."""
+        """A member that is lost is made anew, so none has been lost since its newest waiting member was made.
+
+        Our own evictions make members anew too, and say nothing of those that are still to go.
+        """
         newest = max((pod.created or self._now for pod in self.gang.waiting), default=self._now)
-        return max(filter(None, (newest - MADE_TOGETHER, self.record.whole_at)))
+        released = {each.name for each in self._released()}
+        since = min([newest - MADE_TOGETHER, *(self._bound_at(pod) for pod in self._staying if pod.node in released)])
+        return max(since, self.record.whole_at or since)
 
     def _fresh(self, attempt: Attempt) -> list[Member]:
         """The nodes of ours on which it has members, unless it may have run whole."""
