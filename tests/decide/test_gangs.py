@@ -318,3 +318,21 @@ def test_what_a_batch_scheduler_has_bound_was_whole_although_no_record_says_so(m
     plan = world.submit(pod_group, bind(workers, *(world.join("t4", minutes(590)) for _ in range(3)))).plan()
 
     assert acted(plan, "remove") == []
+
+
+def test_a_member_whose_node_has_vanished_does_not_untie_the_rest():
+    world = two_groups()
+
+    assert world.submit(bind(gang("train", 3), world.join("l4-b"), "gone")).plan().launches == {"l4-b": 1}
+
+
+def test_a_member_that_is_bound_elsewhere_leaves_the_rest_waiting_for_their_nodes():
+    world, members = two_groups(), gang("train", 4)
+    world.state = world.state.but(**world.submit(members).plan().memory)
+    for _ in range(4):
+        world.launch("l4-b")
+    bind(members, world.join("t4-a"))
+
+    plan = world.plan(minutes(1))
+
+    assert (plan.launches, verdicts(plan)) == ({}, {"wait": 3})

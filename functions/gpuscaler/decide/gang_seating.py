@@ -162,13 +162,16 @@ class GangSeating:
         ready = self._fitter.on_ready()
         if len(ready.seats) == len(self._pods):
             return [ready]
-        pins, failed = self._pins(), self.record.failed
+        pins, failed, attempt = self._pins(), self.record.failed, self.record.attempt
+        if pins and attempt and attempt.group and all(group != attempt.group for group, _ in pins):
+            # The scheduler has bound a member elsewhere since, and the rest still have their nodes coming.
+            pins = set()
         fits = [
             self._fitter.in_zone(pool, zone, bool(pins))
             for pool in self._view.pools
             if pool.is_ours and pool.shape and pool.name in groups
             for zone in pool.group.zones or ("",)
-            if not pins or pins & {(pool.name, zone), ("", zone), ("", "")}
+            if not pins or pins & {(pool.name, zone), ("", zone)}
         ]
 
         def merit(fit: Fit) -> tuple[bool, int, int, float]:
@@ -183,7 +186,7 @@ class GangSeating:
         ours = {pool.name for pool in self._view.pools if pool.is_ours}
         nodes = {pod.node for pod in self._staying if holds_device(pod, self._view.declared)}
         groups = {name: member.group.name for name, member in self._on(nodes).items() if member.group.name in ours}
-        return {(groups.get(name, ""), self._places.zones.get(name, "")) for name in nodes}
+        return {(groups.get(name, ""), self._places.zones.get(name, "")) for name in nodes} - {("", "")}
 
     def _refuse(self, pods: Sequence[Pod], fits: Sequence[Fit], remark: str = "") -> None:
         if pods:
