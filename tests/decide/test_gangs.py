@@ -336,3 +336,13 @@ def test_a_member_that_is_bound_elsewhere_leaves_the_rest_waiting_for_their_node
     plan = world.plan(minutes(1))
 
     assert (plan.launches, verdicts(plan)) == ({}, {"wait": 3})
+
+
+def test_a_training_that_has_lost_a_worker_comes_first_under_a_limit():
+    world = World(group("t4", maximum=3))
+    members = bind(gang("train", 3, age=minutes(600)), world.join("t4"), world.join("t4"))
+    members[2]["metadata"]["creationTimestamp"] = ago(seconds(5))
+
+    plan = world.submit(members, pod("asr", priority=10)).plan()
+
+    assert (plan.verdict("train-2"), plan.verdict("asr")) == ("launch", "blocked")

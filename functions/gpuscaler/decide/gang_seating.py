@@ -79,8 +79,13 @@ class GangSeating:
     def order(self) -> tuple[int, datetime, str, str]:
         return min(map(queue_order, self._pods or self.gang.members))
 
+    @property
+    def is_stalled(self) -> bool:
+        """Whether members hold devices while they wait for the rest."""
+        return len(self._staying) + self.gang.succeeded < self.gang.minimum and bool(self._pins())
+
     def go_on(self) -> bool:
-        """With the group that it has nodes in, if it has any. Returns whether it has."""
+        """With its attempt, if that has nodes. Returns whether it has."""
         if not (attempt := self.record.attempt) or not attempt.group:
             return False
         fit = self._best([attempt.group])[0]

@@ -49,10 +49,15 @@ def scale_up(view: View, doomed: Sequence[Pod] = ()) -> tuple[Seating, Releases]
 
 
 def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted: bool) -> _Seated:
-    """Gangs that are under way come first, and any other comes before the lone pods of its priority."""
+    """Gangs that have nodes come first, and any other comes before the lone pods of its priority."""
     seating = Seating(view)
     demand, refused, gangs = _demand(seating, doomed)
-    beginning = [gang for gang in gangs if not gang.go_on()]
+    beginning = []
+    for gang in [gang for gang in gangs if not gang.go_on()]:
+        if gang.is_stalled:
+            gang.begin()
+        else:
+            beginning.append(gang)
     kinds = kinds_of(_on_ready(seating, kinds_of(demand, seating.layout.topology)), seating.layout.topology)
     for pool in opening:
         labels = {key: value for key, value in pool.blank.variants[pool.blank.likely].items() if key != HOSTNAME}
