@@ -346,3 +346,11 @@ def test_a_training_that_has_lost_a_worker_comes_first_under_a_limit():
     plan = world.submit(members, pod("asr", priority=10)).plan()
 
     assert (plan.verdict("train-2"), plan.verdict("asr")) == ("launch", "blocked")
+
+
+def test_a_gang_that_its_scheduler_refuses_on_ready_nodes_is_told_its_words():
+    world, members = two_groups(), gang("train", 2, age=minutes(5))
+    world.join("t4-a"), world.join("t4-a")
+    members[0]["status"]["conditions"][0]["message"] = "no NUMA node fits"
+
+    assert "no NUMA node fits" in world.submit(members).plan().pod("train-0").why.message

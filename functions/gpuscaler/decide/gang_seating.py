@@ -4,7 +4,7 @@ An attempt stays in its group until the gang is whole or its time is up. Only th
 been whole are evicted, so a long training that has lost a worker is left alone.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -17,11 +17,13 @@ from gpuscaler.decide.members import Member, holds_device
 from gpuscaler.decide.refusals import distance, listed, verdict_on_unserved, why_unsuited
 from gpuscaler.decide.seating import Seating
 from gpuscaler.model.marks import ZONE
+from gpuscaler.model.node import Node
 from gpuscaler.model.plan import NodeState, Verdict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.state import Attempt, GangRecord
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import clock_time, some
+from gpuscaler.schedule.fit import Host
 
 _PAUSE = timedelta(minutes=5)
 _MOST_DOUBLINGS = 6
@@ -46,13 +48,17 @@ class Places:
     """The nodes that gangs can be on, by name."""
 
     members: Mapping[str, Member]
+    nodes: Mapping[str, Node]
     zones: Mapping[str, str]
+    ready: Set[Host]
 
     @classmethod
     def of(cls, seating: Seating) -> "Places":
         members = {member.name: member for member in seating.view.members}
-        zones = {node.name: node.labels.get(ZONE, "") for node in seating.view.snapshot.cluster.nodes}
-        return cls(members, zones | {name: each.instance.zone for name, each in members.items() if each.instance.zone})
+        nodes = {node.name: node for node in seating.view.snapshot.cluster.nodes}
+        zones = {name: node.labels.get(ZONE, "") for name, node in nodes.items()}
+        zones |= {name: each.instance.zone for name, each in members.items() if each.instance.zone}
+        return cls(members, nodes, zones, set(seating.ready))
 
 
 class GangSeating:
@@ -133,13 +139,15 @@ class GangSeating:
             self._commit(kept, f"; gang {self.gang.key} lacks nodes, and has until {clock_time(deadline, self._now)}")
 
     def _commit(self, fit: Fit, remark: str) -> None:
-        seating, ready = self._seating, set(self._seating.ready)
+        seating, ready = self._seating, self._places.ready
+        all_ready = self._fitter.suffices(fit) and all(host in ready for _, host in fit.seats)
         real = {host: seating.open(fit.pool) for host in fit.new if fit.pool}
         for pod, host in ((pod, real.get(host, host)) for pod, host in fit.seats):
             seating.layout.place(pod, host)
             seating.held[host.name] = Why("HeldForGang", f"gang {self.gang.key}, which is to run there")
             if host in ready:
-                why = Why("RoomOnNode", f"fits on {host.name}, which is ready{remark}")
+                refused = seating.standoffs.remark(pod, self._places.nodes[host.name]) if all_ready else ""
+                why = Why("RoomOnNode", f"fits on {host.name}, which is ready{remark}{refused}")
                 seating.report([pod], Verdict.FITS, why, host)
             else:
                 seating.report_seat([pod], host, remark)

@@ -106,7 +106,7 @@ def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Po
             refused.append(pod)
         else:
             demand.append(pod)
-    places = Places.of(seating) if gangs else Places({}, {})
+    places = Places.of(seating)
     seatings = [GangSeating(gang, pods, seating, places) for gang, pods in gangs.items()]
     return demand, refused, sorted(seatings, key=lambda gang: gang.order)
 
