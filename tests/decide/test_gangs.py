@@ -354,3 +354,7 @@ def test_a_gang_that_its_scheduler_refuses_on_ready_nodes_is_told_its_words():
     members[0]["status"]["conditions"][0]["message"] = "no NUMA node fits"
 
     assert "no NUMA node fits" in world.submit(members).plan().pod("train-0").why.message
+
+
+def test_a_gang_that_wants_no_device_leaves_no_record():
+    assert two_groups().submit(volcano("spark", 4, gpus=0)).plan().gangs == {}

@@ -77,7 +77,11 @@ def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted
 def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Pod], list[GangSeating]]:
     """The lone pods to find room for, those that have had their one node, and the gangs. Others get their verdict."""
     cluster, demand, refused = seating.view.snapshot.cluster, [], []
-    gangs: dict[Gang, list[Pod]] = {gang: [] for gang in gangs_of(cluster.pods, cluster.pod_groups) if gang.members}
+    gangs: dict[Gang, list[Pod]] = {
+        gang: []
+        for gang in gangs_of(cluster.pods, cluster.pod_groups)
+        if any(pod.wants_device(seating.view.declared) for pod in gang.members)
+    }
     gang_of = {pod.key: gang for gang in gangs for pod in gang.members}
     # A batch scheduler marks only the members that it has found no room for.
     tried = {gang for gang in gangs if any(pod.unschedulable for pod in gang.members)}
