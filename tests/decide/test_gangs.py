@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuscaler.schedule.topology import Topology
 from tests.builders import (
     ZONE,
     World,
@@ -358,3 +359,15 @@ def test_a_gang_that_its_scheduler_refuses_on_ready_nodes_is_told_its_words():
 
 def test_a_gang_that_wants_no_device_leaves_no_record():
     assert two_groups().submit(volcano("spark", 4, gpus=0)).plan().gangs == {}
+
+
+def test_a_large_gang_that_must_keep_apart_asks_each_node_only_a_few_times(monkeypatch):
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "train"}}}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    asked, why_not = [], Topology.why_not
+    monkeypatch.setattr(Topology, "why_not", lambda *args: asked.append(1) or why_not(*args))
+
+    plan = World(group("t4", "g4dn.12xlarge", maximum=200)).submit(gang("train", 200, affinity=apart)).plan()
+
+    assert plan.launches == {"t4": 200}
+    assert len(asked) < 10 * 200

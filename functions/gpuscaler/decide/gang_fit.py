@@ -14,6 +14,7 @@ from gpuscaler.model.resources import is_extended
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted
 from gpuscaler.schedule.fit import Host
+from gpuscaler.schedule.layout import Layout
 
 _DEPEND_ON_FELLOWS = ("PodAffinity", "TopologySpread")
 _SPANS_ZONES = Why("MayLandElsewhere", "spans several zones, and a gang needs one; give it a group of one zone")
@@ -84,7 +85,7 @@ class Fitter:
             seated = len(fit.seats)
             for kind, pods in left.items():
                 while pods:
-                    while full[kind] < len(order) and not trial[order[full[kind]]].holds(kind.needs.requests):
+                    while full[kind] < len(order) and _is_shut(layout, pods[0], trial[order[full[kind]]]):
                         full[kind] += 1
                     able = self._in_one_zone(order[full[kind] :], fit, pinned)
                     host = next((each for each in able if layout.admits(pods[0], trial[each])), None)
@@ -121,6 +122,14 @@ class Fitter:
                 fit.lacks = len(fit.new) + 1
         fit.refusal = why or fit.refusal
         return None if why else pool.expected(f"{pool.name}#trial{len(fit.new)}", 0)
+
+
+def _is_shut(layout: Layout, pod: Pod, host: Host) -> bool:
+    """Whether the host refuses the pod wherever the other members go."""
+    if not host.holds(pod.needs.requests):
+        return True
+    why = layout.why_not(pod, host)
+    return why is not None and why.reason not in (*_DEPEND_ON_FELLOWS, "MayLandElsewhere")
 
 
 def _is_unsure(host: Host) -> bool:

@@ -293,8 +293,10 @@ class GangSeating:
 
     def _inferred(self) -> Attempt | None:
         """With no record, as in a dump, a gang that lacks nodes is taken to have begun with those that came for it."""
-        fits = self._best([pool.name for pool in self._view.pools])
         born = min(pod.created or self._now for pod in self.gang.waiting)
+        if all(each.began < born for each in self._places.members.values()):
+            return None
+        fits = self._best([pool.name for pool in self._view.pools])
         attempt = Attempt(since=self._now, fresh=self._fresh_since(), delivered=True)
         for fit in sorted((each for each in fits if each.pool), key=lambda each: -len(each.hosts))[:1]:
             began = [each.began for each in (*self._fresh(attempt), *self._waiting_nodes(fit)) if each.began >= born]
