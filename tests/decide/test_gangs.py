@@ -371,3 +371,11 @@ def test_a_large_gang_that_must_keep_apart_asks_each_node_only_a_few_times(monke
 
     assert plan.launches == {"t4": 200}
     assert len(asked) < 10 * 200
+
+
+def test_a_member_that_is_bound_elsewhere_draws_the_rest_there_if_none_of_their_nodes_came():
+    world, members = two_groups(cheap=10), gang("train", 4)
+    world.state = world.state.but(**world.submit(members).plan().memory)
+    bind(members, world.join("l4-b"))
+
+    assert world.plan(minutes(1)).launches == {"l4-b": 3}

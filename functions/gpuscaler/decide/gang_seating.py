@@ -96,7 +96,8 @@ class GangSeating:
             return False
         fit = self._best([attempt.group])[0]
         suffices = self._fitter.suffices(fit)
-        if not (self._fresh(attempt) or self._waiting_nodes(fit) or (suffices and fit.hosts)):
+        runs_there = any(each.group.name == attempt.group for each in self._fresh(attempt))
+        if not (runs_there or self._waiting_nodes(fit) or (suffices and fit.hosts)):
             self.record = self.record.but(attempt=None)
             return False
         delivered = suffices and all("#" not in host.name for _, host in fit.seats[: self._required])
