@@ -379,3 +379,9 @@ def test_a_member_that_is_bound_elsewhere_draws_the_rest_there_if_none_of_their_
     bind(members, world.join("l4-b"))
 
     assert world.plan(minutes(1)).launches == {"l4-b": 3}
+
+
+def test_a_member_in_a_group_of_several_zones_ties_the_rest_only_to_its_zone():
+    world = World(group("wide", zones=["us-east-1a", *B]), group("a", "g6.xlarge"), group("b", zones=B))
+
+    assert world.submit(bind(gang("train", 3), world.join("wide"))).plan().launches == {"a": 2}

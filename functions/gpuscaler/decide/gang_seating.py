@@ -196,8 +196,8 @@ class GangSeating:
         return sorted([ready] * self._fitter.suffices(ready) + fits, key=merit) or [Fit(None)]
 
     def _pins(self) -> set[tuple[str, str]]:
-        """The groups and zones that it has members in. A group that is not ours to grow pins only the zone."""
-        ours = {pool.name for pool in self._view.pools if pool.is_ours}
+        """The groups and zones that it has members in. A group that cannot be grown there pins only the zone."""
+        ours = {pool.name for pool in self._view.pools if pool.is_ours and len(pool.group.zones) < 2}
         nodes = {pod.node for pod in self._staying if holds_device(pod, self._view.declared)}
         groups = {name: member.group.name for name, member in self._on(nodes).items() if member.group.name in ours}
         return {(groups.get(name, ""), self._places.zones.get(name, "")) for name in nodes} - {("", "")}
