@@ -385,3 +385,11 @@ def test_a_member_in_a_group_of_several_zones_ties_the_rest_only_to_its_zone():
     world = World(group("wide", zones=["us-east-1a", *B]), group("a", "g6.xlarge"), group("b", zones=B))
 
     assert world.submit(bind(gang("train", 3), world.join("wide"))).plan().launches == {"a": 2}
+
+
+def test_a_pending_pod_group_that_no_group_can_serve_takes_none_of_its_queue():
+    world = World(group("t4")).submit(queue(gpus=16), volcano("huge", 1, gpus=16, phase="Pending", age=minutes(5)))
+
+    plan = world.submit(volcano("train", 2, phase="Pending")).plan()
+
+    assert (plan.launches, plan.pod("huge-0").why.reason) == ({"t4": 2}, "TooLarge")

@@ -9,18 +9,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpuscaler.decide.demand import is_waiting, queue_order
+from gpuscaler.decide.pools import View
 from gpuscaler.model.batch import PodGroup, Queue
 from gpuscaler.model.plan import Verdict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.resources import rounded
-from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
+from gpuscaler.schedule.fit import why_barred
 
 _SAYS_QUOTA = re.compile(r"queue.*(quota|overused)", re.IGNORECASE)
 
 
-def held_back(cluster: Cluster) -> dict[str, tuple[Verdict, Why]]:
+def held_back(view: View) -> dict[str, tuple[Verdict, Why]]:
     """By pod."""
+    cluster = view.snapshot.cluster
     groups = {each.key: each for each in cluster.pod_groups}
     held: dict[str, tuple[Verdict, Why]] = {}
     volcano: dict[PodGroup, list[Pod]] = defaultdict(list)
@@ -34,10 +36,21 @@ def held_back(cluster: Cluster) -> dict[str, tuple[Verdict, Why]]:
             volcano[groups[key]].append(pod)
     quotas = _Quotas(cluster.queues, volcano)
     for group in sorted(volcano, key=lambda group: (group.pending, min(map(queue_order, volcano[group])))):
+        if group.pending and _is_hopeless(volcano[group], view):
+            continue
         refused, cause = quotas.admit(group, volcano[group])
         why = Why("QueueHolds", f"the Volcano queue {group.queue} holds it back: {cause}")
         held |= {pod.key: (Verdict.IGNORED, why) for pod in refused}
     return held
+
+
+def _is_hopeless(pods: Sequence[Pod], view: View) -> bool:
+    """No launch can have it admitted, so it must not take its queue's room from those behind it."""
+    blanks = [pool.blank for pool in view.pools if pool.is_ours and pool.shape]
+    needs = {pod.needs for pod in pods if pod.wants_device(view.declared)}
+    return bool(needs) and not any(
+        host.holds(each.requests) and not why_barred(each, host) for each in needs for host in blanks
+    )
 
 
 class _Quotas:

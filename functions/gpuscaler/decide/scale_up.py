@@ -85,7 +85,7 @@ def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Po
     gang_of = {pod.key: gang for gang in gangs for pod in gang.members}
     # A batch scheduler marks only the members that it has found no room for.
     tried = {gang for gang in gangs if any(pod.unschedulable for pod in gang.members)}
-    held = held_back(cluster)
+    held = held_back(seating.view)
     ready = {host.name: host for host in seating.ready}
     for waiting in (*filter(is_waiting, cluster.pods), *doomed):
         gang = gang_of.get(waiting.key) if gang_of else None
