@@ -7,6 +7,7 @@ phase alone is believed only where its Queue cannot be read.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy, deepcopy
 
 from gpuscaler.decide.demand import is_waiting, queue_order
 from gpuscaler.decide.pools import View
@@ -36,9 +37,8 @@ def held_back(view: View) -> dict[str, tuple[Verdict, Why]]:
             volcano[groups[key]].append(pod)
     quotas = _Quotas(cluster.queues, volcano)
     for group in sorted(volcano, key=lambda group: (group.pending, min(map(queue_order, volcano[group])))):
-        if group.pending and _is_hopeless(volcano[group], view):
-            continue
-        refused, cause = quotas.admit(group, volcano[group])
+        is_hopeless = group.pending and _is_hopeless(volcano[group], view)
+        refused, cause = (quotas.copy() if is_hopeless else quotas).admit(group, volcano[group])
         why = Why("QueueHolds", f"the Volcano queue {group.queue} holds it back: {cause}")
         held |= {pod.key: (Verdict.IGNORED, why) for pod in refused}
     return held
@@ -61,6 +61,11 @@ class _Quotas:
             self._charge(group, [pod for pod in pods if pod.node], 1)
         for queue in queues:
             self._used[queue.name] |= Counter(queue.allocated)
+
+    def copy(self) -> "_Quotas":
+        other = copy(self)
+        other._used = deepcopy(self._used)
+        return other
 
     def admit(self, group: PodGroup, pods: Sequence[Pod]) -> tuple[Sequence[Pod], str]:
         """Charges the queue for the waiting pods that it has room for. Returns the others, and why."""
