@@ -393,3 +393,16 @@ def test_a_pending_pod_group_that_no_group_can_serve_takes_none_of_its_queue():
     plan = world.submit(volcano("train", 2, phase="Pending")).plan()
 
     assert (plan.launches, plan.pod("huge-0").why.reason) == ({"t4": 2}, "TooLarge")
+
+
+def test_a_gang_whose_time_is_up_does_not_take_the_nodes_that_are_coming_for_another():
+    world = World(group("t4-a", maximum=2), group("l4-b", "g6.xlarge", zones=B, maximum=2))
+    world.state = world.state.but(**world.submit(volcano("old", 2, age=minutes(1))).plan().memory)
+    world.join("t4-a", seconds(1))
+    world.groups["t4-a"]["DesiredCapacity"] = 2
+    world.state = world.state.but(**world.submit(volcano("new", 2)).plan(minutes(9)).memory)
+    world.groups["l4-b"]["DesiredCapacity"] = 2
+
+    plan = world.plan(minutes(10))
+
+    assert (plan.verdict("old-0"), plan.verdict("new-0")) == ("blocked", "wait")

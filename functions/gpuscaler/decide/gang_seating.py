@@ -91,7 +91,7 @@ class GangSeating:
         return len(self._staying) + self.gang.succeeded < self.gang.minimum and bool(self._pins())
 
     def go_on(self) -> bool:
-        """With its attempt, if that has nodes. Returns whether it has."""
+        """With its attempt, if that has nodes and time left. Returns whether it has."""
         if not (attempt := self.record.attempt) or not attempt.group:
             return False
         fit = self._best([attempt.group])[0]
@@ -101,8 +101,7 @@ class GangSeating:
             self.record = self.record.but(attempt=None)
             return False
         delivered = suffices and all("#" not in host.name for _, host in fit.seats[: self._required])
-        self._hold_or_release(attempt.but(delivered=attempt.delivered or delivered), fit)
-        return True
+        return self._hold_or_release(attempt.but(delivered=attempt.delivered or delivered), fit)
 
     def begin(self) -> None:
         fits = self._best([pool.name for pool in self._view.pools if not self._is_paused(pool.name)])
@@ -118,19 +117,21 @@ class GangSeating:
             self._refuse(self._pods, fits)
         elif not self._is_tracked:
             self._commit(fit, "")
-        elif fit.pool:
-            elsewhere = (each.instance.id for each in self._released() if each.group.name != fit.pool.name)
-            self.record = self.record.but(released=tuple(sorted(elsewhere)))
-            self._hold_or_release(attempt.but(group=fit.pool.name), fit)
         else:
-            self._hold_or_release((earlier or attempt).but(delivered=True), fit)
+            if fit.pool:
+                elsewhere = (each.instance.id for each in self._released() if each.group.name != fit.pool.name)
+                self.record = self.record.but(released=tuple(sorted(elsewhere)))
+            attempt = attempt.but(group=fit.pool.name) if fit.pool else (earlier or attempt).but(delivered=True)
+            if not self._hold_or_release(attempt, fit):
+                self.begin()
 
-    def _hold_or_release(self, attempt: Attempt, fit: Fit) -> None:
+    def _hold_or_release(self, attempt: Attempt, fit: Fit) -> bool:
+        """Returns whether it holds."""
         self.record, deadline = self.record.but(attempt=attempt), self._deadline(attempt)
         if self._now >= deadline:
             self._release(attempt, fit)
-            self.begin()
-        elif self._fitter.suffices(fit):
+            return False
+        if self._fitter.suffices(fit):
             self._commit(fit, f", with the rest of gang {self.gang.key}")
         else:
             # Its share of each limit is kept for it, or another gang could take the other half.
@@ -138,6 +139,7 @@ class GangSeating:
                 self._seating.charge(fit.pool, fit.lacks)
             kept = Fit(fit.pool, [(pod, host) for pod, host in fit.seats if host not in fit.new], refusal=fit.refusal)
             self._commit(kept, f"; gang {self.gang.key} lacks nodes, and has until {clock_time(deadline, self._now)}")
+        return True
 
     def _commit(self, fit: Fit, remark: str) -> None:
         seating, ready = self._seating, self._places.ready
