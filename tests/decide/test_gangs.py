@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuscaler.errors import InputError
 from gpuscaler.schedule.topology import Topology
 from tests.builders import (
     ZONE,
@@ -406,3 +407,8 @@ def test_a_gang_whose_time_is_up_does_not_take_the_nodes_that_are_coming_for_ano
     plan = world.plan(minutes(10))
 
     assert (plan.verdict("old-0"), plan.verdict("new-0")) == ("blocked", "wait")
+
+
+def test_a_deadline_of_nothing_is_refused():
+    with pytest.raises(InputError, match=r"gangTimeout: .*no gang could ever be launched"):
+        two_groups(gangTimeout="0s")

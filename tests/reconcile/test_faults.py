@@ -3,7 +3,7 @@
 import pytest
 
 from gpuscaler.decide import breaker
-from gpuscaler.decide.gang_seating import GangSeating
+from gpuscaler.decide.gang_standing import Standing
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.moving import Mover
 from tests.builders import minutes
@@ -33,7 +33,7 @@ def test_without_a_safeguard_some_seed_breaks_its_invariant_and_is_named(safegua
 
 
 def test_without_its_deadline_part_of_a_gang_is_caught_holding_nodes(monkeypatch):
-    monkeypatch.setattr(GangSeating, "_deadline", lambda self, attempt: attempt.since + minutes(10_000))
+    monkeypatch.setattr(Standing, "deadline", lambda self, attempt: attempt.since + minutes(10_000))
 
     with pytest.raises(Broken, match=r"^8: "):
         any(not BatchRun(seed).go() for seed in range(1, 41, 2))

@@ -62,7 +62,7 @@ class Pool:
         turns = sorted((counts[zone] + turn, zone) for zone in self.group.zones for turn in range(place + 1))
         return expected_host(name, self.shape, self.name, turns[place][1])
 
-    @property
+    @cached_property
     def below_maximum(self) -> int:
         return max(0, self.group.maximum - self.group.size - sum(each.restarting for each in self.group.instances))
 
@@ -73,7 +73,7 @@ class Pool:
             return 0
         return min(self.below_maximum, 1) if self.breaker.half_open else self.below_maximum
 
-    @property
+    @cached_property
     def undelivered(self) -> int:
         """Instances that were asked for, and that can be expected."""
         return 0 if self.stuck or "Launch" in self.group.suspended or self.group.deleting else self.group.undelivered

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuscaler.decide.cancel import taking_back
-from gpuscaler.decide.gang_seating import GangSeating, is_remembered, resumes
+from gpuscaler.decide.gang_standing import Standing, is_remembered, resumes
 from gpuscaler.decide.seating import Seating
 from gpuscaler.model.actions import Cancel
 from gpuscaler.model.plan import Finding, Severity
@@ -15,7 +15,7 @@ _MOST_RECORDS = 500
 
 
 class Releases:
-    def __init__(self, seating: Seating, gangs: Sequence[GangSeating]) -> None:
+    def __init__(self, seating: Seating, gangs: Sequence[Standing]) -> None:
         self._seating, self._now = seating, seating.view.snapshot.now
         earlier = seating.view.snapshot.state.gangs
         records = {key: each.but(attempt=None) for key, each in earlier.items() if is_remembered(each, self._now)}

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from gpuscaler.decide.buying import as_launched, buy
 from gpuscaler.decide.demand import Kind, is_waiting, kinds_of, why_ignored
-from gpuscaler.decide.gang_seating import GangSeating, Places
+from gpuscaler.decide.gang_seating import GangSeating
+from gpuscaler.decide.gang_standing import Places
 from gpuscaler.decide.gangs import Gang, gangs_of
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.queues import held_back
@@ -45,7 +46,7 @@ def scale_up(view: View, doomed: Sequence[Pod] = ()) -> tuple[Seating, Releases]
     for kind in kinds:
         if kind.pods:
             seating.report(kind.pods, *verdict_on_unserved(kind, seating))
-    return seating, Releases(seating, gangs)
+    return seating, Releases(seating, [each.standing for each in gangs])
 
 
 def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted: bool) -> _Seated:
@@ -54,7 +55,7 @@ def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted
     demand, refused, gangs = _demand(seating, doomed)
     beginning = []
     for gang in [gang for gang in gangs if not gang.go_on()]:
-        if gang.is_stalled:
+        if gang.standing.is_stalled:
             gang.begin()
         else:
             beginning.append(gang)

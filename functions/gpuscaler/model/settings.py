@@ -5,7 +5,7 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.headroom import Headroom
@@ -20,11 +20,17 @@ MAX_SETTINGS_BYTES = 256 * 1024
 ConfigMapName = Annotated[str, Field(pattern=r"^[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*$")]
 
 
+def _not_zero(span: timedelta) -> timedelta:
+    if not span:
+        raise ValueError("with no time at all, no gang could ever be launched")
+    return span
+
+
 class _Timings(Keys):
     startup_timeout: Duration | None = None
     idle_timeout: Duration = timedelta(minutes=5)
     unhealthy_timeout: Duration = timedelta(minutes=10)
-    gang_timeout: Duration = timedelta(minutes=10)
+    gang_timeout: Annotated[Duration, AfterValidator(_not_zero)] = timedelta(minutes=10)
     scale_down: Literal["terminate", "stop"] = "terminate"
     keep_failed_for: Duration = timedelta()
     paid_fallback: bool = True

@@ -83,7 +83,7 @@ def observe(
         and (pod.annotations.get(SAFE_TO_EVICT) == "true" or (waiting and gang_key(pod) in waiting))
         and pod.wants_device(declared)
     }
-    if marked or state.gangs:
+    if marked or state.gangs or (has_nodes and any(each.headroom for each in system.settings.groups.values())):
         read("PodDisruptionBudget", BUDGETS)
     tainted = [node.instance for node in nodes if any(taint.key in OUR_TAINTS for taint in node.taints)]
     account = replace(account, strays=system.account.power_of(sorted(set(tainted) - ours - {""})))

@@ -1,0 +1,142 @@
+"""Where a gang stands: the nodes that it has, those that it could give up, its deadline and its pauses.
+
+Only the members of a gang that has never been whole are given up, so a long training that has lost a worker is left
+alone.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpuscaler.decide.gang_fit import Fit
+from gpuscaler.decide.gangs import MADE_TOGETHER, Gang
+from gpuscaler.decide.judging import startup_timeout
+from gpuscaler.decide.members import Member, holds_device
+from gpuscaler.decide.pools import View
+from gpuscaler.decide.seating import Seating
+from gpuscaler.model.marks import ZONE
+from gpuscaler.model.node import Node
+from gpuscaler.model.plan import NodeState
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.state import Attempt, GangRecord
+from gpuscaler.schedule.fit import Host
+
+_PAUSE = timedelta(minutes=5)
+_MOST_DOUBLINGS = 6
+_REMEMBERED = timedelta(hours=1)
+
+
+def resumes(record: GangRecord, group: str | None) -> datetime | None:
+    """When a gang that ran out of time may try this group. The one that failed it last waits longest."""
+    if record.failed_at is None:
+        return None
+    pauses = (1 << min(record.strikes - 1, _MOST_DOUBLINGS)) - (group not in record.failed[-1:])
+    return record.failed_at + _PAUSE * pauses
+
+
+def is_remembered(record: GangRecord, now: datetime) -> bool:
+    """Its pods may all be made anew after a release."""
+    return (until := resumes(record, None)) is not None and now < until + _REMEMBERED
+
+
+@dataclass(frozen=True)
+class Places:
+    """The nodes that gangs can be on, by name."""
+
+    members: Mapping[str, Member]
+    nodes: Mapping[str, Node]
+    zones: Mapping[str, str]
+    ready: Set[Host]
+
+    @classmethod
+    def of(cls, seating: Seating) -> "Places":
+        members = {member.name: member for member in seating.view.members}
+        nodes = {node.name: node for node in seating.view.snapshot.cluster.nodes}
+        zones = {name: node.labels.get(ZONE, "") for name, node in nodes.items()}
+        zones |= {name: each.instance.zone for name, each in members.items() if each.instance.zone}
+        return cls(members, nodes, zones, set(seating.ready))
+
+
+class Standing:
+    def __init__(self, gang: Gang, pods: Sequence[Pod], view: View, places: Places) -> None:
+        """`pods` are the members to find room for: those that wait, and those whose node is doomed."""
+        self.gang, self.pods, self._view, self._places, self._now = gang, pods, view, places, view.snapshot.now
+        moving = {pod.key for pod in pods}
+        self._staying = [pod for pod in gang.bound if pod.key not in moving]
+        ungated = (pod for pod in gang.waiting if not pod.gates)
+        elsewhere = [pod for pod in ungated if pod.nominated or not pod.wants_device(self._view.declared)]
+        self.required = max(1, gang.minimum - gang.succeeded - len(self._staying) - len(elsewhere))
+        stored = self._view.snapshot.state.gangs.get(gang.key)
+        self.record = GangRecord(whole_at=self._now) if gang.is_whole else self._tidied(stored or GangRecord())
+        self.is_new = stored is None
+
+    def note(self, **changes: object) -> None:
+        self.record = self.record.but(**changes)
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether members hold devices while they wait for the rest."""
+        return len(self._staying) + self.gang.succeeded < self.gang.minimum and bool(self.pins())
+
+    def pins(self) -> set[tuple[str, str]]:
+        """The groups and zones that it has members in. A group that cannot be grown there pins only the zone."""
+        ours = {pool.name for pool in self._view.pools if pool.is_ours and len(pool.group.zones) < 2}
+        nodes = {pod.node for pod in self._staying if holds_device(pod, self._view.declared)}
+        groups = {name: member.group.name for name, member in self._on(nodes).items() if member.group.name in ours}
+        return {(groups.get(name, ""), self._places.zones.get(name, "")) for name in nodes} - {("", "")}
+
+    def deadline(self, attempt: Attempt) -> datetime:
+        """Once EC2 has delivered every node, they have their time to start as well."""
+        pool = next((each for each in self._view.pools if each.name == attempt.group), None)
+        settings = pool.settings if pool else self._view.settings.for_group("")
+        starting = startup_timeout(settings, pool.shape if pool else None) if attempt.delivered else timedelta()
+        return attempt.since + settings.gang_timeout + starting
+
+    def fresh_since(self) -> datetime:
+        """A member that is lost is made anew, so none has been lost since its newest waiting member was made.
+
+        Our own evictions make members anew too, and say nothing of those that are still to go.
+        """
+        newest = max((pod.created or self._now for pod in self.gang.waiting), default=self._now)
+        released = {each.name for each in self.released()}
+        since = min([newest - MADE_TOGETHER, *(self._bound_at(pod) for pod in self._staying if pod.node in released)])
+        return max(since, self.record.whole_at or since)
+
+    def fresh(self, attempt: Attempt) -> list[Member]:
+        """The nodes of ours on which it has members, unless it may have run whole."""
+        holding = [pod for pod in self._staying if pod.wants_device(self._view.declared)]
+        if self.gang.succeeded or self.gang.binds_whole or any(self._bound_at(pod) < attempt.fresh for pod in holding):
+            return []
+        return list(self._on({pod.node for pod in holding}).values())
+
+    def _bound_at(self, pod: Pod) -> datetime:
+        return pod.bound or pod.created or self._now
+
+    def waiting_nodes(self, fit: Fit) -> list[Member]:
+        """Instances that have no work, and would take its members."""
+        members = self._on(host.name for host in fit.hosts).values()
+        return [each for each in members if (each.underneath or each.state) is not NodeState.READY]
+
+    def _on(self, names: Iterable[str]) -> dict[str, Member]:
+        return {name: self._places.members[name] for name in sorted(names) if name in self._places.members}
+
+    def released(self) -> list[Member]:
+        ids = self.record.released
+        return [each for each in self._places.members.values() if each.instance.id in ids] if ids else []
+
+    def is_paused(self, group: str | None = None) -> bool:
+        return (until := resumes(self.record, group)) is not None and self._now < until
+
+    def _tidied(self, record: GangRecord) -> GangRecord:
+        self.record = record
+        nodes, is_paused = {pod.node for pod in self.gang.bound}, self.is_paused(*record.failed[-1:])
+        left = [
+            each.instance.id
+            for each in self.released()
+            if each.instance.fills_a_place and (is_paused or each.purpose or each.name in nodes)
+        ]
+        # If all that wait came after its deadline, it may have been whole while we were not looking.
+        attempt = record.attempt
+        if attempt and all((pod.created or self._now) > self.deadline(attempt) for pod in self.gang.waiting):
+            attempt = None
+        return record.but(released=tuple(sorted(left)), attempt=attempt)
