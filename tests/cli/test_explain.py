@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gpuscaler.cli.main import app
-from tests.builders import NOW, World, group, node, pod
+from tests.builders import NOW, World, gang, group, node, pod
 from tests.sick import CRASHING, daemon
 
 
@@ -43,3 +43,12 @@ def test_a_node_in_no_group_is_diagnosed_from_a_dump_alone(explain):
     assert "is unhealthy (DriverNotLoaded)" in explain(world, "node/gpu-1").stdout
     assert "no accelerator" in explain(world, "node/cpu").stdout
     assert explain(world, "node/other").exit_code == 2
+
+
+def test_a_group_that_fits_the_pod_but_not_its_gang_is_not_said_to_fit(explain):
+    world = World(group("t4", maximum=3), group("l4", "g6.xlarge"), group("a10g", "g5.xlarge"))
+
+    result = explain(world.submit(gang("train", 4)), "ml/train-0")
+
+    rows = dict(line.split()[:2] for line in result.stdout.partition("THE GROUP\n")[2].splitlines() if line[:1] > " ")
+    assert rows == {"l4": "Chosen", "t4": "GroupAtMaximum", "a10g": "WouldFit"}

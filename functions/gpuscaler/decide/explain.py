@@ -1,6 +1,9 @@
 """Why one pod has the verdict that it has, group by group; and the state of a node that is not ours."""
 
-from gpuscaler.decide.demand import kinds_of
+from gpuscaler.decide.demand import kinds_of, why_ignored
+from gpuscaler.decide.gang_fit import Fitter, zones_for
+from gpuscaler.decide.gang_standing import Places, Standing
+from gpuscaler.decide.gangs import gang_key, gangs_of
 from gpuscaler.decide.judging import Judge
 from gpuscaler.decide.refusals import why_unsuited
 from gpuscaler.decide.seating import Seating
@@ -26,6 +29,7 @@ def by_group(waiting: Pod, report: PodReport, plan: Plan, snapshot: Snapshot, se
         return {}
     [kind] = kinds_of([pod], seating.layout.topology)
     unsuited = {pool.name: why_unsuited(kind, pool, seating) for pool in seating.view.pools}
+    unsuited |= _why_not_its_gang(pod, seating)
     for pool in seating.view.pools:
         for _ in range(plan.launches.get(pool.name, 0)):
             seating.open(pool)
@@ -44,6 +48,24 @@ def by_group(waiting: Pod, report: PodReport, plan: Plan, snapshot: Snapshot, se
                 or Why("WouldFit", f"would fit it, at {hourly(pool.price)} a node")
             )
         found[pool.name] = why
+    return found
+
+
+def _why_not_its_gang(pod: Pod, seating: Seating) -> dict[str, Why]:
+    """By group, why it could not take the pod's whole gang."""
+    view, cluster = seating.view, seating.view.snapshot.cluster
+    gang = next((each for each in gangs_of(cluster.pods, cluster.pod_groups) if each.key == gang_key(pod)), None)
+    if gang is None:
+        return {}
+    members = (seating.layout.with_volumes(each) for each in gang.waiting if not why_ignored(each, view.declared))
+    standing = Standing(gang, [each for each in members if isinstance(each, Pod)], view, Places.of(seating))
+    fitter, pins, found = Fitter(seating, standing.pods, standing.required, set()), standing.pins(), {}
+    for pool in (each for each in view.pools if each.is_ours and each.shape):
+        fits = [fitter.in_zone(pool, zone, bool(pins)) for zone in zones_for(pool, pins)]
+        if not fits:
+            found[pool.name] = Why("MayLandElsewhere", "is not where its gang has members already")
+        elif not any(map(fitter.suffices, fits)) and fits[0].refusal:
+            found[pool.name] = fits[0].refusal
     return found
 
 

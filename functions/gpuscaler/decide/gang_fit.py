@@ -132,6 +132,11 @@ def _is_shut(layout: Layout, pod: Pod, host: Host) -> bool:
     return why is not None and why.reason not in (*_DEPEND_ON_FELLOWS, "MayLandElsewhere")
 
 
+def zones_for(pool: Pool, pins: Set[tuple[str, str]]) -> list[str]:
+    """Those of its zones that a gang with members in these groups and zones may use."""
+    return [zone for zone in pool.group.zones or ("",) if not pins or pins & {(pool.name, zone), ("", zone)}]
+
+
 def _is_unsure(host: Host) -> bool:
     return len(host.variants) > 1 and len(host.domains(ZONE)) > 1
 

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from gpuscaler.decide.buying import rank_price
 from gpuscaler.decide.demand import queue_order
-from gpuscaler.decide.gang_fit import Fit, Fitter
+from gpuscaler.decide.gang_fit import Fit, Fitter, zones_for
 from gpuscaler.decide.gang_refusals import verdict_on_gang
 from gpuscaler.decide.gang_standing import Places, Standing
 from gpuscaler.decide.gangs import Gang
@@ -137,8 +137,7 @@ class GangSeating:
             self._fitter.in_zone(pool, zone, bool(pins))
             for pool in self._view.pools
             if pool.is_ours and pool.shape and pool.name in groups
-            for zone in pool.group.zones or ("",)
-            if not pins or pins & {(pool.name, zone), ("", zone)}
+            for zone in zones_for(pool, pins)
         ]
 
         def merit(fit: Fit) -> tuple[bool, int, int, float]:
