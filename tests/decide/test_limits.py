@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuscaler.model.plan import Verdict
-from gpuscaler.model.state import Fact, State
+from gpuscaler.model.state import Fact, Intent, State
 from tests.builders import NOW, World, group, minutes, pod, pods
 
 
@@ -96,3 +96,11 @@ def test_the_on_demand_base_of_a_spot_group_is_counted_at_its_own_price():
     world.submit([pod(f"busy-{index}", on=world.join("mix")) for index in range(2)], pods("asr", 4))
 
     assert knowing(world, **{"price/g4dn.xlarge/spot/us-east-1a": 0.2}).plan().launches == {"mix": 1}
+
+
+def test_a_termination_frees_no_money_until_aws_shows_it():
+    world = World(group("t4"), group("l4", "g6.xlarge"), maxHourlyCost=1)
+    moves = {world.join("l4"): "Terminating"}
+    world.state = State(intents={"l4": Intent(size=0, replaces=(1,), moves=moves, until=NOW + minutes(1))})
+
+    assert world.submit(pod("asr")).plan().pod("asr").why.reason == "CostLimit"

@@ -170,7 +170,8 @@ class State(Stored):
         instances = []
         for each in group.instances:
             if (to := intent.moves.get(each.id)) and each.lifecycle in _MOVES_FROM.get(to, ()):
-                each = replace(each, lifecycle=to)
+                # The call may never have been sent, so until AWS shows its end it is in the state that is still billed.
+                each = replace(each, lifecycle="Terminating:Wait" if to == "Terminating" else to)
             if (
                 (began := self.starts.get(each.id))
                 and each.heading in (Heading.STOP, None)
