@@ -10,7 +10,7 @@ from gpuscaler.decide.refusals import why_unsuited
 from gpuscaler.decide.seating import Seating
 from gpuscaler.model.marks import ZONE
 from gpuscaler.model.pod import Pod
-from gpuscaler.model.resources import is_extended
+from gpuscaler.model.resources import CPU, device_count
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted
 from gpuscaler.schedule.fit import Host
@@ -143,4 +143,4 @@ def _is_unsure(host: Host) -> bool:
 
 def _largest_first(kind: Kind) -> list[int]:
     requests = kind.needs.requests
-    return [-sum(value for name, value in requests.items() if is_extended(name)), -requests.get("cpu", 0)]
+    return [-device_count(requests), -requests.get(CPU, 0)]

@@ -46,7 +46,7 @@ class GangSeating:
         if not (runs_there or self.standing.waiting_nodes(fit) or (suffices and fit.hosts)):
             self.standing.note(attempt=None)
             return False
-        delivered = suffices and all("#" not in host.name for _, host in fit.seats[: self.standing.required])
+        delivered = suffices and all(host.has_instance for _, host in fit.seats[: self.standing.required])
         return self._hold_or_release(attempt.but(delivered=attempt.delivered or delivered), fit)
 
     def begin(self) -> None:
@@ -165,7 +165,7 @@ class GangSeating:
                 for each in (*self.standing.fresh(attempt), *self.standing.waiting_nodes(fit))
                 if each.began >= born
             ]
-            is_short = not self._fitter.suffices(fit) or any("#" in host.name for host in fit.hosts)
+            is_short = not self._fitter.suffices(fit) or not all(host.has_instance for host in fit.hosts)
             if fit.pool and began and is_short:
                 return attempt.but(group=fit.pool.name, since=min(began))
         return None

@@ -115,7 +115,7 @@ class Standing:
     def waiting_nodes(self, fit: Fit) -> list[Member]:
         """Instances that have no work, and would take its members."""
         members = self._on(host.name for host in fit.hosts).values()
-        return [each for each in members if (each.underneath or each.state) is not NodeState.READY]
+        return [each for each in members if each.condition is not NodeState.READY]
 
     def _on(self, names: Iterable[str]) -> dict[str, Member]:
         return {name: self._places.members[name] for name in sorted(names) if name in self._places.members}

@@ -12,7 +12,7 @@ from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Mode
 from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.pod import Needs
-from gpuscaler.model.resources import is_extended
+from gpuscaler.model.resources import device_count
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, some
 from gpuscaler.schedule.fit import Host, real_host, why_too_small
@@ -38,7 +38,7 @@ def _wanted(pool: Pool, seating: Seating) -> Iterator[tuple[Needs, int]]:
     """The largest first."""
     now = seating.view.snapshot.now
     rooms = [(each.size, each.pods) for each in pool.settings.headroom if each.pods and each.applies(now)]
-    rooms.sort(key=lambda room: -sum(value for name, value in room[0].items() if is_extended(name)))
+    rooms.sort(key=lambda room: -device_count(room[0]))
     return ((Needs(Frozen(size)), count) for size, count in rooms)
 
 
@@ -108,7 +108,7 @@ def _able_to_go(pool: Pool, needed: Set[str | None]) -> list[Member]:
     empty = [
         member
         for member in pool.members
-        if (member.underneath or member.state) in (NodeState.IDLE, NodeState.STARTING)
+        if member.condition in (NodeState.IDLE, NodeState.STARTING)
         and member.name not in needed
         and not why_pinned(member)
     ]

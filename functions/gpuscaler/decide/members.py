@@ -47,17 +47,18 @@ class Member:
         return self.now < self.deadline
 
     @property
+    def condition(self) -> NodeState:
+        """Its state, whether or not we are taking it out."""
+        return self.underneath or self.state
+
+    @property
     def sick(self) -> bool:
         """Whether or not we are taking it out."""
-        return (
-            (self.underneath or self.state) is NodeState.UNHEALTHY
-            and not self.doom
-            and self.purpose is not Purpose.IDLE
-        )
+        return self.condition is NodeState.UNHEALTHY and not self.doom and self.purpose is not Purpose.IDLE
 
     @property
     def works(self) -> bool:
-        return (self.underneath or self.state) in (NodeState.READY, NodeState.IDLE)
+        return self.condition in (NodeState.READY, NodeState.IDLE)
 
     @property
     def quarantined(self) -> bool:

@@ -45,7 +45,7 @@ class Seating:
 
     def report(self, pods: Iterable[Pod], verdict: Verdict, why: Why, host: Host | None = None) -> None:
         reason, message = why.reason, _VERBS.get(verdict, "") + why.message
-        group, node = (host.group, None if "#" in host.name else host.name) if host else (None, None)
+        group, node = (host.group, host.name if host.has_instance else None) if host else (None, None)
         self.reports += [
             PodReport(key := pod.key, verdict, Why(reason, f"{key} {message}{self.standoffs.aside(pod)}"), group, node)
             for pod in pods
@@ -103,7 +103,7 @@ class Seating:
     def report_seat(self, pods: Iterable[Pod], host: Host, remark: str = "") -> None:
         if host in self._new:
             why = Why("CheapestFit", f"gets a new node in {described(self._pools[str(host.group)])}")
-        elif "#" in host.name:
+        elif not host.has_instance:
             why = Why("NodeRequested", f"waits for a node that {described(self._pools[str(host.group)])} was asked for")
         else:
             why = Why(
@@ -114,8 +114,8 @@ class Seating:
 
     def unwanted(self, pool: Pool) -> int:
         """How many of the nodes that it was asked for, and has not delivered, nobody is seated on."""
-        asked = (host for host in self.coming if host.group == pool.name and "#" in host.name and host not in self._new)
-        return sum(host.free == pool.blank.free for host in asked)
+        asked = (host for host in self.coming if host.group == pool.name and host not in self._new)
+        return sum(not host.has_instance and host.free == pool.blank.free for host in asked)
 
     def launches(self) -> list[Launch | Start]:
         """A group's stopped instances are started before any new one is launched."""

@@ -82,5 +82,9 @@ def is_extended(resource: str) -> bool:
     return "/" in resource and "kubernetes.io/" not in resource
 
 
+def device_count(resources: Resources) -> int:
+    return sum(value for name, value in resources.items() if is_extended(name))
+
+
 def _is_bytes(resource: str) -> bool:
     return resource in (MEMORY, STORAGE) or resource.startswith("hugepages-")

@@ -32,6 +32,11 @@ class Host:
     likely: int = 0
     """The variant that its group's balancing of zones points to. Only a spread relies on it."""
 
+    @property
+    def has_instance(self) -> bool:
+        """A node that EC2 has not delivered goes by a made-up name, with a character that no real one can have."""
+        return "#" not in self.name
+
     def holds(self, requests: Resources) -> int:
         """How many such pods there is room for."""
         most, free = 1 << 30, self.free

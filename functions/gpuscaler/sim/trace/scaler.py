@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from gpuscaler.aws.catalogue import bundled
+from gpuscaler.decide.judging import startup_timeout
 from gpuscaler.decide.plan import decide
 from gpuscaler.decide.taking_out import TAINT_SEEN
 from gpuscaler.errors import GpuscalerError, InputError
@@ -34,7 +35,6 @@ from gpuscaler.wire.fields import stamp
 TICK = 60
 _REACTION = 1
 _SPARSE = Taint(marks.SPARSE_TAINT, "true", "PreferNoSchedule")
-_STARTUP_TIMEOUT = timedelta(minutes=15)
 
 
 class Scaler:
@@ -215,7 +215,7 @@ class Scaler:
 def _refuse_what_is_not_modelled(settings: GroupSettings, world: World) -> None:
     if settings.scale_down == "stop":
         raise InputError("scaleDown: stop cannot be simulated")
-    timeout = settings.startup_timeout or _STARTUP_TIMEOUT
+    timeout = startup_timeout(settings, None)
     if world.conditions.boot + world.conditions.plugin >= timeout.total_seconds():
         raise InputError(f"no node would start within the startupTimeout of {duration(timeout)}")
 
