@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuscaler.decide.demand import Kind
 from gpuscaler.decide.gang_fit import Fit
-from gpuscaler.decide.gang_standing import Standing, resumes
+from gpuscaler.decide.gang_standing import Standing, paused_until
 from gpuscaler.decide.refusals import distance, listed, verdict_on_unserved, why_unsuited
 from gpuscaler.decide.seating import Seating
 from gpuscaler.model.plan import Verdict
@@ -27,7 +27,7 @@ def verdict_on_gang(
             return verdict_on_unserved(kind, seating)
     refused = {fit.pool: fit.refusal for fit in reversed(fits) if fit.pool and fit.refusal}
     for pool in ours:
-        if (until := resumes(record, pool.name)) and now < until and not record.attempt:
+        if (until := paused_until(record, pool.name, now)) and not record.attempt:
             refused[pool] = Why("GangPaused", f"is tried at {clock_time(until, now)}, after a pause")
     seating.unaffordable += [
         fit.lacks * fit.pool.price

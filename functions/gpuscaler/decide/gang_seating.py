@@ -73,7 +73,8 @@ class GangSeating:
 
     def _hold_or_release(self, attempt: Attempt, fit: Fit) -> bool:
         """Returns whether it holds."""
-        self.standing.record, deadline = self.standing.record.but(attempt=attempt), self.standing.deadline(attempt)
+        self.standing.note(attempt=attempt)
+        deadline = self.standing.deadline(attempt)
         if self._now >= deadline:
             self._release(attempt, fit)
             return False
@@ -107,7 +108,7 @@ class GangSeating:
     def _release(self, attempt: Attempt, fit: Fit) -> None:
         record, members = self.standing.record, [*self.standing.fresh(attempt), *self.standing.waiting_nodes(fit)]
         groups = [attempt.group] if attempt.group else sorted({each.group.name for each in members})
-        self.standing.record = record.but(
+        self.standing.note(
             attempt=None,
             failed=(*(name for name in record.failed if name not in groups), *groups),
             strikes=record.strikes + 1,
@@ -119,7 +120,7 @@ class GangSeating:
     def _new_fitter(self) -> Fitter:
         """While the group that failed it is paused, it keeps off the nodes that it has released."""
         standing = self.standing
-        barred = standing.released() if standing.is_paused(*standing.record.failed[-1:]) else []
+        barred = standing.released() if standing.last_group_is_paused else []
         return Fitter(self._seating, self._pods, standing.required, {each.name for each in barred})
 
     def _best(self, groups: Sequence[str]) -> list[Fit]:

@@ -26,7 +26,7 @@ _MOST_DOUBLINGS = 6
 _REMEMBERED = timedelta(hours=1)
 
 
-def resumes(record: GangRecord, group: str | None) -> datetime | None:
+def _resumes(record: GangRecord, group: str | None) -> datetime | None:
     """When a gang that ran out of time may try this group. The one that failed it last waits longest."""
     if record.failed_at is None:
         return None
@@ -34,9 +34,13 @@ def resumes(record: GangRecord, group: str | None) -> datetime | None:
     return record.failed_at + _PAUSE * pauses
 
 
+def paused_until(record: GangRecord, group: str | None, now: datetime) -> datetime | None:
+    return until if (until := _resumes(record, group)) and now < until else None
+
+
 def is_remembered(record: GangRecord, now: datetime) -> bool:
     """Its pods may all be made anew after a release."""
-    return (until := resumes(record, None)) is not None and now < until + _REMEMBERED
+    return (until := _resumes(record, None)) is not None and now < until + _REMEMBERED
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,9 @@ class Standing:
         elsewhere = [pod for pod in ungated if pod.nominated or not pod.wants_device(self._view.declared)]
         self.required = max(1, gang.minimum - gang.succeeded - len(self._staying) - len(elsewhere))
         stored = self._view.snapshot.state.gangs.get(gang.key)
-        self.record = GangRecord(whole_at=self._now) if gang.is_whole else self._tidied(stored or GangRecord())
         self.is_new = stored is None
+        self.record = GangRecord(whole_at=self._now) if gang.is_whole else stored or GangRecord()
+        self._tidy()
 
     def note(self, **changes: object) -> None:
         self.record = self.record.but(**changes)
@@ -124,19 +129,22 @@ class Standing:
         ids = self.record.released
         return [each for each in self._places.members.values() if each.instance.id in ids] if ids else []
 
-    def is_paused(self, group: str | None = None) -> bool:
-        return (until := resumes(self.record, group)) is not None and self._now < until
+    def is_paused(self, group: str | None) -> bool:
+        return paused_until(self.record, group, self._now) is not None
 
-    def _tidied(self, record: GangRecord) -> GangRecord:
-        self.record = record
-        nodes, is_paused = {pod.node for pod in self.gang.bound}, self.is_paused(*record.failed[-1:])
+    @property
+    def last_group_is_paused(self) -> bool:
+        return self.is_paused(self.record.failed[-1] if self.record.failed else None)
+
+    def _tidy(self) -> None:
+        nodes, is_paused = {pod.node for pod in self.gang.bound}, self.last_group_is_paused
         left = [
             each.instance.id
             for each in self.released()
             if each.instance.fills_a_place and (is_paused or each.purpose or each.name in nodes)
         ]
         # If all that wait came after its deadline, it may have been whole while we were not looking.
-        attempt = record.attempt
+        attempt = self.record.attempt
         if attempt and all((pod.created or self._now) > self.deadline(attempt) for pod in self.gang.waiting):
             attempt = None
-        return record.but(released=tuple(sorted(left)), attempt=attempt)
+        self.note(released=tuple(sorted(left)), attempt=attempt)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuscaler.decide.cancel import taking_back
-from gpuscaler.decide.gang_standing import Standing, is_remembered, resumes
+from gpuscaler.decide.gang_standing import Standing, is_remembered, paused_until
 from gpuscaler.decide.seating import Seating
 from gpuscaler.model.actions import Cancel
 from gpuscaler.model.plan import Finding, Severity
@@ -32,7 +32,7 @@ class Releases:
     def decide(self) -> Iterator[Cancel | Finding]:
         paused = set()
         for key, record in self.records.items():
-            if record.failed and (until := resumes(record, record.failed[-1])) and self._now < until:
+            if record.failed and (until := paused_until(record, record.failed[-1], self._now)):
                 paused.add(record.failed[-1])
                 tries = f"{counted(record.strikes, 'attempt')}, in {some(record.failed)}"
                 pause = f"group {record.failed[-1]} is not tried before {clock_time(until, self._now)}"
