@@ -111,6 +111,8 @@ def _demand(seating: Seating, doomed: Sequence[Pod]) -> tuple[list[Pod], list[Po
             refused.append(pod)
         else:
             demand.append(pod)
+    if not gangs:
+        return demand, refused, []
     places = Places.of(seating)
     seatings = [GangSeating(gang, pods, seating, places) for gang, pods in gangs.items()]
     return demand, refused, sorted(seatings, key=lambda gang: gang.order)

@@ -21,11 +21,12 @@ def steer(view: View) -> Iterator[Steer]:
     roomy = {member.name: used for member in steered if member.usable and (used := _share_in_use(member, view)) < 1}
     # With one node to choose from there is nothing to steer.
     sparse = {name for name, used in roomy.items() if used < 0.5 and len(roomy) > 1}
-    prepaid = {member.name for member in steered if instance_price(member.group, member.instance, view.snapshot) == 0}
+    members = {member.name: member for member in view.members}
+    prices = {name: instance_price(members[name].group, members[name].instance, view.snapshot) for name in roomy}
+    prepaid = {name for name, price in prices.items() if price == 0}
     if roomy.keys() - prepaid:
         # Draining a prepaid node into a paid one would keep the wrong node.
         sparse -= prepaid
-    members = {member.name: member for member in view.members}
     for node in view.snapshot.cluster.nodes:
         away, member = node.name in sparse, members.get(node.name)
         if away == any(taint.key == SPARSE_TAINT for taint in node.taints) or (member and member.purpose):

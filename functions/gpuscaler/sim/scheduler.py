@@ -3,7 +3,7 @@
 It stands in for a batch scheduler too, by binding the pods of a PodGroup only once their minimum fits.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gpuscaler.decide.demand import is_waiting, queue_order
@@ -35,14 +35,14 @@ class Scheduler:
         batches: dict[str, list[Pod]] = defaultdict(list)
         for pod in sorted(filter(_is_queued, cluster.pods), key=queue_order):
             batches[pod.pod_group or f"pod {pod.key}"].append(pod)
+        bound = Counter(pod.pod_group for pod in cluster.pods if pod.node and not pod.deleting)
         for key, pods in batches.items():
             trial = layout
             if key in minimums:
                 trial = layout.fork()
                 trial.hosts = {name: host.copy() for name, host in layout.hosts.items()}
             nodes = self._place(pods, trial, cluster)
-            bound = sum(pod.pod_group == key and bool(pod.node) and not pod.deleting for pod in cluster.pods)
-            if len(nodes) + bound >= minimums.get(key, 0):
+            if len(nodes) + bound[key] >= minimums.get(key, 0):
                 layout = trial
             else:
                 nodes = {}
