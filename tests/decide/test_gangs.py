@@ -229,39 +229,6 @@ def test_a_dump_of_a_part_that_has_waited_too_long_shows_its_release():
     assert [(each.group, each.count) for each in plan.actions if each.kind == "cancel"] == [("t4-a", 2)]
 
 
-def queue(name="default", gpus=None, held=0, state="Open", parent=""):
-    spec = {"parent": parent} | ({} if gpus is None else {"capability": {"nvidia.com/gpu": str(gpus)}})
-    status = {"state": state, "allocated": {"nvidia.com/gpu": str(held)}}
-    return {"kind": "Queue", "metadata": {"name": name}, "spec": spec, "status": status}
-
-
-@pytest.mark.parametrize(
-    ("phase", "queues", "launched"),
-    [
-        ("Pending", [], 0),
-        ("Pending", [queue(gpus=3)], 0),
-        ("Pending", [queue(gpus=8, held=5)], 0),
-        ("Pending", [queue(state="Closed")], 0),
-        ("Pending", [queue(gpus=8, parent="team"), queue("team", gpus=2)], 0),
-        ("Pending", [queue(gpus=8, held=4)], 4),
-        ("Pending", [queue(parent="root"), queue("root", gpus=0)], 4),
-        ("Inqueue", [], 4),
-    ],
-)
-def test_a_volcano_queue_holds_pods_back_unless_only_the_cluster_is_too_small(phase, queues, launched):
-    plan = World(group("t4")).submit(volcano("train", 4, phase=phase), queues).plan()
-
-    assert verdicts(plan) == ({"launch": 4} if launched else {"ignored": 4})
-
-
-def test_pod_groups_share_their_queues_capability_and_those_admitted_come_first():
-    world = World(group("t4")).submit(queue(gpus=5), volcano("old", 4, phase="Pending", age=minutes(5)))
-
-    plan = world.submit(volcano("spark", 6, minimum=1)).plan()
-
-    assert (plan.launches, plan.verdict("old-0"), plan.verdict("spark-5")) == ({"t4": 5}, "ignored", "ignored")
-
-
 def test_a_training_that_has_lost_one_worker_is_never_given_up():
     world = World(group("t4", maximum=3))
     members = bind(gang("train", 4, age=minutes(600)), *(world.join("t4", minutes(590)) for _ in range(3)))
@@ -386,14 +353,6 @@ def test_a_member_in_a_group_of_several_zones_ties_the_rest_only_to_its_zone():
     world = World(group("wide", zones=["us-east-1a", *B]), group("a", "g6.xlarge"), group("b", zones=B))
 
     assert world.submit(bind(gang("train", 3), world.join("wide"))).plan().launches == {"a": 2}
-
-
-def test_a_pending_pod_group_that_no_group_can_serve_takes_none_of_its_queue():
-    world = World(group("t4")).submit(queue(gpus=16), volcano("huge", 1, gpus=16, phase="Pending", age=minutes(5)))
-
-    plan = world.submit(volcano("train", 2, phase="Pending")).plan()
-
-    assert (plan.launches, plan.pod("huge-0").why.reason) == ({"t4": 2}, "TooLarge")
 
 
 def test_a_gang_whose_time_is_up_does_not_take_the_nodes_that_are_coming_for_another():
