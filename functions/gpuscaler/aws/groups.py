@@ -8,7 +8,7 @@ from hashlib import blake2b
 
 from gpuscaler.aws.activities import standing_failure
 from gpuscaler.aws.catalogue import bundled
-from gpuscaler.aws.reservations import parse_reservation, reservations_in_use, targets_of
+from gpuscaler.aws.reservations import find_reservation, reservations_in_use, targets_of
 from gpuscaler.aws.templates import TemplateRef, find_version, parse_boot, template_ref, template_refs
 from gpuscaler.errors import InputError
 from gpuscaler.log import logger
@@ -32,8 +32,7 @@ class Replies:
     warmed: dict[str, list[Json]] = field(default_factory=dict)
     """By group, the instances of its warm pool."""
     reservations: list[Json] = field(default_factory=list)
-    refusals: dict[TemplateRef | str, str] = field(default_factory=dict)
-    """Why a template or a reservation could not be read."""
+    refusals: dict[TemplateRef, str] = field(default_factory=dict)
 
 
 def tags_of(group: Json) -> dict[str, str]:
@@ -68,11 +67,7 @@ def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> A
     used = {name for group in groups for name in (*group.types, *(each.type for each in group.instances))}
     types = {name: kind for name, kind in sorted(known.items()) if name in used or kind.devices}
     prices = {name: catalogue.prices[name] for name in sorted(used | set(types)) if name in catalogue.prices}
-    described = {str(each.get("CapacityReservationId")): each for each in replies.reservations}
-    reservations = {
-        name: parse_reservation(name, described.get(name), replies.refusals.get(name, ""))
-        for name in reservations_in_use(groups)
-    }
+    reservations = {name: find_reservation(name, replies.reservations) for name in reservations_in_use(groups)}
     return Account(tuple(groups), types, prices, reservations, unreadable=tuple(unreadable))
 
 
@@ -88,7 +83,8 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
     managed = next((each for each in replies.node_groups if _owns(each, item)), {})
     launches = [(override, ref, find_version(ref, replies.templates)) for override, ref in template_refs(item)]
     versions = [(ref, version or {}) for _, ref, version in launches]
-    targets = targets_of(item, [part(version, "LaunchTemplateData") for _, version in versions])
+    templates = [part(version, "LaunchTemplateData") for _, version in versions]
+    targets = targets_of(item, templates)
     reservation = targets[0] if len(targets) == 1 and not targets[0].startswith("arn:") else ""
     members = (*parts(item, "Instances"), *replies.warmed.get(name, ()))
     instances = [_instance(each, details, versions, reservation) for each in members]
@@ -117,7 +113,7 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         spot=text(managed, "capacityType") == "SPOT" or _is_spot(item, part(versions[0][1], "LaunchTemplateData")),
         managed=bool(managed or node_group_of(item)),
         updating=text(managed, "status") == "UPDATING",
-        tags_instances=_tags_instances(item, [part(version, "LaunchTemplateData") for _, version in versions]),
+        tags_instances=_tags_instances(item, templates),
         mixes_markets=_mixes_markets(item),
         reservation=reservation,
         vague_reservation=bool(targets and not reservation),

@@ -10,11 +10,13 @@ from gpuscaler.aws.catalogue import parse_instance_type
 from gpuscaler.aws.clients import Aws, batches, calling, is_lasting
 from gpuscaler.aws.groups import Replies, build_account, node_group_of, opted_in
 from gpuscaler.aws.omens import omens_in
+from gpuscaler.aws.reservations import find_reservation
 from gpuscaler.aws.templates import TemplateRef, template_refs
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.log import logger
 from gpuscaler.model.group import InstanceType
 from gpuscaler.model.marks import CLUSTER_TAG
+from gpuscaler.model.reservation import Reservation
 from gpuscaler.model.snapshot import Account
 from gpuscaler.wire.fields import Json
 
@@ -41,10 +43,10 @@ class AccountReader:
         account = build_account(replies, self._types)
         if missing := sorted({name for group in account.groups for name in group.types} - self._asked):
             self._read_types(missing)
-        if missing or account.reservations:
-            self._read_reservations(replies, list(account.reservations))
             account = build_account(replies, self._types)
-        return replace(account, omens=tuple(omen for event in news for omen in omens_in(event)))
+        reservations = {each.id: each for each in self._aws.each(self._read_reservation, list(account.reservations))}
+        omens = tuple(omen for event in news for omen in omens_in(event))
+        return replace(account, reservations=reservations, omens=omens)
 
     def power_of(self, ids: Sequence[str]) -> dict[str, str]:
         return {each["InstanceId"]: each["State"]["Name"] for each in self._instances(ids)}
@@ -100,21 +102,16 @@ class AccountReader:
 
         self._aws.each(read, names)
 
-    def _read_reservations(self, replies: Replies, names: Sequence[str]) -> None:
+    def _read_reservation(self, name: str) -> Reservation:
         """One to a call, since an id that EC2 has forgotten fails the whole call."""
-
-        def read(name: str) -> None:
-            try:
-                with calling(f"reading the reservation {name}"):
-                    reply = self._aws.ec2.describe_capacity_reservations(CapacityReservationIds=[name])
-                replies.reservations.extend(reply["CapacityReservations"])
-                replies.refusals[name] = "EC2 does not list it"
-            except UnavailableError as error:
-                if not is_lasting(error):
-                    raise
-                replies.refusals[name] = str(error)
-
-        self._aws.each(read, names)
+        try:
+            with calling(f"reading the reservation {name}"):
+                reply = self._aws.ec2.describe_capacity_reservations(CapacityReservationIds=[name])
+        except UnavailableError as error:
+            if not is_lasting(error):
+                raise
+            return Reservation(name, unknown_because=str(error))
+        return find_reservation(name, reply["CapacityReservations"], "EC2 does not list it")
 
     def _read_warm_pools(self, replies: Replies) -> None:
         """A warming instance may register a Node, and only this call tells whose it is."""

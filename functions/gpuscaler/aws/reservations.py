@@ -30,9 +30,11 @@ def reservations_in_use(groups: Sequence[Group]) -> list[str]:
     return sorted((targeted | {each.reservation for group in groups for each in group.instances}) - {""})
 
 
-def parse_reservation(name: str, item: Json | None, refusal: str = "") -> Reservation:
+def find_reservation(name: str, items: Sequence[Json], why_missing: str = _NOT_GIVEN) -> Reservation:
+    """Of two copies the later counts."""
+    item = next((each for each in reversed(items) if each.get("CapacityReservationId") == name), None)
     if item is None:
-        return Reservation(name, unknown_because=refusal or _NOT_GIVEN)
+        return Reservation(name, unknown_because=why_missing)
     try:
         return Reservation(
             id=name,
