@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
+from gpuscaler.decide.reservations import came_too_early
 from gpuscaler.model.failures import Cause, Failure, Quota, Threat, quota_of
 from gpuscaler.model.group import Group
 from gpuscaler.model.snapshot import Snapshot
@@ -40,6 +41,9 @@ def backoffs(snapshot: Snapshot) -> dict[str, Backoff]:
             if until > now:
                 message = _explained(group, failure)
                 found[key] = Backoff(at=failure.at, until=until, strikes=strikes, reason=failure.cause, message=message)
+    for group in snapshot.account.groups:
+        if (pause := found.get(group_key(group))) and came_too_early(pause.at, group, snapshot):
+            del found[group_key(group)]
     return found | _cooled(snapshot)
 
 

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gpuscaler.decide.backoff import backoffs, group_key, is_cooling, is_stuck, why_unavailable
+from gpuscaler.decide.backoff import backoffs, is_cooling, is_stuck, why_unavailable
 from gpuscaler.decide.breaker import Breaker, breaker
 from gpuscaler.decide.judging import Judge
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.pricing import group_price
-from gpuscaler.decide.reservations import as_reserved, came_too_early, why_unreserved
+from gpuscaler.decide.reservations import as_reserved, why_unreserved
 from gpuscaler.decide.stopping import why_no_stopping
 from gpuscaler.model import marks
 from gpuscaler.model.group import Group, Mode
@@ -35,9 +35,6 @@ class _Survey:
         self._snapshot, self._settings = snapshot, settings
         self._judge = Judge(snapshot, settings)
         self._backoffs = backoffs(snapshot)
-        for group in snapshot.account.groups:
-            if (pause := self._backoffs.get(group_key(group))) and came_too_early(pause.at, group, snapshot):
-                del self._backoffs[group_key(group)]
         self._plugins = plugin_digest(snapshot.cluster)
         self._daemons = LiveDaemons(snapshot.cluster.pods)
 
