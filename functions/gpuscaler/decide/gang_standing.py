@@ -104,18 +104,17 @@ class Standing:
         """
         newest = max((pod.created or self._now for pod in self.gang.waiting), default=self._now)
         released = {each.name for each in self.released()}
-        since = min([newest - MADE_TOGETHER, *(self._bound_at(pod) for pod in self._staying if pod.node in released)])
+        to_go = (pod.bound_at(self._now) for pod in self._staying if pod.node in released)
+        since = min([newest - MADE_TOGETHER, *to_go])
         return max(since, self.record.whole_at or since)
 
     def fresh(self, attempt: Attempt) -> list[Member]:
         """The nodes of ours on which it has members, unless it may have run whole."""
         holding = [pod for pod in self._staying if pod.wants_device(self._view.declared)]
-        if self.gang.succeeded or self.gang.binds_whole or any(self._bound_at(pod) < attempt.fresh for pod in holding):
+        has_veteran = any(pod.bound_at(self._now) < attempt.fresh for pod in holding)
+        if self.gang.succeeded or self.gang.binds_whole or has_veteran:
             return []
         return list(self._on({pod.node for pod in holding}).values())
-
-    def _bound_at(self, pod: Pod) -> datetime:
-        return pod.bound or pod.created or self._now
 
     def waiting_nodes(self, fit: Fit) -> list[Member]:
         """Instances that have no work, and would take its members."""

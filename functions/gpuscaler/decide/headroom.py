@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence, Set
 
 from gpuscaler.decide.keepers import tenants, why_pinned
+from gpuscaler.decide.limits import ROUNDING
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool
 from gpuscaler.decide.pricing import instance_price
@@ -98,7 +99,7 @@ def _make_way(seating: Seating, pools: Sequence[Pool]) -> tuple[set[str], Why | 
         limit.used, excess = limit.used + wanted, excess + wanted
     given_up = set()
     for member in sorted(empty, key=lambda each: (not each.purpose, -prices[each.name], each.name)):
-        if excess > 1e-9 and prices[member.name]:
+        if excess > ROUNDING and prices[member.name]:
             given_up.add(member.name)
             excess -= prices[member.name]
     return given_up, Why("CostLimit", "gives way to a pod that maxHourlyCost blocks") if wanted else None

@@ -14,7 +14,7 @@ from gpuscaler.model.state import quota_key
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import hourly
 
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class Allowance:
 
     @property
     def left(self) -> float:
-        return max(0.0, self.total - self.used) + _ROUNDING
+        return max(0.0, self.total - self.used) + ROUNDING
 
     def why_not(self, pool: Pool, nodes: int = 1) -> Why | None:
         cost = self.costs.get(pool.name, 0) * nodes

@@ -87,7 +87,7 @@ class ScaleDown:
         """Whether all of its work says that it may be moved, and has been there for as long as a node may be idle."""
         if member.state is not NodeState.READY or pool.price == 0 or self._is_in_use(member):
             return False
-        arrived = max((pod.bound or pod.created or self._now for pod in self._work(member)), default=self._now)
+        arrived = max((pod.bound_at(self._now) for pod in self._work(member)), default=self._now)
         return self._now - arrived >= pool.settings.idle_timeout
 
     def _work(self, member: Member) -> Iterator[Pod]:

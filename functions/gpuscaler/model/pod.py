@@ -126,6 +126,9 @@ class Pod:
         name = self.volcano_group or self.labels.get(COSCHEDULING_GROUP)
         return f"{self.namespace}/{name}" if name else ""
 
+    def bound_at(self, now: datetime) -> datetime:
+        return self.bound or self.created or now
+
     @property
     def is_system(self) -> bool:
         return self.namespace == "kube-system" or self.is_daemon
