@@ -5,8 +5,8 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from hashlib import blake2b
 
+from gpuscaler.model.digests import pod_class_digest
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Needs, Pod
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import some
@@ -29,7 +29,7 @@ class Kind:
 
     @cached_property
     def digest(self) -> str:
-        return blake2b(repr((self.needs, self.priority)).encode(), digest_size=5).hexdigest()
+        return pod_class_digest(self.needs, self.priority)
 
     def take(self, count: int) -> list[Pod]:
         return [self.pods.popleft() for _ in range(min(count, len(self.pods)))]

@@ -1,10 +1,10 @@
 """Kubernetes Events: a pod is told its verdict when that has changed, and a node and its waiting pods its fault."""
 
 from collections.abc import Iterable, Iterator
-from hashlib import blake2b
 
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool, View
+from gpuscaler.model.digests import digest
 from gpuscaler.model.plan import Notice, PodReport, Verdict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.snapshot import Snapshot
@@ -23,9 +23,7 @@ def pod_notices(reports: Iterable[PodReport], snapshot: Snapshot) -> list[Notice
     for report in reports:
         if report.verdict in _REASONS and report.name in uids and len(notices) < MAX_TOLD:
             blocked = report.verdict is Verdict.BLOCKED
-            gist = digest(
-                report.verdict, f"{report.why.reason} {half_hour(snapshot)}" if blocked else str(report.group)
-            )
+            gist = _gist(report.verdict, f"{report.why.reason} {half_hour(snapshot)}" if blocked else str(report.group))
             notices.append(
                 Notice(
                     "Pod", report.name, uids[report.name], _REASONS[report.verdict], report.why.message, blocked, gist
@@ -43,13 +41,13 @@ def fault_notices(view: View, reports: Iterable[PodReport]) -> Iterator[Notice]:
         if member.node:
             # `kubectl describe node` looks for Events whose uid is the node's name, as the kubelet writes them.
             yield Notice(
-                "Node", member.name, member.name, reason, message, True, digest(reason, str(half_hour(view.snapshot)))
+                "Node", member.name, member.name, reason, message, True, _gist(reason, str(half_hour(view.snapshot)))
             )
         for pod in waiting if pool.shape else ():
             if len(told) < _MOST_PODS_TOLD and pod.uid not in told and _waited_for(pod, member, pool):
                 told.add(pod.uid)
                 said = f"a node that it waited for has failed: {message}"
-                yield Notice("Pod", pod.key, pod.uid, "NodeFailed", said, True, digest(member.instance.id), "/fault")
+                yield Notice("Pod", pod.key, pod.uid, "NodeFailed", said, True, _gist(member.instance.id), "/fault")
 
 
 def _waited_for(pod: Pod, member: Member, pool: Pool) -> bool:
@@ -62,5 +60,5 @@ def half_hour(snapshot: Snapshot) -> int:
     return int(snapshot.now.timestamp()) // 1800
 
 
-def digest(*facts: str) -> str:
-    return blake2b(repr(tuple(map(str, facts))).encode(), digest_size=3).hexdigest()
+def _gist(*facts: str) -> str:
+    return digest(facts, 3)

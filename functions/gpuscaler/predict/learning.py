@@ -1,10 +1,10 @@
 """What healthy nodes teach about the next one. The caller decides which nodes are healthy."""
 
 from collections.abc import Mapping, Sequence
-from hashlib import blake2b
 
 from gpuscaler.model import marks
 from gpuscaler.model.addons import CONFIG_LABEL
+from gpuscaler.model.digests import PLUGINS_VERSION, plugins_digest
 from gpuscaler.model.group import InstanceType
 from gpuscaler.model.node import Node
 from gpuscaler.model.resources import NEURON_CORE, Resources, is_accelerator
@@ -62,16 +62,14 @@ def _has_every_device(node: Node, kind: InstanceType) -> bool:
 def plugin_digest(cluster: Cluster) -> str:
     installed = [each for each in cluster.daemon_sets if "plugin" in each.role or each.role is Role.MIG_MANAGER]
     mounted = {each.source.config_map for each in installed}
-    configs = [(each.key, sorted(each.data.items())) for each in cluster.config_maps if each.key in mounted]
-    return blake2b(
-        repr(([(each.key, each.needs, each.source) for each in installed], configs)).encode(), digest_size=5
-    ).hexdigest()
+    return plugins_digest(installed, [each for each in cluster.config_maps if each.key in mounted])
 
 
 def still_true(learned: Learned | None, revision: str, plugins: str) -> dict[str, Lesson]:
     if learned is None or learned.revision != revision:
         return {}
-    if learned.plugins == plugins:
+    # A digest with no version cannot be compared. It is taken to be current, and this reconcile stores its successor.
+    if learned.plugins == plugins or (learned.plugins and not learned.plugins.startswith(PLUGINS_VERSION)):
         return learned.types
     return {
         name: Lesson(

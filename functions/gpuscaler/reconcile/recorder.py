@@ -1,11 +1,11 @@
 """Keeps the decisions that are worth keeping, and stores them once the lease is free again."""
 
 from collections.abc import Sequence
-from hashlib import blake2b
 
 from gpuscaler.aws.clients import calling
 from gpuscaler.log import logger
 from gpuscaler.model.actions import Move, Step
+from gpuscaler.model.digests import digest
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.reconcile.recording import PREFIX, Recording
@@ -26,7 +26,7 @@ class Recorder:
             (each.kind, each.group) for each in plan.actions if not (isinstance(each, Move) and each.step is Step.WAIT)
         ]
         states = [(node.instance, node.state) for node in plan.nodes]
-        gist = blake2b(repr((said, states, steps)).encode(), digest_size=8).hexdigest()
+        gist = digest([said, states, steps], 8)
         # A dry run would take the same steps again at every tick.
         if gist != self.gist or (steps and not self._system.settings.dry_run):
             self._kept.append((snapshot, plan))

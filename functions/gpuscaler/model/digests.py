@@ -1,0 +1,67 @@
+"""Digests that are stored in the state ConfigMap.
+
+Each hashes JSON that is spelled out here, so that a renamed class or a new field leaves it as it is.
+"""
+
+import json
+from collections.abc import Sequence
+from hashlib import blake2b
+
+from gpuscaler.model.addons import ConfigMap, DaemonSet
+from gpuscaler.model.constraints import NodeTerm, PodTerm, Selector
+from gpuscaler.model.pod import Needs
+
+PLUGINS_VERSION = "2:"
+
+
+def digest(value: object, size: int) -> str:
+    """Hash a JSON value to `size` bytes, in hexadecimal."""
+    return blake2b(json.dumps(value, separators=(",", ":"), sort_keys=True).encode(), digest_size=size).hexdigest()
+
+
+def pod_class_digest(needs: Needs, priority: int) -> str:
+    return digest([_requirements(needs), priority], 5)
+
+
+def plugins_digest(daemon_sets: Sequence[DaemonSet], config_maps: Sequence[ConfigMap]) -> str:
+    plugins = [
+        [
+            daemon_set.key,
+            _requirements(daemon_set.needs),
+            [source.config_map, source.fixed_key, source.node_label, source.default_key],
+            [source.fallbacks, source.mig_strategy, source.version],
+        ]
+        for daemon_set in daemon_sets
+        for source in (daemon_set.source,)
+    ]
+    return PLUGINS_VERSION + digest([plugins, [[each.key, each.data] for each in config_maps]], 5)
+
+
+def _requirements(needs: Needs) -> list[object]:
+    return [
+        needs.requests,
+        needs.most_to_a_container,
+        _selector(needs.node_selector),
+        _node_terms(needs.node_affinity),
+        [[each.key, each.operator, each.value, each.effect] for each in needs.tolerations],
+        [[port.number, port.protocol, port.address] for port in needs.ports],
+        [_pod_term(term) for term in needs.affinity],
+        [_pod_term(term) for term in needs.anti_affinity],
+        [
+            [_pod_term(each.term), each.max_skew, each.min_domains, each.honours_affinity, each.honours_taints]
+            for each in needs.spread
+        ],
+        [_node_terms(terms) for terms in needs.volumes],
+    ]
+
+
+def _selector(selector: Selector | None) -> object:
+    return None if selector is None else [[each.key, each.operator, each.values] for each in selector]
+
+
+def _node_terms(terms: Sequence[NodeTerm] | None) -> object:
+    return None if terms is None else [[_selector(term.labels), _selector(term.fields)] for term in terms]
+
+
+def _pod_term(term: PodTerm) -> object:
+    return [_selector(term.selector), term.key, term.namespaces, _selector(term.namespace_selector)]
