@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from hashlib import blake2b
 
 from gpuscaler.aws.activities import standing_failure
@@ -32,6 +33,7 @@ class Replies:
     warmed: dict[str, list[Json]] = field(default_factory=dict)
     """By group, the instances of its warm pool."""
     reservations: list[Json] = field(default_factory=list)
+    refreshes: list[Json] = field(default_factory=list)
     refusals: dict[TemplateRef, str] = field(default_factory=dict)
 
 
@@ -113,16 +115,26 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         spot=text(managed, "capacityType") == "SPOT" or _is_spot(item, part(versions[0][1], "LaunchTemplateData")),
         managed=bool(managed or node_group_of(item)),
         updating=text(managed, "status") == "UPDATING",
+        refreshing=any(
+            _waits_for_protected(each) for each in replies.refreshes if each.get("AutoScalingGroupName") == name
+        ),
+        protects_new=flag(item, "NewInstancesProtectedFromScaleIn"),
+        max_lifetime=timedelta(seconds=min(integer(item, "MaxInstanceLifetime"), 2**31)) or None,
         tags_instances=_tags_instances(item, templates),
         mixes_markets=_mixes_markets(item),
         reservation=reservation,
         vague_reservation=bool(targets and not reservation),
         failure=standing_failure([each for each in replies.activities if each.get("AutoScalingGroupName") == name]),
         suspended=suspended,
-        deleting=bool(text(item, "Status")),
+        deleting=bool(text(item, "Status")) or text(managed, "status") == "DELETING",
         weighted=_is_weighted(item),
         unknown_because="" if choices else _why_no_type(*launches[0][1:], replies),
     )
+
+
+def _waits_for_protected(refresh: Json) -> bool:
+    under_way = text(refresh, "Status") in ("Pending", "InProgress", "RollbackInProgress", "Baking")
+    return under_way and text(part(refresh, "Preferences"), "ScaleInProtectedInstances", "Wait") == "Wait"
 
 
 def _owns(node_group: Json, group: Json) -> bool:
@@ -182,6 +194,7 @@ def _instance(
         launched=moment(detail, "LaunchTime"),
         private_dns=text(detail, "PrivateDnsName"),
         private_ip=text(detail, "PrivateIpAddress"),
+        other_addresses=_other_addresses(detail),
         spot=text(detail, "InstanceLifecycle") == "spot" if "InstanceLifecycle" in detail else None,
         image=text(detail, "ImageId"),
         template_version=text(part(member, "LaunchTemplate"), "Version"),
@@ -192,6 +205,15 @@ def _instance(
         reservation=held if held == target or text(detail, "InstanceLifecycle") == "capacity-block" else "",
         current=current,
     )
+
+
+def _other_addresses(detail: Json) -> tuple[str, ...]:
+    """Leave out each interface's secondary addresses, which the VPC CNI gives to pods by the hundred."""
+    addresses = {text(detail, key) for key in ("PublicIpAddress", "PublicDnsName", "Ipv6Address")}
+    for interface in parts(detail, "NetworkInterfaces"):
+        addresses |= {text(interface, "PrivateIpAddress"), text(interface, "PrivateDnsName")}
+        addresses |= {text(each, "Ipv6Address") for each in parts(interface, "Ipv6Addresses")[:1]}
+    return tuple(sorted(addresses - {"", text(detail, "PrivateIpAddress"), text(detail, "PrivateDnsName")}))
 
 
 def _came_from(member: Json, detail: Json, wanted: TemplateRef, version: Json) -> bool:

@@ -4,12 +4,11 @@ from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from gpuscaler.decide.interruption_notices import pending_interruption
 from gpuscaler.decide.members import Member, holds_device
-from gpuscaler.decide.reservations import expiry
 from gpuscaler.diagnose.checkup import NEVER_PART_OF_A_START, Checkup, why_in_maintenance
 from gpuscaler.model import marks
 from gpuscaler.model.actions import Purpose
-from gpuscaler.model.failures import Threat
 from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, Heading, Instance
 from gpuscaler.model.node import Node
@@ -22,10 +21,6 @@ from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import counted, duration
 from gpuscaler.predict.learning import accelerators
-
-_EVENT_WINDOW = timedelta(days=1)
-"""An instance that still runs this long after its scheduled event began has outlived it."""
-_SPOT_NOTICE = timedelta(minutes=2)
 
 
 class Judge:
@@ -127,17 +122,7 @@ class Judge:
         instance, purpose = member.instance, member.purpose_marked
         if instance.lifecycle != "InService":
             return member
-        doom: Purpose | None = purpose if purpose in (Purpose.INTERRUPTED, Purpose.RETIRING) else None
-        ends = member.timer(marks.ENDS_AT, future=True)
-        for omen in (each for each in self._snapshot.account.omens if each.instance == instance.id):
-            if omen.threat is Threat.INTERRUPTION:
-                doom, ends = Purpose.INTERRUPTED, (omen.at or self._now) + _SPOT_NOTICE
-            elif omen.threat is not Threat.REBALANCE and doom is not Purpose.INTERRUPTED:
-                doom, ends = Purpose.RETIRING if omen.threat is Threat.RETIREMENT else None, omen.at
-        if doom is Purpose.RETIRING and ends and self._now - ends > _EVENT_WINDOW:
-            doom = None
-        if doom is not Purpose.INTERRUPTED and (reclaimed := expiry(instance, self._snapshot)):
-            doom, ends = Purpose.EXPIRING, reclaimed
+        doom, ends = pending_interruption(member, self._snapshot)
         if not doom and (not purpose or instance.ending):
             return member
         why = Why("Doomed", "will be taken by EC2") if doom else Why("Removing", "is being removed")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpuscaler.decide.cancel import cancel, unprotect
 from gpuscaler.decide.headroom import keep_headroom
+from gpuscaler.decide.interruption_notices import report_notices
 from gpuscaler.decide.keepers import Budgets
 from gpuscaler.decide.losses import Losses
 from gpuscaler.decide.measures import measures
@@ -40,6 +41,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
         results.append(Finding("cluster", Severity.WARNING, why))
     results += keep_headroom(seating)
     results += _steps(seating, releases, losses, budgets)
+    results += (each for member in view.members for each in report_notices(member, snapshot))
     results += repacking(view) if advise else []
     have_nodes = {pod.key for pod in losses.demand}
     pods = [report for report in seating.reports if report.name not in have_nodes]

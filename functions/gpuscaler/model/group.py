@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from gpuscaler.model import marks
@@ -63,6 +63,8 @@ class Instance:
     launched: datetime | None = None
     private_dns: str = ""
     private_ip: str = ""
+    other_addresses: tuple[str, ...] = ()
+    """Those of its further interfaces, its IPv6 address and its public ones."""
     image: str = ""
     template_version: str = ""
     spot: bool | None = None
@@ -130,6 +132,11 @@ class Group:
     managed: bool = False
     updating: bool = False
     """Whether EKS is updating it, and so changing its size."""
+    refreshing: bool = False
+    """Whether an instance refresh is under way that would wait for protected instances."""
+    protects_new: bool = False
+    """Whether every instance is protected from scale-in at its launch."""
+    max_lifetime: timedelta | None = None
     tags_instances: bool = False
     """Whether its cluster tag reaches its instances."""
     failure: Failure | None = None

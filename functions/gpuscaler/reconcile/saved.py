@@ -33,6 +33,7 @@ _AWS_LISTS = {
     "Reservations": ("InstanceId",),
     "Activities": ("ActivityId", "AutoScalingGroupName", "StartTime"),
     "CapacityReservations": ("CapacityReservationId",),
+    "InstanceRefreshes": ("InstanceRefreshId", "AutoScalingGroupName"),
     "nodegroup": ("clusterName", "nodegroupName"),
 }
 """The key that marks each kind of AWS output, and the fields that identify one of its items."""
@@ -123,6 +124,7 @@ class Saved:
             node_groups=self.aws("nodegroup"),
             activities=self.aws("Activities"),
             reservations=self.aws("CapacityReservations"),
+            refreshes=self.aws("InstanceRefreshes"),
         )
         stored = self._objects.get(("ConfigMap", NAMESPACE, state_name(settings.dry_run)))
         try:
