@@ -5,14 +5,11 @@ import threading
 from datetime import UTC, datetime, timedelta
 
 from gpuscaler.cli.live import live_system
-from gpuscaler.decide.survey import survey
-from gpuscaler.errors import InputError
 from gpuscaler.handlers.batch import handle_batch
 from gpuscaler.handlers.bells import watchers
 from gpuscaler.log import logger
 from gpuscaler.model.plan import NodeState, Plan, Severity
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.model.words import some
 from gpuscaler.reconcile.observe import observe
@@ -21,7 +18,6 @@ from gpuscaler.sim.queue import MemoryQueue
 TICK = timedelta(minutes=1)
 EAGER_TICK = timedelta(seconds=10)
 """While a node's timer runs. A process that is up anyway need not keep to the schedule's minute."""
-_LONG_UNJOINED = timedelta(hours=1)
 _FOR_EVER = datetime.max.replace(tzinfo=UTC)
 _POLL_SECONDS = 0.2
 
@@ -32,7 +28,6 @@ def run_until_interrupted(settings: Settings) -> None:
     # A wrong kubeconfig or account should end the command now. Later failures are retried.
     system.store.read()
     snapshot = observe(system, State())
-    _require_the_right_cluster(snapshot, settings)
     groups = [group.name for group in snapshot.account.groups]
     logger.info(f"watching for unschedulable pods; opted-in groups: {some(groups, 10) or 'none yet'}")
 
@@ -55,18 +50,6 @@ def run_until_interrupted(settings: Settings) -> None:
         else:
             queue.arrived.wait(_POLL_SECONDS)
     logger.info("stopped")
-
-
-def _require_the_right_cluster(snapshot: Snapshot, settings: Settings) -> None:
-    """With another cluster's kubeconfig, every instance would look as if it had never joined, and be terminated."""
-    members = [each for each in survey(snapshot, settings).members if each.instance.lifecycle == "InService"]
-    if not settings.dry_run and not any(each.node for each in members):
-        for member in members:
-            if snapshot.now - member.deadline > _LONG_UNJOINED:
-                raise InputError(
-                    f"no instance of the groups has a Node in this cluster, though {member.instance.id} has run "
-                    "for over an hour; check KUBECONFIG, or terminate it if it really never joined"
-                )
 
 
 def _stop_on_signal() -> list[int]:

@@ -6,10 +6,10 @@ protected first, and only until the decrease has settled.
 
 from collections.abc import Iterator
 
-from gpuscaler.decide.pools import Pool, View
-from gpuscaler.model.actions import Cancel, Unprotect
+from gpuscaler.decide.pools import Pool
+from gpuscaler.model.actions import Cancel
 from gpuscaler.model.why import Why
-from gpuscaler.model.words import counted, some
+from gpuscaler.model.words import counted
 
 
 def cancel(pool: Pool) -> Iterator[Cancel]:
@@ -26,11 +26,3 @@ def taking_back(pool: Pool, count: int, size: int, why: Why) -> Cancel:
     joined = (each.instance for each in pool.members if each.node)
     exposed = tuple(each.id for each in joined if each.lifecycle == "InService" and not each.protected)
     return Cancel(pool.name, count, size, exposed, why)
-
-
-def unprotect(pool: Pool, view: View) -> Iterator[Unprotect]:
-    intent = view.snapshot.state.intents.get(pool.name)
-    settled = (intent is None or intent.until <= view.snapshot.now) and pool.group.placed <= pool.group.desired
-    ours = tuple(each.instance.id for each in pool.members if each.protected_by_us and not each.instance.ending)
-    if ours and settled and pool.is_ours and not pool.cancelled:
-        yield Unprotect(pool.name, ours, Why("CancelSettled", f"lift our scale-in protection from {some(ours)}"))

@@ -10,7 +10,7 @@ from gpuscaler.decide.buying import rank_price
 from gpuscaler.decide.demand import queue_order
 from gpuscaler.decide.gang_fit import Fit, Fitter, zones_for
 from gpuscaler.decide.gang_refusals import verdict_on_gang
-from gpuscaler.decide.gang_standing import Places, Standing
+from gpuscaler.decide.gang_standing import Places, Standing, evictable_since
 from gpuscaler.decide.gangs import Gang
 from gpuscaler.decide.seating import Seating
 from gpuscaler.model.plan import Verdict
@@ -52,7 +52,9 @@ class GangSeating:
     def begin(self) -> None:
         fits = self._best([pool.name for pool in self._view.pools if not self.standing.is_paused(pool.name)])
         fit, earlier = fits[0], self.standing.record.attempt
-        attempt = Attempt(since=self._now, fresh=earlier.fresh if earlier else self.standing.fresh_since())
+        attempt = Attempt(since=self._now, fresh=self.standing.fresh_since())
+        if earlier:
+            attempt = attempt.but(fresh=earlier.fresh, began=earlier.began or earlier.since)
         if not self._fitter.suffices(fit):
             attempt = earlier or attempt
             members = self.standing.fresh(attempt) if self._is_tracked else []
@@ -113,6 +115,7 @@ class GangSeating:
             failed=(*(name for name in record.failed if name not in groups), *groups),
             strikes=record.strikes + 1,
             failed_at=self._now,
+            fresh=record.fresh if record.released and record.fresh else evictable_since(attempt),
             released=tuple(sorted({*record.released, *(each.instance.id for each in members)})),
         )
         self._fitter = self._new_fitter()
@@ -154,7 +157,7 @@ class GangSeating:
             self._seating.report(pods, verdict, Why(reason, message + remark))
 
     def _inferred(self) -> Attempt | None:
-        """With no record, as in a dump, a gang that lacks nodes is taken to have begun with those that came for it."""
+        """With no stored state, keep a gang that lacks nodes to the group that has launched some for it."""
         born = min(pod.created or self._now for pod in self.gang.waiting)
         if all(each.began < born for each in self._places.members.values()):
             return None
@@ -168,5 +171,5 @@ class GangSeating:
             ]
             is_short = not self._fitter.suffices(fit) or not all(host.has_instance for host in fit.hosts)
             if fit.pool and began and is_short:
-                return attempt.but(group=fit.pool.name, since=min(began))
+                return attempt.but(group=fit.pool.name)
         return None

@@ -1,7 +1,7 @@
 """Where a gang stands: the nodes that it has, those that it could give up, its deadline and its pauses.
 
-Only the members of a gang that has never been whole are given up, so a long training that has lost a worker is left
-alone.
+Only members that were bound during an attempt of ours are given up. So a long training that has lost a worker is left
+alone, and so is any gang that ran before gpuscaler was installed or lost its state.
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from gpuscaler.decide.gang_fit import Fit
 from gpuscaler.decide.gangs import MADE_TOGETHER, Gang
 from gpuscaler.decide.judging import startup_timeout
-from gpuscaler.decide.members import Member, holds_device
+from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import View
 from gpuscaler.decide.seating import Seating
 from gpuscaler.model.marks import ZONE
@@ -36,6 +36,14 @@ def _resumes(record: GangRecord, group: str | None) -> datetime | None:
 
 def paused_until(record: GangRecord, group: str | None, now: datetime) -> datetime | None:
     return until if (until := _resumes(record, group)) and now < until else None
+
+
+def evictable_since(attempt: Attempt) -> datetime:
+    """Return when the attempt began, for the purpose of evicting its members.
+
+    The scheduler binds a new gang's first members at once, and gpuscaler sees the rest wait within a minute.
+    """
+    return max(attempt.fresh, (attempt.began or attempt.since) - MADE_TOGETHER)
 
 
 def is_remembered(record: GangRecord, now: datetime) -> bool:
@@ -83,10 +91,17 @@ class Standing:
         """Whether members hold devices while they wait for the rest."""
         return len(self._staying) + self.gang.succeeded < self.gang.minimum and bool(self.pins())
 
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it has been stalled for longer than an attempt may take."""
+        attempt = Attempt(since=self._now, fresh=self._now, delivered=True)
+        waited = self._now - min((pod.created or self._now for pod in self.gang.waiting), default=self._now)
+        return self.is_stalled and waited > self.deadline(attempt) - self._now
+
     def pins(self) -> set[tuple[str, str]]:
         """The groups and zones that it has members in. A group that cannot be grown there pins only the zone."""
         ours = {pool.name for pool in self._view.pools if pool.is_ours and len(pool.group.zones) < 2}
-        nodes = {pod.node for pod in self._staying if holds_device(pod, self._view.declared)}
+        nodes = {pod.node for pod in self._staying if pod.wants_device(self._view.declared) and not pod.is_expendable}
         groups = {name: member.group.name for name, member in self._on(nodes).items() if member.group.name in ours}
         return {(groups.get(name, ""), self._places.zones.get(name, "")) for name in nodes} - {("", "")}
 
@@ -98,23 +113,28 @@ class Standing:
         return attempt.since + settings.gang_timeout + starting
 
     def fresh_since(self) -> datetime:
-        """A member that is lost is made anew, so none has been lost since its newest waiting member was made.
+        """Return the time after which a bound member cannot have run in a complete gang.
 
-        Our own evictions make members anew too, and say nothing of those that are still to go.
+        A lost pod is recreated, so the newest pending pod dates the last loss.
         """
         newest = max((pod.created or self._now for pod in self.gang.waiting), default=self._now)
-        released = {each.name for each in self.released()}
-        to_go = (pod.bound_at(self._now) for pod in self._staying if pod.node in released)
-        since = min([newest - MADE_TOGETHER, *to_go])
-        return max(since, self.record.whole_at or since)
+        return max(newest - MADE_TOGETHER, self.record.whole_at or newest - MADE_TOGETHER)
 
     def fresh(self, attempt: Attempt) -> list[Member]:
-        """The nodes of ours on which it has members, unless it may have run whole."""
+        """Return our nodes on which the gang has members, if all of those were bound during the attempt."""
         holding = [pod for pod in self._staying if pod.wants_device(self._view.declared)]
-        has_veteran = any(pod.bound_at(self._now) < attempt.fresh for pod in holding)
+        timed_out = self.timed_out()
+        has_veteran = any(
+            pod.bound_at(self._now) < evictable_since(attempt) for pod in holding if pod.key not in timed_out
+        )
         if self.gang.succeeded or self.gang.binds_whole or has_veteran:
             return []
         return list(self._on({pod.node for pod in holding}).values())
+
+    def timed_out(self) -> set[str]:
+        """Return the keys of the members that are to be evicted from the instances that the gang has released."""
+        nodes, since = {each.name for each in self.released()}, self.record.fresh
+        return {pod.key for pod in self.gang.bound if since and pod.node in nodes and pod.bound_at(self._now) >= since}
 
     def waiting_nodes(self, fit: Fit) -> list[Member]:
         """Instances that have no work, and would take its members."""

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence, Set
 
-from gpuscaler.decide.keepers import tenants, why_pinned
 from gpuscaler.decide.limits import ROUNDING
-from gpuscaler.decide.members import Member
+from gpuscaler.decide.members import Member, why_do_not_disrupt
 from gpuscaler.decide.pools import Pool
-from gpuscaler.decide.pricing import instance_price
 from gpuscaler.decide.refusals import MOST_CORDONED
 from gpuscaler.decide.seating import HEADROOM, Seating
 from gpuscaler.model.frozen import Frozen
@@ -71,11 +69,11 @@ def _why_no_node(pool: Pool, needs: Needs, seating: Seating) -> Why | None:
     if small := why_too_small(needs.requests, pool.blank.free):
         return small[1]
     # Its next node would be no better than the empty ones that it has, and launching on would fill the group.
-    cordoned = [each.name for each in pool.members if each.why.reason == "Cordoned" and not tenants(each, each.now)]
+    cordoned = [each.name for each in pool.members if each.why.reason == "Cordoned" and not each.tenants]
     if len(cordoned) >= MOST_CORDONED:
         return Why("PredictionWrong", f"has {some(cordoned)} empty and cordoned")
     for member in pool.members:
-        if member.idle and member.node and member.instance.current:
+        if member.idle and member.usable and member.node and member.instance.current:
             empty = real_host(member.node, (pod for pod in member.pods if pod.is_daemon))
             if small := why_too_small(needs.requests, empty.free):
                 # Without it, the same launch would be made again.
@@ -91,7 +89,7 @@ def _make_way(seating: Seating, pools: Sequence[Pool]) -> tuple[set[str], Why | 
         return set(), None
     needed = {report.node for report in seating.reports}
     counting = [member for member in view.members if member.group.mode is Mode.SCALE]
-    prices = {each.name: instance_price(each.group, each.instance, view.snapshot) or 0 for each in counting}
+    prices = {each.name: each.price or 0 for each in counting}
     empty = [member for pool in pools if pool.is_ours for member in _able_to_go(pool, needed)]
     ending = sum(prices[each.name] for each in counting if each.instance.ending and each.instance.billed)
     excess, spare = limit.used - ending - limit.total, sum(prices[each.name] for each in empty)
@@ -111,6 +109,7 @@ def _able_to_go(pool: Pool, needed: Set[str | None]) -> list[Member]:
         for member in pool.members
         if member.condition in (NodeState.IDLE, NodeState.STARTING)
         and member.name not in needed
-        and not why_pinned(member)
+        and not why_do_not_disrupt(member.node, member.pods)
+        and not member.protected_by_user
     ]
     return sorted(empty, key=lambda each: not each.purpose)[: max(0, pool.group.placed - pool.group.minimum)]

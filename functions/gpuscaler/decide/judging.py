@@ -1,11 +1,15 @@
 """The state that each instance is in."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from gpuscaler.decide.interruption_notices import pending_interruption
-from gpuscaler.decide.members import Member, holds_device
+from gpuscaler.decide.members import Member
+from gpuscaler.decide.node_matching import NodeMatcher
+from gpuscaler.decide.pricing import instance_price
+from gpuscaler.decide.work import Work
 from gpuscaler.diagnose.checkup import NEVER_PART_OF_A_START, Checkup, why_in_maintenance
 from gpuscaler.model import marks
 from gpuscaler.model.actions import Purpose
@@ -15,6 +19,7 @@ from gpuscaler.model.node import Node
 from gpuscaler.model.plan import NodeState
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.resources import is_extended
+from gpuscaler.model.role import Role
 from gpuscaler.model.settings import GroupSettings, Settings
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.snapshot import Snapshot
@@ -31,71 +36,68 @@ class Judge:
         for pod in snapshot.cluster.pods:
             if pod.node and not pod.finished:
                 self.bound[pod.node].append(pod)
-        # A cluster with no cloud provider gives its nodes no instance id.
-        self._nodes = {
-            name: node
-            for node in snapshot.cluster.nodes
-            for name in ((node.instance,) if node.instance else (node.name, node.internal_ip))
-            if name
-        }
+        self.work = Work.of(snapshot.cluster.pods)
+        self._matcher = NodeMatcher(snapshot, settings.cluster, self.declared)
         self._unreadable = {each.host for each in snapshot.cluster.unreadable if each.host}
         self._checkup = Checkup.of(snapshot.cluster, snapshot.now)
 
     def member(self, group: Group, instance: Instance, shape: Shape | None) -> Member:
-        names = instance.id, instance.private_dns, instance.private_dns.partition(".")[0], instance.private_ip
-        node = next((self._nodes[name] for name in names if name in self._nodes), None)
+        node = self._matcher.node_of(instance)
         if node and self._settings.dry_run and node.name in self._snapshot.state.marks:
             node = replace(node, annotations=Frozen(node.annotations | self._snapshot.state.marks[node.name]))
         restarted = instance.heading_since if instance.restarting else None
         began = restarted or instance.launched or (node and node.created) or self._now
-        timeout = startup_timeout(self._settings.for_group(group.name), shape)
         pods = self.bound.get(node.name if node else instance.private_dns, [])
-        state, why = self._state(group, instance, node, pods, shape, began, began + timeout)
         ours = instance.id in self._snapshot.state.protected or bool(node and marks.PROTECTED in node.annotations)
-        member = Member(group, instance, node, pods, began, began + timeout, state, why, self._now, ours)
-        if state is NodeState.UNHEALTHY:
-            member = replace(member, never_worked=self._never_worked(member))
-        return self._as_marked(member)
+        member = Member(
+            group=group,
+            instance=instance,
+            node=node,
+            pods=pods,
+            began=began,
+            deadline=began + startup_timeout(self._settings.for_group(group.name), shape, pods),
+            state=NodeState.STARTING,
+            why=_not_joined(instance),
+            now=self._now,
+            work=[pod for pod in pods if self.work.includes(pod) and not pod.is_stuck(self._now)],
+            price=instance_price(group, instance, self._snapshot),
+            protected_by_us=ours,
+        )
+        state, why = _out_of_service(instance, node) or self._unknown(member) or self._state(member, shape)
+        never_worked = state is NodeState.UNHEALTHY and self._never_worked(member)
+        return self._as_marked(replace(member, state=state, why=why, never_worked=never_worked))
 
-    def _state(
-        self,
-        group: Group,
-        instance: Instance,
-        node: Node | None,
-        pods: list[Pod],
-        shape: Shape | None,
-        began: datetime,
-        deadline: datetime,
-    ) -> tuple[NodeState, Why]:
-        young, age = self._now < deadline, f"({duration(self._now - began)} old)"
-        if out := _out_of_service(instance, node):
-            return out
-        if not self._unreadable.isdisjoint((instance.id, node.name if node else "")):
-            return NodeState.MAINTENANCE, Why("Unreadable", "is left alone, since it or a pod on it cannot be read")
-        working = sum(holds_device(pod, self.declared) and not pod.is_stuck(self._now) for pod in pods)
+    def _unknown(self, member: Member) -> tuple[NodeState, Why] | None:
+        """Set aside a node whose pods we cannot all see. Until its deadline it still counts as on its way."""
+        if not self._unreadable.isdisjoint((member.instance.id, member.name)):
+            state = NodeState.STARTING if member.young else NodeState.MAINTENANCE
+            return state, Why("Unreadable", "is left alone, since it or a pod on it cannot be read")
+        timeout = member.deadline - member.began
+        if not member.young and (doubt := self._matcher.why_in_doubt(member.group, member.instance, timeout)):
+            return NodeState.MAINTENANCE, Why("NodeUnmatched", doubt)
+        return None
+
+    def _state(self, member: Member, shape: Shape | None) -> tuple[NodeState, Why]:
+        node, young, age = member.node, member.young, f"({duration(self._now - member.began)} old)"
         if node and (work := why_in_maintenance(node)):
             # A new node's first layout or driver is part of its start, and has the same deadline.
             repairing = any(taint.value == Purpose.REPAIR for taint in node.taints)
-            is_new = repairing or self._now < deadline + self._settings.for_group(group.name).unhealthy_timeout
-            if working or not is_new or {marks.USABLE, marks.IDLE_SINCE} & node.annotations.keys():
+            patience = self._settings.for_group(member.group.name).unhealthy_timeout
+            is_new = repairing or self._now < member.deadline + patience
+            if member.work or not is_new or {marks.USABLE, marks.IDLE_SINCE} & node.annotations.keys():
                 return NodeState.MAINTENANCE, work
             return NodeState.STARTING if young else NodeState.UNHEALTHY, Why(work.reason, f"{age} {work.message}")
-        fault = (
-            self._checkup.why_unusable(node, pods, shape, young and instance.current) if node else _not_joined(instance)
-        )
+        starting = young and member.instance.current
+        fault = self._checkup.why_unusable(node, member.pods, shape, starting) if node else member.why
         if node and node.cordoned:
-            if fault and not young:
-                return NodeState.MAINTENANCE, Why(
-                    "CordonedAndBroken", f"is cordoned, so it is left alone, but it {fault.message}"
-                )
-            return NodeState.MAINTENANCE, Why("Cordoned", "is cordoned")
+            return _cordoned(member, node, None if young else fault)
         if fault and young and (fault.reason not in NEVER_PART_OF_A_START or "FabricManager" in fault.message):
             return NodeState.STARTING, Why(fault.reason, f"{age} {fault.message.partition('. Next: ')[0]}")
         if fault:
             return NodeState.UNHEALTHY, Why(fault.reason, f"{age} {fault.message}")
-        if working:
-            return NodeState.READY, Why("InUse", f"runs {counted(working, 'pod')} with a device")
-        aside = any(pod.is_expendable and not pod.is_daemon and pod.wants_device(self.declared) for pod in pods)
+        if member.work:
+            return NodeState.READY, Why("InUse", f"runs {counted(len(member.work), 'pod')} with a device")
+        aside = any(pod.is_expendable and not pod.is_daemon and pod.uses_device for pod in member.pods)
         return NodeState.IDLE, Why(
             "NoDevicePods", "runs no pod that holds a device" + ", expendable ones aside" * aside
         )
@@ -109,7 +111,7 @@ class Judge:
             node.created or member.began
         ) > member.deadline:
             return False
-        if any(holds_device(pod, self.declared) and pod.phase == "Running" for pod in member.pods):
+        if any(pod.phase == "Running" for pod in member.work):
             return False
         if not node.ready and accelerators(node.allocatable):
             return False
@@ -133,8 +135,20 @@ class Judge:
         )
 
 
-def startup_timeout(settings: GroupSettings, shape: Shape | None) -> timedelta:
-    return settings.startup_timeout or timedelta(minutes=30 if shape and shape.builds_driver else 15)
+def startup_timeout(settings: GroupSettings, shape: Shape | None, pods: Sequence[Pod] = ()) -> timedelta:
+    builds_driver = (shape and shape.builds_driver) or any(pod.role is Role.DRIVER for pod in pods)
+    return settings.startup_timeout or timedelta(minutes=30 if builds_driver else 15)
+
+
+def _cordoned(member: Member, node: Node, fault: Why | None) -> tuple[NodeState, Why]:
+    """A person who cordons a node means to come back to it. The termination handler expects EC2 to take it."""
+    keys = (*node.labels, *(taint.key for taint in node.taints))
+    if not member.work and any(key.startswith(marks.TERMINATION_HANDLER) for key in keys):
+        return NodeState.IDLE, Why("Drained", "was drained by the node termination handler, and EC2 has not taken it")
+    if fault:
+        message = f"is cordoned, so it is left alone, but it {fault.message}"
+        return NodeState.MAINTENANCE, Why("CordonedAndBroken", message)
+    return NodeState.MAINTENANCE, Why("Cordoned", "is cordoned")
 
 
 def _not_joined(instance: Instance) -> Why:

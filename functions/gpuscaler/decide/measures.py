@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpuscaler.decide.limits import hourly_cost
 from gpuscaler.decide.pools import View
-from gpuscaler.decide.pricing import instance_price
+from gpuscaler.decide.stranded import Unused
 from gpuscaler.model.actions import Action, Mark
 from gpuscaler.model.group import Mode
 from gpuscaler.model.marks import USABLE
@@ -22,7 +22,7 @@ _STATES = {
 
 
 def measures(
-    view: View, pods: Sequence[PodReport], results: Sequence[Action | Finding]
+    view: View, pods: Sequence[PodReport], results: Sequence[Action | Finding], unused: Unused
 ) -> dict[Metric, tuple[float, ...]]:
     now = view.snapshot.now
     since = {pod.key: pod.refused_since or pod.created or now for pod in view.snapshot.cluster.pods if not pod.node}
@@ -31,16 +31,16 @@ def measures(
         return [max(0, (now - since.get(pod.name, now)).total_seconds()) for pod in pods if pod.verdict is verdict]
 
     ours = [pool for pool in view.pools if pool.group.mode is Mode.SCALE]
-    idle = [
-        instance_price(pool.group, each.instance, view.snapshot) for pool in ours for each in pool.members if each.idle
-    ]
     states = Counter(NodeState.UNHEALTHY if each.sick else each.state for each in view.members)
     gauges: dict[Metric, float] = {
         Metric.PENDING_PODS: sum(pod.verdict is not Verdict.IGNORED for pod in pods),
         Metric.BLOCKED_PODS: len(waits(Verdict.BLOCKED)),
         Metric.LONGEST_BLOCKED: max(waits(Verdict.BLOCKED), default=0),
         Metric.HOURLY_COST: sum(hourly_cost(pool, view) for pool in ours),
-        Metric.IDLE_COST: sum(filter(None, idle)),
+        Metric.IDLE_COST: sum(each.price or 0 for each in unused.members if each.group.mode is Mode.SCALE),
+        Metric.STRANDED: sum(each.group.mode is Mode.SCALE for each in unused.stranded),
+        Metric.UNMATCHED: sum(each.why.reason == "NodeUnmatched" for each in view.members),
+        Metric.FAILING_ACTIONS: sum(each.why.reason == "ActionFailing" for each in results),
         Metric.BREAKERS: sum(pool.breaker.record.until is not None for pool in ours),
         Metric.COST_LIMIT: any(pod.why.reason == "CostLimit" for pod in pods),
         Metric.FLEET_FAILING: any(each.why.reason == "FleetFailing" for each in results),

@@ -1,6 +1,6 @@
 """Each instance of an opted-in group, joined with its Node and its pods."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from gpuscaler.errors import InputError
 from gpuscaler.model import marks
 from gpuscaler.model.actions import Purpose
+from gpuscaler.model.frozen import Frozen
 from gpuscaler.model.group import Group, Instance
 from gpuscaler.model.node import Node
 from gpuscaler.model.plan import NodeReport, NodeState
@@ -31,6 +32,9 @@ class Member:
     state: NodeState
     why: Why
     now: datetime
+    work: Sequence[Pod] = ()
+    """Those of its pods that keep it in use. A pod that is stuck in Terminating does not."""
+    price: float | None = None
     protected_by_us: bool = False
     underneath: NodeState | None = None
     """While we are taking it out, the state that it would be in otherwise."""
@@ -41,6 +45,15 @@ class Member:
     ends: datetime | None = None
     never_worked: bool = False
     """Of one that is unhealthy: whether it missed its deadline, and did not fail later."""
+
+    @property
+    def tenants(self) -> list[Pod]:
+        return tenants(self.pods, self.now)
+
+    @property
+    def protected_by_user(self) -> bool:
+        """Protection that a group gives to all of its instances says nothing about this one."""
+        return self.instance.protected and not self.protected_by_us and not self.group.protects_new
 
     @property
     def young(self) -> bool:
@@ -58,7 +71,7 @@ class Member:
 
     @property
     def works(self) -> bool:
-        return self.condition in (NodeState.READY, NodeState.IDLE)
+        return self.condition in (NodeState.READY, NodeState.IDLE) and not self.cordoned
 
     @property
     def quarantined(self) -> bool:
@@ -86,13 +99,47 @@ class Member:
 
     @property
     def usable(self) -> bool:
-        return self.state in (NodeState.READY, NodeState.IDLE)
+        return self.state in (NodeState.READY, NodeState.IDLE) and not self.cordoned
+
+    @property
+    def cordoned(self) -> bool:
+        return self.node is not None and self.node.cordoned
 
     def report(self) -> NodeReport:
         why = Why(self.why.reason, f"{self.name} {self.why.message}")
         return NodeReport(self.instance.id, self.node.name if self.node else None, self.group.name, self.state, why)
 
 
-def holds_device(pod: Pod, declared: Set[str]) -> bool:
-    """An expendable pod does not count: it keeps no node."""
-    return not pod.is_daemon and pod.wants_device(declared) and not pod.is_expendable
+def has_unprotectable_work(members: Iterable[Member]) -> bool:
+    """Tell whether lowering the group's size could end work: scale-in protection begins only at InService."""
+    return any(member.work and member.instance.lifecycle.startswith("Pending") for member in members)
+
+
+def tenants(pods: Iterable[Pod], now: datetime) -> list[Pod]:
+    """Return the pods that must leave before their node does."""
+    return [pod for pod in pods if not pod.is_daemon and not pod.is_stuck(now)]
+
+
+def do_not_disrupt_key(annotations: Frozen[str]) -> str | None:
+    for key in marks.DO_NOT_DISRUPT:
+        if annotations.get(key, "false").lower() != "false":
+            return key
+    return marks.SAFE_TO_EVICT if annotations.get(marks.SAFE_TO_EVICT, "true").lower() != "true" else None
+
+
+def why_do_not_disrupt(node: Node | None, pods: Iterable[Pod]) -> Why | None:
+    """The message continues "it is kept by ..."."""
+    if node and (key := do_not_disrupt_key(node.annotations)):
+        return Why("DoNotDisrupt", f"its annotation {key}")
+    for pod in pods:
+        if not pod.deleting and (key := do_not_disrupt_key(pod.annotations)):
+            return Why("DoNotDisrupt", f"the annotation {key} on {pod.key}")
+    return None
+
+
+def is_control_plane(node: Node | None, pods: Iterable[Pod]) -> bool:
+    keys = {*node.labels, *(taint.key for taint in node.taints)} if node else set()
+    static = (pod for pod in pods if pod.owner and pod.owner.kind == "Node")
+    return not keys.isdisjoint(marks.CONTROL_PLANE) or any(
+        pod.name.startswith(("etcd", "kube-apiserver")) for pod in static
+    )

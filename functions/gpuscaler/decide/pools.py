@@ -7,6 +7,7 @@ from functools import cached_property
 
 from gpuscaler.decide.breaker import Breaker
 from gpuscaler.decide.members import Member
+from gpuscaler.decide.work import Work
 from gpuscaler.model.group import Group, Instance, Mode
 from gpuscaler.model.plan import Finding, GroupReport
 from gpuscaler.model.settings import GroupSettings, Settings
@@ -97,6 +98,7 @@ class View:
     pools: tuple[Pool, ...]
     declared: frozenset[str]
     backoffs: Mapping[str, Backoff]
+    work: Work
 
     @property
     def members(self) -> Iterator[Member]:

@@ -9,7 +9,7 @@ from gpuscaler.decide.seating import Seating
 from gpuscaler.decide.suggest import suggestion
 from gpuscaler.model.group import Mode
 from gpuscaler.model.marks import CLUSTER_TAG, INSTANCE_TYPE, MODE_TAG, RESOURCE_TAG
-from gpuscaler.model.plan import NodeState, Verdict
+from gpuscaler.model.plan import Verdict
 from gpuscaler.model.pod import Needs
 from gpuscaler.model.resources import GIB, STORAGE, is_accelerator, rounded
 from gpuscaler.model.shape import Shape
@@ -158,7 +158,7 @@ def _why_disproved(kind: Kind, pool: Pool) -> Why | None:
     if len(cordoned := [each.name for each in later if each.why.reason == "Cordoned"]) >= MOST_CORDONED:
         return Why("PredictionWrong", f"launched {some(cordoned)} while the pod waited, and each was cordoned")
     for member in later:
-        if member.state is NodeState.IDLE and member.node and member.instance.current:
+        if member.idle and member.usable and member.node and member.instance.current:
             host = real_host(member.node, (pod for pod in member.pods if pod.is_daemon), pool.name)
             barred = None if member.young else why_barred(kind.needs, host)
             small = why_too_small(kind.needs.requests, host.free)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuscaler.decide.cancel import taking_back
 from gpuscaler.decide.gang_standing import Standing, is_remembered, paused_until
+from gpuscaler.decide.members import has_unprotectable_work
 from gpuscaler.decide.seating import Seating
 from gpuscaler.model.actions import Cancel
 from gpuscaler.model.plan import Finding, Severity
@@ -26,8 +27,10 @@ class Releases:
         self.records: dict[str, GangRecord] = dict(sorted(kept[:_MOST_RECORDS]))
         self.instances = {name: each.gang.key for each in gangs for name in each.record.released}
         """By instance, the gang that has given it up."""
-        self.forfeit = {pod.key for each in gangs if each.record.released for pod in each.gang.bound}
-        """Members that are evicted if they are on such an instance."""
+        self.timed_out = frozenset(key for each in gangs if each.record.released for key in each.timed_out())
+        """The members that are evicted from those instances."""
+        self.stalled = {pod.key: each.gang.key for each in gangs if each.is_overdue for pod in each.gang.bound}
+        """By pod, its gang, if that has lacked members for longer than a launch may take."""
 
     def decide(self) -> Iterator[Cancel | Finding]:
         paused = set()
@@ -41,6 +44,6 @@ class Releases:
         for pool in (each for each in self._seating.view.pools if each.name in paused and each.is_ours):
             group = pool.group
             count = min(self._seating.unwanted(pool), group.size - max(group.placed, group.minimum))
-            if count > 0 and not group.updating:
+            if count > 0 and not group.updating and not has_unprotectable_work(pool.members):
                 message = f"take back {counted(count, 'node')} that group {pool.name} did not deliver in time"
                 yield taking_back(pool, count, group.size - count, Why("GangReleased", message))

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from gpuscaler.decide.limits import hourly_cost
-from gpuscaler.decide.members import holds_device
 from gpuscaler.decide.pools import View
 from gpuscaler.decide.scale_up import scale_up
 from gpuscaler.model.actions import Launch
@@ -23,8 +22,8 @@ def repacking(view: View) -> list[Finding]:
         replace(pod, node="", unschedulable=True)
         for members in busy.values()
         for member in members
-        for pod in member.pods
-        if holds_device(pod, view.declared) and not pod.deleting
+        for pod in member.work
+        if pod.wants_device(view.declared) and not pod.deleting
     ]
     if not pods:
         return []

@@ -6,9 +6,8 @@ that is only a preference outweighs that score, and keeps no pod from a node tha
 
 from collections.abc import Iterator
 
-from gpuscaler.decide.members import Member, holds_device
+from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import View
-from gpuscaler.decide.pricing import instance_price
 from gpuscaler.model.actions import Steer
 from gpuscaler.model.marks import SPARSE_TAINT
 from gpuscaler.model.resources import total
@@ -18,11 +17,11 @@ from gpuscaler.predict.learning import accelerators
 
 def steer(view: View) -> Iterator[Steer]:
     steered = [member for pool in view.pools if pool.is_ours and pool.settings.steer_pods for member in pool.members]
-    roomy = {member.name: used for member in steered if member.usable and (used := _share_in_use(member, view)) < 1}
+    roomy = {member.name: used for member in steered if member.usable and (used := _share_in_use(member)) < 1}
     # With one node to choose from there is nothing to steer.
     sparse = {name for name, used in roomy.items() if used < 0.5 and len(roomy) > 1}
     members = {member.name: member for member in view.members}
-    prices = {name: instance_price(members[name].group, members[name].instance, view.snapshot) for name in roomy}
+    prices = {name: members[name].price for name in roomy}
     prepaid = {name for name, price in prices.items() if price == 0}
     if roomy.keys() - prepaid:
         # Draining a prepaid node into a paid one would keep the wrong node.
@@ -38,7 +37,7 @@ def steer(view: View) -> Iterator[Steer]:
         yield Steer(member.group.name if member else None, node.name, away, why)
 
 
-def _share_in_use(member: Member, view: View) -> float:
+def _share_in_use(member: Member) -> float:
     offered = accelerators(member.node.allocatable) if member.node else {}
-    taken = total(pod.needs.requests for pod in member.pods if holds_device(pod, view.declared))
+    taken = total(pod.needs.requests for pod in member.work)
     return sum(taken.get(name, 0) for name in offered) / sum(offered.values()) if any(offered.values()) else 1

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuscaler.decide.backoff import backoffs, is_cooling, is_stuck, why_unavailable
 from gpuscaler.decide.breaker import Breaker, breaker
 from gpuscaler.decide.judging import Judge
-from gpuscaler.decide.members import Member
+from gpuscaler.decide.members import Member, has_unprotectable_work
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.pricing import group_price
 from gpuscaler.decide.reservations import as_reserved, why_unreserved
@@ -44,7 +44,7 @@ class _Survey:
             self._pool(as_reserved(state.as_intended(group, now), self._snapshot))
             for group in self._snapshot.account.groups
         )
-        return View(self._snapshot, self._settings, pools, self._judge.declared, self._backoffs)
+        return View(self._snapshot, self._settings, pools, self._judge.declared, self._backoffs, self._judge.work)
 
     def _pool(self, group: Group) -> Pool:
         snapshot = self._snapshot
@@ -83,9 +83,10 @@ class _Survey:
             else:
                 closed = Why("ManagedByPeer", _handover(group))
         fought_over, stuck = shared and not self._settings.dry_run, is_stuck(group, snapshot.state, snapshot.now)
-        may_cancel = (
-            stuck and closed is not None and group.mode is Mode.SCALE and not fought_over and not group.updating
+        may_resize = (
+            group.mode is Mode.SCALE and not fought_over and not group.updating and not has_unprotectable_work(members)
         )
+        may_cancel = stuck and closed is not None and may_resize
         cancelled = max(0, group.size - max(group.placed, group.minimum)) if may_cancel else 0
         return Pool(
             group=replace(group, desired=group.size - cancelled) if cancelled else group,
@@ -148,9 +149,10 @@ def _setup_doubts(group: Group, settings: Settings) -> Iterator[Why]:
     if (value := group.tags.get(marks.MODE_TAG, group.mode)) != group.mode:
         yield Why("BadTag", f"{marks.MODE_TAG} is {value!r}, not one of {', '.join(Mode)}, so it is only observed")
     if len(group.zones) > 1 and "AZRebalance" not in group.suspended:
+        exposed = "a node whose work has only just begun" if group.mode is Mode.SCALE else "its busy nodes"
         yield Why(
             "AZRebalance",
-            "AWS may end its busy nodes to even out its zones. Use a group a zone, or run: aws autoscaling "
+            f"AWS may end {exposed} to even out its zones. Use a group a zone, or run: aws autoscaling "
             f"suspend-processes --auto-scaling-group-name {shlex.quote(group.name)} --scaling-processes AZRebalance",
         )
     if group.vague_reservation:

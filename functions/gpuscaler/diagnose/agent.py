@@ -1,11 +1,18 @@
 """The conditions that the EKS node monitoring agent sets."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 
+from gpuscaler.errors import InputError
+from gpuscaler.model.marks import USABLE
 from gpuscaler.model.node import Condition, Node
+from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
+from gpuscaler.wire.fields import moment
 
-_CONDITIONS = ("AcceleratedHardwareReady", "KernelReady", "NetworkingReady", "StorageReady", "ContainerRuntimeReady")
+_HARDWARE = "AcceleratedHardwareReady"
+_CONDITIONS = (_HARDWARE, "KernelReady", "NetworkingReady", "StorageReady", "ContainerRuntimeReady")
 
 APPLICATION = "an application's fault"
 _XID_CLASSES = {
@@ -16,18 +23,44 @@ _XID_CLASSES = {
 }
 
 
-def why_agent_complains(node: Node) -> Why | None:
-    for condition in node.conditions:
-        if (
-            condition.type in _CONDITIONS
-            and condition.status == "False"
-            and (meaning := _meaning(condition)) != APPLICATION
-        ):
-            said = ": ".join(filter(None, (condition.reason, condition.message)))
-            reason = "HardwareFault" if condition.type == _CONDITIONS[0] else "AgentFault"
-            report = f"reports {condition.type}=False ({said}){meaning and f', {meaning}'}"
-            return Why(reason, f"{report}. Next: kubectl describe node {node.name}")
+def why_agent_complains(node: Node, pods: Sequence[Pod]) -> Why | None:
+    for condition in _faults(node):
+        if not _is_stale(condition, node, pods):
+            reason = "HardwareFault" if condition.type == _HARDWARE else "AgentFault"
+            return Why(reason, f"{_described(condition)}. Next: kubectl describe node {node.name}")
     return None
+
+
+def stale_complaint(node: Node, pods: Sequence[Pod]) -> str | None:
+    """Describe a condition that the node has since been seen to work under."""
+    return next((_described(each) for each in _faults(node) if _is_stale(each, node, pods)), None)
+
+
+def hardware_condition(node: Node) -> Condition | None:
+    return next((each for each in _faults(node) if each.type == _HARDWARE), None)
+
+
+def _faults(node: Node) -> list[Condition]:
+    return [
+        each
+        for each in node.conditions
+        if each.type in _CONDITIONS and each.status == "False" and _meaning(each) != APPLICATION
+    ]
+
+
+def _is_stale(condition: Condition, node: Node, pods: Sequence[Pod]) -> bool:
+    """The agent never takes a condition back. A failed GPU is not disproved by a pod that runs on another."""
+    if condition.type == _HARDWARE or (since := condition.since) is None:
+        return False
+    with suppress(InputError):
+        if (usable := moment(node.annotations, USABLE)) and usable > since:
+            return True
+    return any(not pod.is_daemon and pod.became_ready_after(since) for pod in pods)
+
+
+def _described(condition: Condition) -> str:
+    said, meaning = ": ".join(filter(None, (condition.reason, condition.message))), _meaning(condition)
+    return f"reports {condition.type}=False ({said}){meaning and f', {meaning}'}"
 
 
 def _meaning(condition: Condition) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpuscaler.model.addons import DaemonSet
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Container, Pod
-from gpuscaler.model.role import Role
+from gpuscaler.model.role import DEVICE_PLUGINS, Role
 from gpuscaler.model.why import Why
 from gpuscaler.predict.mig import LAYOUT_LABEL, STATE_LABEL
 
@@ -15,7 +15,6 @@ _VALIDATIONS = {
     "toolkit-validation": ("ToolkitNotReady", "its container toolkit is not ready"),
     "cuda-validation": ("CudaValidationFailed", "CUDA validation has not passed"),
 }
-_PLUGINS = (Role.PLUGIN, Role.AMD_PLUGIN, Role.NEURON_PLUGIN, Role.GAUDI_PLUGIN)
 
 
 def broken_link(node: Node, pods: Sequence[Pod], daemons: Sequence[DaemonSet]) -> Why | None:
@@ -66,9 +65,9 @@ def _why_no_runtime(by_role: dict[Role, Pod]) -> Why | None:
 
 
 def _why_no_plugin(node: Node, by_role: dict[Role, Pod], daemons: Sequence[DaemonSet]) -> Why | None:
-    plugin = next((by_role[role] for role in _PLUGINS if role in by_role), None)
+    plugin = next((by_role[role] for role in DEVICE_PLUGINS if role in by_role), None)
     if plugin is None:
-        installed = next((each for each in daemons if each.role in _PLUGINS), None)
+        installed = next((each for each in daemons if each.role in DEVICE_PLUGINS), None)
         present = " and ".join(role for role in (Role.DRIVER, Role.TOOLKIT) if role in by_role)
         command = f"describe daemonset -n {installed.namespace} {installed.name}" if installed else "get daemonsets -A"
         return Why(
@@ -92,7 +91,7 @@ def why_silent(node: Node, pods: Sequence[Pod]) -> str:
     """What to look at when every pod of the chain runs."""
     if pod := next((pod for pod in pods if pod.role is Role.MPS and not pod.ready), None):
         return f"Its MPS daemon is not running: {_evidence(pod)}"
-    if pod := next((pod for pod in pods if pod.role in _PLUGINS), None):
+    if pod := next((pod for pod in pods if pod.role in DEVICE_PLUGINS), None):
         return f"Next: kubectl logs -n {pod.namespace} {pod.name}"
     return f"Next: kubectl describe node {node.name}"
 

@@ -10,8 +10,19 @@ from gpuscaler.diagnose.crashes import Crashes
 from gpuscaler.model import marks
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Pod
-from gpuscaler.model.resources import AMD_GPU, GAUDI, NEURON, NEURON_CORE, NVIDIA_GPU, is_accelerator, is_extended
-from gpuscaler.model.role import Role
+from gpuscaler.model.resources import (
+    AMD_GPU,
+    EFA,
+    GAUDI,
+    NEURON,
+    NEURON_CORE,
+    NVIDIA_GPU,
+    is_accelerator,
+    is_extended,
+    may_be_device,
+    resembles_accelerator,
+)
+from gpuscaler.model.role import DEVICE_PLUGINS, Role
 from gpuscaler.model.shape import Shape
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
@@ -63,10 +74,12 @@ class Checkup:
             ready = node.condition("Ready")
             said = f" ({': '.join(filter(None, (ready.reason, ready.message)))})" if ready and ready.reason else ""
             return Why("NotReady", f"is not Ready{said}. Next: kubectl describe node {node.name}")
-        if why := why_agent_complains(node):
+        if why := why_agent_complains(node, pods):
             return why
-        if shape and (
-            why := self._why_short(node, pods, shape) or (_why_unfinished(node, shape) if starting else None)
+        if (
+            shape
+            and not _serves_devices_otherwise(node, pods, shape, starting)
+            and (why := self._why_short(node, pods, shape) or (_why_unfinished(node, shape) if starting else None))
         ):
             return why
         for taint in node.taints:
@@ -82,8 +95,6 @@ class Checkup:
         running = [
             pod for pod in pods if pod.phase == "Running" and not pod.is_daemon and pod.wants_device(frozenset())
         ]
-        if not shown and any(pod.resource_claims for pod in running):
-            return None  # Its devices are handed out through claims, and never advertised.
         if not shown:
             lack = f"is Ready but advertises no {next(iter(expected))}"
             if link := self._broken_link(node, pods, shape):
@@ -91,7 +102,7 @@ class Checkup:
             return Why("DevicesMissing", f"{lack}. {why_silent(node, pods)}")
         if lost := _devices_lost(node, shape):
             # Unhealthy devices were once there. Too few may be a start that is not over.
-            reason = "DevicesLost" if shown != accelerators(node.capacity or node.allocatable) else "DevicesShort"
+            reason = "DevicesLost" if unhealthy_devices(node) else "DevicesShort"
             return Why(reason, f"has lost devices: it {lost}. {why_silent(node, pods)}")
         validator = next(
             (pod for pod in pods if pod.role is Role.VALIDATOR and not pod.ready and not pod.deleting), None
@@ -119,6 +130,34 @@ class Checkup:
         return broken_link(node, pods, daemons)
 
 
+def _serves_devices_otherwise(node: Node, pods: Sequence[Pod], shape: Shape, starting: bool) -> bool:
+    """Tell whether a node that advertises no accelerator that we know hands its devices out by other means."""
+    if accelerators(node.allocatable) or not shape.hardware:
+        return False
+    others = [name for name, count in node.allocatable.items() if count and may_be_device(name) and name != EFA]
+    running = [pod for pod in pods if pod.phase == "Running" and not pod.is_daemon]
+    if any(map(resembles_accelerator, others)) or any(pod.resource_claims for pod in running):
+        return True
+    if shape.plugin_on_host or any(pod.role in DEVICE_PLUGINS for pod in (*shape.daemon_pods, *pods)):
+        return False
+    if any(pod.role is Role.DRA_DRIVER and pod.ready for pod in pods):
+        return True
+    # A plugin that we cannot see may be about to register, or may have registered and failed.
+    if starting or any(map(is_accelerator, node.capacity)):
+        return False
+    return bool(others) or any(pod.ready and pod.uses_device for pod in running)
+
+
+def unhealthy_devices(node: Node) -> str | None:
+    """Return a resource of which the kubelet lists more devices than it offers.
+
+    It also lists a resource for five minutes after the plugin has dropped it for another, as when MIG is applied.
+    """
+    offered = accelerators(node.allocatable)
+    short = [name for name, count in accelerators(node.capacity).items() if offered.get(name, 0) < count]
+    return next((name for name in short if name in offered or not offered), None)
+
+
 def difference(node: Node, shape: Shape) -> str | None:
     """How a node that works differs from the prediction."""
     wanted = {
@@ -136,9 +175,8 @@ def difference(node: Node, shape: Shape) -> str | None:
 
 
 def _devices_lost(node: Node, shape: Shape) -> str | None:
-    for name, count in accelerators(node.capacity).items():
-        if node.allocatable.get(name, 0) < count:
-            return f"offers {node.allocatable.get(name, 0)} of its {count} {name}"
+    if name := unhealthy_devices(node):
+        return f"offers {node.allocatable.get(name, 0)} of its {node.capacity[name]} {name}"
     shown = {name: count for name, count in accelerators(node.allocatable).items() if name != NEURON_CORE}
     physical, count = sum(shape.hardware.values()), sum(shown.values())
     is_sliced = node.labels.get(LAYOUT_LABEL, DISABLED) != DISABLED or any("/mig-" in name for name in shown)

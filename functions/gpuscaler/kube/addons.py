@@ -17,6 +17,7 @@ PEER_STATUS = "cluster-autoscaler-status"
 
 _ROLES = (
     ("node-feature-discovery|nfd-worker", Role.NFD),
+    (r"(gpu|nvidia|neuron)[-_./a-z]{0,40}\bdra\b|\bdra\b[-_./a-z]{0,40}(gpu|nvidia|neuron)", Role.DRA_DRIVER),
     ("mps-control-daemon", Role.MPS),
     ("gpu-feature-discovery", Role.GFD),
     ("nvidia-mig-manager", Role.MIG_MANAGER),

@@ -9,7 +9,7 @@ from gpuscaler.errors import InputError
 from gpuscaler.kube.addons import PEER_STATUS, config_map_key, parse_config_map, parse_daemon_set, parse_peer_status
 from gpuscaler.kube.batch import parse_pod_group, parse_queue
 from gpuscaler.kube.nodes import instance_of, parse_node
-from gpuscaler.kube.pods import parse_budget, parse_pod
+from gpuscaler.kube.pods import is_bound_daemon, parse_budget, parse_pod
 from gpuscaler.kube.storage import parse_claim, parse_storage_class, parse_volume
 from gpuscaler.model.addons import ConfigMap, PeerStatus
 from gpuscaler.model.frozen import Frozen
@@ -87,9 +87,10 @@ class ClusterBuilder:
 
 
 def _unreadable(kind: str, item: Json, error: InputError) -> Unreadable:
-    name, host = "?", ""
+    name, host, bound = "?", "", False
     with suppress(InputError):
         metadata = part(item, "metadata")
         name = "/".join(filter(None, (text(metadata, "namespace"), text(metadata, "name", "?"))))
         host = instance_of(item) if kind == "Node" else text(part(item, "spec"), "nodeName")
-    return Unreadable(kind, one_line(name), one_line(str(error)), host)
+        bound = kind == "Pod" and is_bound_daemon(item)
+    return Unreadable(kind, one_line(name), one_line(str(error)), "" if bound else host, bound)

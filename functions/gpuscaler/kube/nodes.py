@@ -13,12 +13,15 @@ def parse_node(item: Json) -> Node:
     metadata, spec, status = part(item, "metadata"), part(item, "spec"), part(item, "status")
     capacity = parse_resources(status, "capacity")
     version = re.match(r"v1\.([0-9]{1,3})", text(part(status, "nodeInfo"), "kubeletVersion"))
+    instance, addresses = instance_of(item), parts(status, "addresses")
+    internal_ip = next((text(each, "address") for each in addresses if each.get("type") == "InternalIP"), "")
     return Node(
         name=required(metadata, "name"),
-        instance=instance_of(item),
-        internal_ip=next(
-            (text(each, "address") for each in parts(status, "addresses") if each.get("type") == "InternalIP"), ""
-        ),
+        instance=instance,
+        internal_ip=internal_ip,
+        other_addresses=()
+        if instance
+        else tuple(sorted({text(each, "address") for each in addresses} - {internal_ip, ""})),
         labels=Frozen(text_map(metadata, "labels")),
         annotations=parse_annotations(metadata),
         taints=parse_taints(spec),
@@ -34,8 +37,10 @@ def parse_node(item: Json) -> Node:
 
 
 def instance_of(item: Json) -> str:
+    """Return the instance id that ends the Node's providerID. Distributions also put names of their own there."""
     provider = text(part(item, "spec"), "providerID")
-    return provider.rpartition("/")[2] if provider.startswith("aws:") else ""
+    last = provider.rstrip("/").rpartition("/")[2]
+    return last if provider.startswith("aws:") and last.startswith(("i-", "fargate-")) else ""
 
 
 def _condition(condition: Json) -> Condition:

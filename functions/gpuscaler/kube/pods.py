@@ -1,5 +1,6 @@
 """Pod objects to model values. Environment values, commands and most annotations are never kept."""
 
+import re
 from datetime import datetime
 
 from gpuscaler.errors import InputError
@@ -15,6 +16,11 @@ from gpuscaler.model.storage import Claim
 from gpuscaler.wire.fields import Json, flag, integer, moment, part, parts, required, text, text_map
 from gpuscaler.wire.text import one_line
 
+_DEVICE_VARIABLES = re.compile(r"[A-Z_]*VISIBLE_(DEVICES|CORES)")
+_STATUS_KEYS = ("initContainerStatuses", "containerStatuses")
+_NO_DEVICE = ("", "void", "none", "-1")
+_DEVICE_PATHS = re.compile(r"/dev/(nvidia|neuron|kfd|dri|accel)")
+
 
 def parse_pod(item: Json) -> Pod:
     metadata, spec, status = part(item, "metadata"), part(item, "spec"), part(item, "status")
@@ -26,6 +32,9 @@ def parse_pod(item: Json) -> Pod:
     owner, phase = _owner(metadata), text(status, "phase", "Pending")
     is_daemon = owner is not None and owner.kind == "DaemonSet"
     annotations = parse_annotations(metadata)
+    readiness = next((each for each in parts(status, "conditions") if each.get("type") == "Ready"), {})
+    ready = phase == "Running" and text(readiness, "status", "true").lower() == "true"
+    is_workload = bool(node) and not is_daemon
     return Pod(
         namespace=namespace,
         name=name,
@@ -36,11 +45,10 @@ def parse_pod(item: Json) -> Pod:
         node=node,
         phase=phase,
         reason=text(status, "reason"),
-        ready=phase == "Running"
-        and not any(
-            each.get("type") == "Ready" and text(each, "status").lower() != "true"
-            for each in parts(status, "conditions")
-        ),
+        ready=ready,
+        ready_changed=moment(readiness, "lastTransitionTime") if is_workload else None,
+        containers_down=is_workload and not ready and _containers_down(status),
+        sees_devices=is_workload and _sees_devices(metadata, spec),
         role=role_of(owner.name, spec) if owner and is_daemon else Role.OTHER,
         containers=_troubled(status) if is_daemon or namespace == "kube-system" else (),
         priority=integer(spec, "priority"),
@@ -56,8 +64,44 @@ def parse_pod(item: Json) -> Pod:
         refusal=one_line(text(refusal, "message")) if refusal else "",
         refused_since=moment(refusal, "lastTransitionTime"),
         claims=_claims(spec, namespace, name),
-        resource_claims=tuple(text(claim, "name") for claim in parts(spec, "resourceClaims")),
+        resource_claims=_resource_claims(spec, status if node else {}),
     )
+
+
+def _resource_claims(spec: Json, status: Json) -> tuple[str, ...]:
+    """Include the claim that the scheduler makes when it serves an extended resource through DRA."""
+    named = [text(claim, "name") for claim in parts(spec, "resourceClaims") or parts(status, "resourceClaimStatuses")]
+    made = part(status, "extendedResourceClaimStatus")
+    return (*named, text(made, "resourceClaimName")) if made else tuple(named)
+
+
+def _sees_devices(metadata: Json, spec: Json) -> bool:
+    """Tell whether the container runtime would hand the pod a device that the scheduler knows nothing of."""
+    containers = (*parts(spec, "initContainers"), *parts(spec, "containers"))
+    variables = [
+        variable
+        for container in containers
+        for variable in parts(container, "env")
+        if "VISIBLE_" in (name := text(variable, "name")) and _DEVICE_VARIABLES.fullmatch(name)
+    ]
+    if variables:
+        return any(each.get("valueFrom") or text(each, "value").lower() not in _NO_DEVICE for each in variables)
+    # CUDA's images set the variable themselves, and the runtime class is then enough.
+    return (
+        text(spec, "runtimeClassName").startswith("nvidia")
+        or any(key.startswith("cdi.k8s.io/") for key in part(metadata, "annotations"))
+        or any(_DEVICE_PATHS.match(text(part(volume, "hostPath"), "path")) for volume in parts(spec, "volumes"))
+    )
+
+
+def _containers_down(status: Json) -> bool:
+    states = [part(each, "state") for key in _STATUS_KEYS for each in parts(status, key)]
+    return bool(states) and all("waiting" in state or "terminated" in state for state in states)
+
+
+def is_bound_daemon(item: Json) -> bool:
+    owner = _owner(part(item, "metadata"))
+    return owner is not None and owner.kind == "DaemonSet" and bool(text(part(item, "spec"), "nodeName"))
 
 
 def _owner(metadata: Json) -> Owner | None:
@@ -108,7 +152,7 @@ def parse_budget(item: Json) -> Budget:
 
 def _troubled(status: Json) -> tuple[Container, ...]:
     found = []
-    for key in ("initContainerStatuses", "containerStatuses"):
+    for key in _STATUS_KEYS:
         for each in parts(status, key):
             if each.get("ready") is True and not each.get("restartCount"):
                 continue

@@ -1,6 +1,7 @@
 """What a plan may do. Each action carries its reason."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from typing import ClassVar, TypeAlias
 
@@ -16,6 +17,27 @@ class Purpose(StrEnum):
     RETIRING = "retiring"
     EXPIRING = "expiring"
     REPAIR = "repair"
+
+
+class Evidence(StrEnum):
+    """What is known against a node. It decides which of the node's pods may be ended."""
+
+    NONE = "none"
+    """The removal only saves money."""
+    FAULT = "fault"
+    """The node is unusable for new pods."""
+    INTERRUPTION = "interruption"
+    """EC2 is about to take the instance."""
+
+
+@dataclass(frozen=True, slots=True)
+class Grounds:
+    """What a removal rests on. The last check before a termination judges the node's pods by it again."""
+
+    evidence: Evidence = Evidence.NONE
+    hardware_failed: datetime | None = None
+    timed_out: frozenset[str] = frozenset()
+    """The keys of gang members that were bound during an attempt whose deadline has passed."""
 
 
 class Step(StrEnum):
@@ -54,6 +76,15 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
+class Protect:
+    kind: ClassVar[str] = "protect"
+
+    group: str
+    instances: tuple[str, ...]
+    why: Why
+
+
+@dataclass(frozen=True, slots=True)
 class Unprotect:
     kind: ClassVar[str] = "unprotect"
     group: str
@@ -76,6 +107,7 @@ class Move:
     despite: tuple[str, ...] = ()
     """The pods that the decision knew to be there. Any other that is found on the node stops the step."""
     decrement: bool = True
+    grounds: Grounds = Grounds()
 
 
 class Remove(Move):
@@ -160,5 +192,5 @@ class Mark:
 
 
 Action: TypeAlias = (
-    Launch | Cancel | Unprotect | Move | Restore | Quarantine | Steer | DeletePod | DeleteNode | Tag | Mark
+    Launch | Cancel | Protect | Unprotect | Move | Restore | Quarantine | Steer | DeletePod | DeleteNode | Tag | Mark
 )

@@ -10,7 +10,7 @@ from gpuscaler.model.boot import Boot
 from gpuscaler.model.failures import Failure
 from gpuscaler.model.frozen import NOTHING, Frozen
 from gpuscaler.model.own_tags import own_tags
-from gpuscaler.model.resources import is_extended
+from gpuscaler.model.resources import is_extended, may_be_device
 
 
 class Mode(StrEnum):
@@ -173,7 +173,7 @@ class Group:
 
     @property
     def declared_resources(self) -> frozenset[str]:
-        return frozenset(filter(is_extended, self.tagged(marks.RESOURCE_TAG)))
+        return frozenset(name for name in self.tagged(marks.RESOURCE_TAG) if is_extended(name) and may_be_device(name))
 
     def tagged(self, prefix: str) -> dict[str, str]:
         """The operator's tags under a prefix."""

@@ -39,9 +39,16 @@ GANG, GANG_SIZE = "gpuscaler/gang", "gpuscaler/gang-size"
 KUEUE_GROUP, KUEUE_SIZE = "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/pod-group-total-count"
 VOLCANO_GROUP = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+KAI_GROUP = "pod-group-name"
+JOB_LABELS = (
+    "leaderworkerset.sigs.k8s.io/group-key",
+    "jobset.sigs.k8s.io/jobset-name",
+    "training.kubeflow.org/job-name",
+)
+"""Each names a distributed job, which fails when it loses any of its pods."""
 KEPT_ANNOTATIONS = (
     *("gpuscaler/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/do-not"),
-    *(KUEUE_GROUP, KUEUE_SIZE, *VOLCANO_GROUP),
+    *(KUEUE_GROUP, KUEUE_SIZE, *VOLCANO_GROUP, KAI_GROUP),
 )
 """Others are never read: kubectl keeps a whole manifest, environment values included, in one of them."""
 
@@ -50,6 +57,17 @@ UNHEALTHY_TAINT = "gpuscaler/unhealthy"
 OUR_TAINTS = (LEAVING_TAINT, UNHEALTHY_TAINT)
 SPARSE_TAINT = "gpuscaler/sparse"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
+TERMINATION_HANDLER = "aws-node-termination-handler/"
+"""The prefix of the taints and labels that it leaves on a node that it has drained."""
+CONTROL_PLANE = (
+    *(
+        "node-role.kubernetes.io/control-plane",
+        "node-role.kubernetes.io/controlplane",
+        "node-role.kubernetes.io/master",
+    ),
+    *("node-role.kubernetes.io/etcd", "node.kubernetes.io/microk8s-controlplane"),
+)
+"""As labels or as taints."""
 PEER_REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 
 _STARTUP_TAINT_PREFIXES = (

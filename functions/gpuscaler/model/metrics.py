@@ -23,3 +23,6 @@ class Metric(StrEnum):
     BREAKERS = "OpenBreakers"
     COST_LIMIT = "CostLimitReached"
     FLEET_FAILING = "FleetFailing"
+    STRANDED = "StrandedNodes"
+    UNMATCHED = "UnmatchedInstances"
+    FAILING_ACTIONS = "FailingActions"

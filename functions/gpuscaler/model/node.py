@@ -21,6 +21,8 @@ class Node:
     name: str
     instance: str = ""
     internal_ip: str = ""
+    other_addresses: tuple[str, ...] = ()
+    """Read only of a Node that names no instance."""
     labels: Frozen[str] = NOTHING
     annotations: Frozen[str] = NOTHING
     taints: tuple[Taint, ...] = ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
@@ -9,7 +10,7 @@ from gpuscaler.model.actions import Action, Launch
 from gpuscaler.model.group import Mode
 from gpuscaler.model.metrics import Metric
 from gpuscaler.model.shape import Shape
-from gpuscaler.model.state import Backoff, GangRecord, Learned, Load, Record, Standoff
+from gpuscaler.model.state import Backoff, GangRecord, LaunchCount, Learned, Load, Record, Standoff
 from gpuscaler.model.why import Why
 
 
@@ -110,12 +111,15 @@ class Plan:
     records: Mapping[str, Record] = field(default_factory=dict)
     gangs: Mapping[str, GangRecord] = field(default_factory=dict)
     protected: tuple[str, ...] = ()
+    launch_counts: Mapping[str, LaunchCount] = field(default_factory=dict)
+    launched: Mapping[str, datetime] = field(default_factory=dict)
+    leaving: Mapping[str, datetime] = field(default_factory=dict)
 
     @property
     def memory(self) -> dict[str, Any]:
         """The parts of the state that the decision owns."""
         names = "loads", "learned", "backoffs", "standoffs", "records", "gangs", "protected"
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "launch_counts", "launched", "leaving")}
 
     @property
     def launches(self) -> dict[str, int]:

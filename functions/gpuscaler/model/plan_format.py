@@ -9,6 +9,7 @@ from gpuscaler.model.plan import GroupReport, Plan
 from gpuscaler.model.resources import quantity
 
 VERSION = 1
+_INTERNAL = ("why", "despite", "grounds")
 
 
 def plan_document(plan: Plan) -> dict[str, Any]:
@@ -66,5 +67,5 @@ def _group(group: GroupReport) -> dict[str, Any]:
 
 
 def _action(action: Action) -> dict[str, Any]:
-    own = {field.name: getattr(action, field.name) for field in fields(action) if field.name not in ("why", "despite")}
+    own = {field.name: getattr(action, field.name) for field in fields(action) if field.name not in _INTERNAL}
     return {"kind": action.kind, **own, **action.why._asdict()}

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from gpuscaler.model.constraints import HostPort, NodeTerm, PodTerm, Selector, Spread, Toleration
 from gpuscaler.model.frozen import NOTHING, Frozen
 from gpuscaler.model.marks import COSCHEDULING_GROUP, VOLCANO_GROUP
-from gpuscaler.model.resources import is_accelerator
+from gpuscaler.model.resources import is_accelerator, may_be_device
 from gpuscaler.model.role import Role
 from gpuscaler.model.storage import Claim
 
@@ -73,6 +73,12 @@ class Pod:
     phase: str = "Pending"
     reason: str = ""
     ready: bool = False
+    ready_changed: datetime | None = None
+    """When its Ready condition last changed."""
+    containers_down: bool = False
+    """Whether its status lists containers, and none of them runs."""
+    sees_devices: bool = False
+    """Whether its spec reaches for a device without a request, as NVIDIA_VISIBLE_DEVICES does."""
     role: Role = Role.OTHER
     containers: tuple[Container, ...] = ()
     """Of a system pod, those that are not ready or have restarted, in the order in which they run."""
@@ -139,6 +145,17 @@ class Pod:
 
     def wants_device(self, declared: Set[str]) -> bool:
         return bool(self.resource_claims or self.needs.devices(declared))
+
+    @property
+    def uses_device(self) -> bool:
+        """Whether it may be using an accelerator, by any means. This is wider than what we launch nodes for."""
+        return self.sees_devices or bool(self.resource_claims) or any(map(may_be_device, self.needs.requests))
+
+    def unready_for(self, now: datetime) -> timedelta:
+        return timedelta() if self.ready else now - (self.ready_changed or self.created or now)
+
+    def became_ready_after(self, time: datetime) -> bool:
+        return self.ready and (self.ready_changed or self.created or time) > time
 
     @property
     def is_daemon(self) -> bool:

@@ -27,10 +27,13 @@ PLAIN_DEVICE = {"NVIDIA": NVIDIA_GPU, "AMD": AMD_GPU, "Habana": GAUDI, "AWS": NE
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 _ACCELERATOR_PREFIXES = (NVIDIA_GPU, "nvidia.com/mig-", AMD_GPU, GAUDI, NEURON)
+_HARMLESS = ("vpc.amazonaws.com/pod-eni", "vpc.amazonaws.com/PrivateIPv")
+"""Extended resources that a webhook adds to ordinary pods, and that stand for no device."""
+_ACCELERATOR_WORDS = re.compile("gpu|cuda|nvidia|neuron|gaudi|habana|accelerator", re.IGNORECASE)
 _BINARY = {"Ei": 2**60, "Pi": 2**50, "Ti": 2**40, "Gi": GIB, "Mi": MIB, "Ki": KIB}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _QUANTITY = re.compile(
-    r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]?))"
+    r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([-+]?[0-9]{1,10})|([KMGTPE]i|[numkMGTPE]?))"
 )
 
 
@@ -40,7 +43,8 @@ def amount(resource: str, quantity: str) -> int:
     if not match:
         raise InputError(f"{resource}: {quantity[:40]!r} is not a quantity such as 2, 500m or 4Gi")
     number, exponent, suffix = match.groups()
-    scale = _BINARY.get(suffix) or Fraction(10) ** (int(exponent) if exponent else _DECIMAL[suffix])
+    power = max(-99, min(int(exponent), 99)) if exponent else _DECIMAL.get(suffix, 0)  # Past these, it saturates.
+    scale = _BINARY.get(suffix) or Fraction(10) ** power
     return min(math.ceil(Fraction(number) * scale * (1000 if resource == CPU else 1)), 2**63 - 1)
 
 
@@ -76,6 +80,16 @@ def less(offered: Resources, taken: Resources) -> dict[str, int]:
 
 def is_accelerator(resource: str) -> bool:
     return resource.startswith(_ACCELERATOR_PREFIXES)
+
+
+def may_be_device(resource: str) -> bool:
+    """Return whether the resource is anything but a built-in one, or one that is known to be harmless."""
+    return "/" in resource and not resource.startswith(_HARMLESS)
+
+
+def resembles_accelerator(resource: str) -> bool:
+    """Return whether the name suggests an accelerator under a plugin that we do not know, as vgpu-memory does."""
+    return _ACCELERATOR_WORDS.search(resource) is not None
 
 
 def is_extended(resource: str) -> bool:

@@ -16,4 +16,8 @@ class Role(StrEnum):
     AMD_PLUGIN = "AMD device plugin"
     NEURON_PLUGIN = "Neuron device plugin"
     GAUDI_PLUGIN = "Gaudi device plugin"
+    DRA_DRIVER = "DRA driver"
     EFA_PLUGIN = "EFA device plugin"
+
+
+DEVICE_PLUGINS = (Role.PLUGIN, Role.AMD_PLUGIN, Role.NEURON_PLUGIN, Role.GAUDI_PLUGIN)

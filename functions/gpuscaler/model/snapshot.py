@@ -25,7 +25,9 @@ class Unreadable:
     name: str
     cause: str
     host: str = ""
-    """The node that a pod is bound to, or the instance of a node."""
+    """The node that a pod is bound to, or the instance of a node. Empty for a DaemonSet's pod, which keeps no node."""
+    bound: bool = False
+    """Whether it is a DaemonSet's pod that has its node."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -98,6 +98,31 @@ class Standoff(Stored):
     """The group in which it was given its one node."""
 
 
+class LaunchCount(Stored):
+    """The launches for pending pods of one class, since one of them last got a node."""
+
+    at: AwareDatetime
+    """Of the last launch."""
+    waiting: int
+    """How many pods of the class were pending then."""
+    served: int
+    """The most pods of the class that one plan had nodes coming for."""
+    revisions: dict[str, str]
+    """Of each group that was launched in."""
+    earlier: int = 0
+    """How many pods the delivered launches before the last were for, summed over the launches."""
+    last: int = 0
+    """How many pods the last launch was for."""
+    delivered: bool = False
+
+
+class FailedAction(Stored):
+    since: AwareDatetime
+    count: int
+    message: str
+    instance: str = ""
+
+
 class Attempt(Stored):
     """A gang's try at getting all of its nodes."""
 
@@ -107,6 +132,8 @@ class Attempt(Stored):
     fresh: AwareDatetime
     """A member that was bound since then has never run in a whole gang."""
     delivered: bool = False
+    began: AwareDatetime | None = None
+    """When gpuscaler first saw the gang lack nodes, where that was before `since`."""
 
 
 class GangRecord(Stored):
@@ -117,6 +144,8 @@ class GangRecord(Stored):
     failed_at: AwareDatetime | None = None
     released: tuple[str, ...] = ()
     """The instances that those attempts held, while they are still to go."""
+    fresh: AwareDatetime | None = None
+    """Only members that were bound since then are evicted from the released instances."""
     whole_at: AwareDatetime | None = None
 
 
@@ -156,6 +185,14 @@ class State(Stored):
     standoffs: dict[str, Standoff] = {}
     """By pod uid."""
     gangs: dict[str, GangRecord] = {}
+    launch_counts: dict[str, LaunchCount] = {}
+    """By the digest of a namespace and a class of pods."""
+    launched: dict[str, AwareDatetime] = {}
+    """By group, when gpuscaler last launched in it."""
+    leaving: dict[str, AwareDatetime] = {}
+    """By instance, when it was first seen leaving."""
+    failed_actions: dict[str, FailedAction] = {}
+    """By the action's kind and subject."""
     told: dict[str, str] = {}
     """By uid, a digest of the last Event."""
 

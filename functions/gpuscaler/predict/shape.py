@@ -76,7 +76,7 @@ def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> Shape:
         ),
         daemons=Frozen({name: max(each.get(name, 0) for each in shares) for share in shares for name in share}),
         daemon_pods=tuple(
-            Pod(each.namespace, each.name, each.needs, labels=each.labels)
+            Pod(each.namespace, each.name, each.needs, labels=each.labels, role=each.role)
             for each in first.cluster.daemon_sets
             if not first.why_not(each)
         ),

@@ -12,9 +12,11 @@ from gpuscaler.model.actions import (
     Cancel,
     DeleteNode,
     DeletePod,
+    Evidence,
     Launch,
     Mark,
     Move,
+    Protect,
     Purpose,
     Quarantine,
     Restore,
@@ -27,13 +29,15 @@ from gpuscaler.model.failures import Cause
 from gpuscaler.model.marks import PROTECTED, SPARSE_TAINT
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.snapshot import Snapshot
-from gpuscaler.model.state import Backoff
+from gpuscaler.model.state import Backoff, FailedAction
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.moving import Mover
 from gpuscaler.reconcile.resize import Resizer
 from gpuscaler.reconcile.system import System
 from gpuscaler.reconcile.tagging import write_tags
+from gpuscaler.wire.text import one_line
 
+_MAX_FAILED_ACTIONS = 100
 _AFTER_A_REFUSAL = timedelta(minutes=5)
 
 
@@ -45,7 +49,8 @@ def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> Non
     lease.stage(**plan.memory)
     if system.settings.dry_run:
         lease.stage(marks=_shadow_marks(snapshot, plan))
-    actor, failures = _Actor(system, lease, snapshot), []
+    actor, failures = _Actor(system, lease, snapshot, plan), []
+    earlier, failed = lease.state.failed_actions, dict[str, FailedAction]()
     for action in plan.actions:
         fields = {"action": action.kind, "group": action.group, "reason": action.why.reason}
         if system.settings.dry_run:
@@ -56,11 +61,24 @@ def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> Non
             actor.take(action)
         except UnavailableError as error:
             logger.error(f"could not {action.why.message}: {error}", extra=fields)
+            key, message = _subject(action), one_line(f"{action.why.message}: {error}", 400)
+            since, count = (earlier[key].since, earlier[key].count) if key in earlier else (snapshot.now, 0)
+            if len(failed) < _MAX_FAILED_ACTIONS:
+                failed[key] = FailedAction(
+                    since=since, count=count + 1, message=message, instance=getattr(action, "instance", "")
+                )
             failures += [error] if _is_urgent(action) else []
         else:
             logger.info(action.why.message, extra=fields)
+    lease.stage(failed_actions=failed)
     if failures:
         raise failures[0]
+
+
+def _subject(action: Action) -> str:
+    """Name the action by what stays the same when it is tried again."""
+    node = getattr(action, "node", None) or getattr(action, "instance", None)
+    return f"{action.kind} node/{node}" if node else f"{action.kind} group/{action.group}"
 
 
 def _is_urgent(action: Action) -> bool:
@@ -81,14 +99,16 @@ def _shadow_marks(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:
 
 
 class _Actor:
-    def __init__(self, system: System, lease: HeldLease, snapshot: Snapshot) -> None:
+    def __init__(self, system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
         self._system, self._lease = system, lease
         self._groups = {group.name: group for group in snapshot.account.groups}
-        self._nodes = {node.instance: node.name for node in snapshot.cluster.nodes}
+        self._nodes = {node.instance: node.name for node in plan.nodes}
         self._pods = snapshot.cluster.pods
         self._resizer = Resizer(system, lease, snapshot)
         self._mover = Mover(system, lease, snapshot, self._resizer)
         self._still_asked_for = ""
+        self._unprotected = {action.group for action in plan.actions if isinstance(action, Protect)}
+        """The groups whose busy instances are still to be protected."""
 
     def take(self, action: Action) -> None:
         match action:
@@ -96,10 +116,11 @@ class _Actor:
                 self._launch(action)
             case Cancel():
                 self._cancel(action)
-            case Unprotect():
-                self._protect(action.group, action.instances, False)
+            case Protect() | Unprotect():
+                self._protect(action.group, action.instances, isinstance(action, Protect))
+                self._unprotected -= {action.group} if isinstance(action, Protect) else set()
             case Move():
-                self._mover.take(action)
+                self._move(action)
             case Restore():
                 self._mover.restore(action.node)
             case Quarantine():
@@ -116,6 +137,13 @@ class _Actor:
             case Mark():
                 metadata = {"labels": action.labels, "annotations": action.annotations}
                 patch_node(self._system.kube, action.node, {"metadata": metadata})
+
+    def _move(self, move: Move) -> None:
+        """Removing an instance can unbalance the group's zones, and AWS then ends one of its own choosing."""
+        shrinks = move.step in (Step.TERMINATE, Step.STANDBY) and move.grounds.evidence is not Evidence.INTERRUPTION
+        if shrinks and move.group in self._unprotected and len(self._groups[move.group].zones) > 1:
+            raise UnavailableError(f"the busy instances of group {move.group} are not protected from scale-in yet")
+        self._mover.take(move)
 
     def _cancel(self, action: Cancel) -> None:
         try:

@@ -1,14 +1,16 @@
 """Taking one step of an instance's way out of service, or back in."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from gpuscaler.aws.clients import calling
-from gpuscaler.decide.members import holds_device
+from gpuscaler.decide.disruption.evidence import why_must_stay
+from gpuscaler.decide.members import tenants
+from gpuscaler.decide.work import Work
 from gpuscaler.errors import RefusedError, UnavailableError
 from gpuscaler.kube import node_writes
-from gpuscaler.kube.client import NODES, PODS, TOO_MANY, UNFINISHED
+from gpuscaler.kube.client import NODES, PODS, TOO_MANY, UNFINISHED, path_of
 from gpuscaler.kube.cluster import ClusterBuilder
-from gpuscaler.kube.nodes import instance_of
 from gpuscaler.log import logger
 from gpuscaler.model import marks
 from gpuscaler.model.actions import Move, Purpose, Quarantine, Step
@@ -24,8 +26,8 @@ from gpuscaler.wire.fields import stamp
 class Mover:
     def __init__(self, system: System, lease: HeldLease, snapshot: Snapshot, resizer: Resizer) -> None:
         self._system, self._kube, self._lease, self._resizer = system, system.kube, lease, resizer
-        self._declared = {name for group in snapshot.account.groups for name in group.declared_resources}
-        self._headings = {each.id: each.heading for group in snapshot.account.groups for each in group.instances}
+        self._snapshot = snapshot
+        self._instances = {each.id: each for group in snapshot.account.groups for each in group.instances}
 
     def take(self, move: Move) -> None:
         steps: dict[Step, Callable[[Move], None]] = {
@@ -48,43 +50,45 @@ class Mover:
 
     def quarantine(self, action: Quarantine, pods: Iterable[Pod]) -> None:
         node_writes.set_taints(self._kube, action.node, {marks.UNHEALTHY_TAINT: action.why.reason}, {})
-        for pod in pods:
-            self._lease.keep()
-            node_writes.evict(self._kube, pod)
+        self._evict_each(pods, action.node, voluntary=False)
 
     def _taint(self, move: Move) -> None:
         since = {marks.LEAVING_SINCE: stamp(self._system.clock.now())}
         node_writes.set_taints(self._kube, str(move.node), {marks.LEAVING_TAINT: move.purpose}, since)
 
     def _evict(self, move: Move) -> None:
-        for pod in self._pods_as_decided(move):
-            if pod.key not in move.evict:
-                continue
+        pods = [pod for pod in self._check_again(move) if pod.key in move.evict]
+        self._evict_each(pods, str(move.node), voluntary=move.purpose is Purpose.IDLE)
+
+    def _evict_each(self, pods: Iterable[Pod], node: str, voluntary: bool) -> None:
+        """Try every pod, and then raise the first error. A budget's refusal calls a voluntary removal off."""
+        errors = []
+        for pod in pods:
             self._lease.keep()
             try:
                 node_writes.evict(self._kube, pod)
-            except RefusedError as error:
-                if move.purpose is not Purpose.IDLE:
-                    logger.warning(f"{pod.key} stays for now: {error}")
-                    continue
-                if error.code == TOO_MANY:
-                    self.restore(str(move.node))
-                raise
+            except UnavailableError as error:
+                if not isinstance(error, RefusedError) or error.code != TOO_MANY:
+                    errors.append(error)
+                elif voluntary:
+                    self.restore(node)
+                    raise
+                logger.warning(f"{pod.key} stays for now: {error}")
+        if errors:
+            raise errors[0]
 
     def _terminate(self, move: Move) -> None:
-        self._pods_as_decided(move)
-        self._resizer.terminate(move)
+        self._resizer.terminate(move, lambda: self._check_again(move))
         if move.node:
             node_writes.delete_node(self._kube, move.node)
 
     def _standby(self, move: Move) -> None:
         self._head(move, Heading.STOP)
-        self._pods_as_decided(move)
-        self._resizer.enter_standby(move)
+        self._resizer.enter_standby(move, lambda: self._check_again(move))
 
     def _halt(self, move: Move) -> None:
         try:
-            self._pods_as_decided(move)
+            self._check_again(move)
         except _ChangedError:
             if move.node:  # The next reconcile then takes it off standby.
                 self.restore(move.node)
@@ -97,7 +101,7 @@ class Mover:
     def _boot(self, move: Move) -> None:
         if move.node:  # It still shows the devices of its last boot.
             node_writes.delete_node(self._kube, move.node)
-        if self._headings[move.instance] is not Heading.START:
+        if self._instances[move.instance].heading is not Heading.START:
             self._lease.note_start(move.instance)
             self._head(move, Heading.START)
         try:
@@ -116,22 +120,34 @@ class Mover:
                 Resources=[move.instance], Tags=[{"Key": marks.HEADING_TAG, "Value": value}]
             )
 
-    def _pods_as_decided(self, move: Move) -> list[Pod]:
-        """The node's pods, read again. Raises if it has any that the decision did not know of."""
-        if not move.node:
-            joined = (instance_of(item) for item in self._kube.items(NODES)) if move.decrement else ()
-            if move.instance in joined:
-                raise _ChangedError(f"{move.instance} has just joined")
+    def _check_again(self, move: Move) -> list[Pod]:
+        """Read the node and its pods again, and return the pods. Raise if the gate would no longer let the node go."""
+        if self._instances[move.instance].power == "stopped":
             return []
         cluster = ClusterBuilder()
+        if not move.node:
+            cluster.add("Node", self._kube.items(NODES))
+            found, known = cluster.build(), self._snapshot.cluster
+            new = {node.name for node in found.nodes if node.instance in ("", move.instance)}
+            if new - {node.name for node in known.nodes} or not set(found.unreadable) <= set(known.unreadable):
+                raise _ChangedError(f"{move.instance} may have just joined")
+            return []
+        cluster.add("Node", filter(None, [self._kube.get(path_of("nodes", name=move.node))]))
         cluster.add("Pod", self._kube.items(PODS, f"spec.nodeName={move.node},{UNFINISHED}"))
-        found = cluster.build()
-        new = [pod for pod in found.pods if not pod.is_daemon and pod.uid not in move.despite]
-        if move.purpose is Purpose.IDLE and any(holds_device(pod, self._declared) for pod in new):
-            self.restore(move.node)
-        if (new and move.purpose is not Purpose.INTERRUPTED) or found.unreadable:
-            raise _ChangedError(f"{(new[0].key if new else found.unreadable[0].name)} has just landed on {move.node}")
+        found, now = cluster.build(), self._system.clock.now()
+        if keeper := why_must_stay(next(iter(found.nodes), None), found.pods, move.grounds, self._work, now):
+            if move.purpose is Purpose.IDLE:
+                self.restore(move.node)
+            raise _ChangedError(f"{move.node} is now kept by {keeper.message}")
+        landed = [pod.key for pod in tenants(found.pods, now) if pod.uid not in move.despite]
+        landed += [each.name for each in found.unreadable if not each.bound]
+        if landed and move.purpose is not Purpose.INTERRUPTED:
+            raise _ChangedError(f"{landed[0]} has just landed on {move.node}")
         return list(found.pods)
+
+    @cached_property
+    def _work(self) -> Work:
+        return Work.of(self._snapshot.cluster.pods)
 
 
 class _ChangedError(UnavailableError):

@@ -24,7 +24,7 @@ from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.log import logger
 from gpuscaler.model.addons import ConfigMap
 from gpuscaler.model.group import Mode
-from gpuscaler.model.marks import OUR_TAINTS, SAFE_TO_EVICT
+from gpuscaler.model.marks import OUR_TAINTS
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.system import System
@@ -69,32 +69,12 @@ def observe(
     if any(not pod.node and gang_key(pod) for pod in pods):
         _read_gangs(system, cluster, between_pages)
     nodes, ours = cluster.parsed["Node"], {each.id for group in account.groups for each in group.instances}
-    marked = {
-        node.name
-        for node in nodes
-        if node.name in state.marks or any(key.endswith("-since") for key in node.annotations)
-    }
-    # Pods that hold a device and may yet be evicted: those that say so, and the members of a gang that waits.
-    waiting = {gang_key(pod) for pod in pods if not pod.node} - {""}
-    marked |= {
-        pod.node
-        for pod in pods
-        if pod.node
-        and (pod.annotations.get(SAFE_TO_EVICT) == "true" or (waiting and gang_key(pod) in waiting))
-        and pod.wants_device(declared)
-    }
-    if marked or state.gangs or (has_nodes and any(each.headroom for each in system.settings.groups.values())):
+    if everything or any(group.instances and group.mode is Mode.SCALE for group in account.groups):
         read("PodDisruptionBudget", BUDGETS)
     tainted = [node.instance for node in nodes if any(taint.key in OUR_TAINTS for taint in node.taints)]
     account = replace(account, strays=system.account.power_of(sorted(set(tainted) - ours - {""})))
-    if any(
-        pod.claims
-        and (
-            pod.node in marked
-            or (pod.wants_device(declared) and (account.omens or account.reservations or everything or not pod.node))
-        )
-        for pod in pods
-    ):
+    foreign = {node.name for node in nodes if node.instance and node.instance not in ours}
+    if any(pod.claims and (pod.node not in foreign if pod.node else pod.wants_device(declared)) for pod in pods):
         read("PersistentVolumeClaim", path_of("persistentvolumeclaims"))
         read("PersistentVolume", path_of("persistentvolumes"))
         read("StorageClass", STORAGE_CLASSES)

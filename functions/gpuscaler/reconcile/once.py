@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from gpuscaler.aws.facts import refreshed_facts
+from gpuscaler.decide.disruption.drain import TAINT_SEEN
 from gpuscaler.decide.plan import decide
-from gpuscaler.decide.taking_out import TAINT_SEEN
 from gpuscaler.errors import LeaseError
 from gpuscaler.model.actions import Action, Move, Step
 from gpuscaler.model.plan import Plan

@@ -5,7 +5,7 @@ read, finds the intent and does not make the change again.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from gpuscaler.aws.clients import ONCE_SECONDS, calling
 from gpuscaler.aws.groups import Replies, parse_group
@@ -16,6 +16,13 @@ from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import INTENT_LIFE, Intent
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.system import System
+
+Check: TypeAlias = Callable[[], object]
+"""A last look, which raises to call the change off. Nothing but the call itself comes after it."""
+
+
+def _no_check() -> None:
+    pass
 
 
 class Resizer:
@@ -37,17 +44,17 @@ class Resizer:
         send = self._client.set_desired_capacity
         self._resize(group, action.size, {}, send, self._sizes[group.name], DesiredCapacity=action.size)
 
-    def terminate(self, move: Move) -> None:
+    def terminate(self, move: Move, check: Check) -> None:
         def send(**_: Any) -> None:
             self._client.terminate_instance_in_auto_scaling_group(
                 InstanceId=move.instance, ShouldDecrementDesiredCapacity=move.decrement
             )
 
-        self._move(move, ("InService", "Standby"), -move.decrement, "Terminating", send)
+        self._move(move, ("InService", "Standby"), -move.decrement, "Terminating", send, check)
 
-    def enter_standby(self, move: Move) -> None:
+    def enter_standby(self, move: Move, check: Check) -> None:
         options = {"InstanceIds": [move.instance], "ShouldDecrementDesiredCapacity": True}
-        self._move(move, ("InService",), -1, "EnteringStandby", self._client.enter_standby, **options)
+        self._move(move, ("InService",), -1, "EnteringStandby", self._client.enter_standby, check, **options)
 
     def exit_standby(self, move: Move) -> None:
         """It raises the desired size itself."""
@@ -58,7 +65,14 @@ class Resizer:
         return self._system.aws.resizing
 
     def _move(
-        self, move: Move, origins: tuple[str, ...], change: int, to: str, send: Callable[..., object], **options: Any
+        self,
+        move: Move,
+        origins: tuple[str, ...],
+        change: int,
+        to: str,
+        send: Callable[..., object],
+        check: Check = _no_check,
+        **options: Any,
     ) -> None:
         """Sent twice, it would change the size twice, so the instance must be seen not to have moved yet."""
         group = self._unchanged(move.group)
@@ -68,7 +82,7 @@ class Resizer:
             raise UnavailableError(f"{move.instance} is {lifecycle}")
         if change and not group.minimum <= intended.desired + change <= group.maximum:
             raise UnavailableError(f"group {group.name} is at its {'maximum' if change > 0 else 'minimum'} size")
-        self._resize(group, intended.desired + change, {move.instance: to}, send, **options)
+        self._resize(group, intended.desired + change, {move.instance: to}, send, check=check, **options)
 
     def _unchanged(self, name: str) -> Group:
         """A size is absolute, so sending it after someone else's resize would undo theirs, and could end nodes."""
@@ -89,6 +103,7 @@ class Resizer:
         moves: Mapping[str, str],
         send: Callable[..., object],
         unsure: int | None = None,
+        check: Check = _no_check,
         **options: Any,
     ) -> None:
         now, before = self._system.clock.now(), self._lease.state.intents
@@ -98,6 +113,11 @@ class Resizer:
             moves = {**earlier.moves, **moves}
         intent = Intent(size=size, replaces=tuple(sorted(stale - {size})), moves=dict(moves), until=now + INTENT_LIFE)
         self._lease.save(intents=before | {group.name: intent.but(unsure=unsure)})
+        try:
+            check()
+        except UnavailableError:
+            self._lease.save(intents=before)
+            raise
         if not self._lease.outlasts(ONCE_SECONDS):
             raise LeaseError(f"too little of the lease is left to resize group {group.name}")
         try:

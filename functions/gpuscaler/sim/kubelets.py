@@ -111,8 +111,24 @@ class Kubelets:
                     self._stopping.add(pod["metadata"]["uid"])
                     self._timeline.after(ends - self._timeline.now(), partial(self._api.remove, "pods", pod))
             elif pod["status"]["phase"] == "Pending":
-                self._api.patch("pods", pod, {"status": {"phase": "Running"}})
-                self._timeline.note("node", f"{pod['metadata']['namespace']}/{pod['metadata']['name']} runs on {name}")
+                self._start(pod, name)
+
+    def set_ready(self, pod: Object, ready: bool, **status: object) -> None:
+        """Set the pod's Ready condition, whose time moves only when its status changes."""
+        conditions = pod["status"].get("conditions", [])
+        if not any((each["type"], each["status"]) == ("Ready", str(ready)) for each in conditions):
+            conditions = [each for each in conditions if each["type"] != "Ready"] + self._ready(str(ready))
+        self._api.patch("pods", pod, {"status": {"conditions": conditions, **status}})
+
+    def _start(self, pod: Object, node: str) -> None:
+        """Run the pod, unless a crashing DaemonSet of kube-system leaves its node without a pod network."""
+        if any(
+            each["spec"].get("nodeName") == node and _is_crashing_system_pod(each) for each in self._api.all("pods")
+        ):
+            self.set_ready(pod, False)
+        else:
+            self.set_ready(pod, True, phase="Running")
+            self._timeline.note("node", f"{pod['metadata']['namespace']}/{pod['metadata']['name']} runs on {node}")
 
     def _join(self, name: str, instance: str, kind: str, zone: str, machine: Machine) -> None:
         if instance not in self._running:
@@ -168,6 +184,15 @@ def _daemon_pod(key: str, node: str, fares: str) -> Object:
             "containerStatuses": [container],
         },
     }
+
+
+def _is_crashing_system_pod(pod: Object) -> bool:
+    metadata, containers = pod["metadata"], pod["status"].get("containerStatuses", ())
+    return (
+        metadata["namespace"] == "kube-system"
+        and any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences", ()))
+        and any(each.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff" for each in containers)
+    )
 
 
 def _instance_of(node: Object) -> str:

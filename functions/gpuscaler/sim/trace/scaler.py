@@ -10,12 +10,12 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from gpuscaler.aws.catalogue import bundled
+from gpuscaler.decide.disruption.drain import TAINT_SEEN
 from gpuscaler.decide.judging import startup_timeout
 from gpuscaler.decide.plan import decide
-from gpuscaler.decide.taking_out import TAINT_SEEN
 from gpuscaler.errors import GpuscalerError, InputError
 from gpuscaler.model import marks
-from gpuscaler.model.actions import Action, Cancel, Launch, Mark, Remove, Restore, Steer, Step, Tag, Unprotect
+from gpuscaler.model.actions import Action, Cancel, Launch, Mark, Remove, Restore, Steer, Step, Tag
 from gpuscaler.model.constraints import Taint
 from gpuscaler.model.failures import Cause, Failure, Omen, Threat
 from gpuscaler.model.frozen import Frozen, V
@@ -138,7 +138,7 @@ class Scaler:
                 self._world.machines[action.node].shunned = action.away
             case Remove():
                 self._remove(self._world.machines[action.instance], action)
-            case Tag() | Unprotect():
+            case Tag():
                 pass
             case _:
                 raise GpuscalerError(f"the simulation has no model of this step: {action.why.message}")
@@ -186,7 +186,11 @@ class Scaler:
     def _group(self, name: str) -> Group:
         instances = tuple(each for each in self._instances.values() if each.type == name)
         desired = len(instances) + self._undelivered[name]
-        return replace(self._offers[name].group, desired=desired, instances=instances, failure=self._failures.get(name))
+        # No group of the model picks a victim, so each is born protected and there is no protection to keep up.
+        failure = self._failures.get(name)
+        return replace(
+            self._offers[name].group, desired=desired, instances=instances, failure=failure, protects_new=True
+        )
 
     def _node(self, machine: Machine) -> Node:
         shape = machine.offer.shape
@@ -195,7 +199,7 @@ class Scaler:
             bare = _patched(shape.allocatable, {NVIDIA_GPU: None})
             labels = Frozen({**shape.labels, marks.HOSTNAME: machine.id})
             ready = (Condition("Ready", "True", since=joined),)
-            node = Node(machine.id, machine.id, "", labels, allocatable=bare, conditions=ready, created=joined)
+            node = Node(machine.id, machine.id, labels=labels, allocatable=bare, conditions=ready, created=joined)
         if machine.shunned != (_SPARSE in node.taints):
             node = replace(node, taints=tuple(sorted(set(node.taints) ^ {_SPARSE})))
         if machine.usable and NVIDIA_GPU not in node.allocatable:
@@ -222,7 +226,15 @@ def _refuse_what_is_not_modelled(settings: GroupSettings, world: World) -> None:
 
 def _instance(machine: Machine) -> Instance:
     group = machine.offer.group
-    return Instance(machine.id, group.name, ZONE, power="running", launched=_moment(machine.launched), spot=group.spot)
+    return Instance(
+        machine.id,
+        group.name,
+        ZONE,
+        power="running",
+        launched=_moment(machine.launched),
+        spot=group.spot,
+        protected=True,
+    )
 
 
 def _moment(seconds: float) -> datetime:

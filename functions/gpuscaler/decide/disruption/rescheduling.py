@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence, Set
 
-from gpuscaler.decide.keepers import Budgets
 from gpuscaler.decide.seating import Seating
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
 
 
-def rehouse(
-    pods: Sequence[Pod], dropped: Sequence[Pod], seating: Seating, going: Set[str], budgets: Budgets
-) -> Why | set[str]:
-    """Take room for all of `pods` on nodes that stay, and return those nodes. `dropped` only spend their budgets."""
+def reschedule_elsewhere(pods: Sequence[Pod], seating: Seating, going: Set[str]) -> Why | set[str]:
+    """Take room for all of `pods` on nodes that stay, and return those nodes."""
     if not pods:
-        return budgets.spend(dropped) or set()
+        return set()
     idle = {member.name for member in seating.view.members if member.idle}
     hosts = sorted((host for host in seating.ready if host.name not in going), key=lambda host: host.name in idle)
     trial = {host.name: host.copy() for host in hosts}
@@ -21,7 +18,7 @@ def rehouse(
     for running in pods:
         pod = seating.layout.with_volumes(running)
         # Moving a device's work to an idle node would free one node by keeping another.
-        able = (host for host in hosts if host.name not in idle or not running.wants_device(seating.view.declared))
+        able = (host for host in hosts if host.name not in idle or not running.uses_device)
         host = next(
             (host for host in able if isinstance(pod, Pod) and seating.layout.admits(pod, trial[host.name])), None
         )
@@ -30,8 +27,6 @@ def rehouse(
         # If the node is kept after all, this counts a pod twice, which can only keep more nodes.
         seating.layout.place(running, trial[host.name])
         moves.append((running, host))
-    if why := budgets.spend([*pods, *dropped]):
-        return why
     for running, host in moves:
         host.take(running.needs)
     return {host.name for _, host in moves}

@@ -1,58 +1,35 @@
 """The one sequence by which an instance is taken out, whatever the reason: taint, wait, evict, wait, end."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from gpuscaler.decide.keepers import tenants
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import View
 from gpuscaler.model import marks
-from gpuscaler.model.actions import DeleteNode, Move, Purpose, Restore, Step, Stop
+from gpuscaler.model.actions import DeleteNode, Purpose, Restore, Step
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import some
 
+DRAIN_LIMIT = timedelta(minutes=10)
 TAINT_SEEN = timedelta(seconds=3)
 """By then the scheduler has seen the taint, and any binding that it had begun has landed."""
 
 
-def next_move(
-    kind: type[Move],
-    member: Member,
-    purpose: Purpose,
-    why: Why,
-    now: datetime,
-    evict: Sequence[Pod],
-    *,
-    overdue: bool = False,
-    decrement: bool = True,
-    awaited: Sequence[Pod] = (),
-) -> Move:
-    """`overdue` ends the instance with the pods that are still on it. `awaited` are waited for however long stuck."""
-    since, left = member.timer(marks.LEAVING_SINCE), tenants(member, now) or awaited
+def next_drain_step(
+    member: Member, purpose: Purpose, evict: Sequence[Pod], overdue: bool, awaited: Sequence[Pod]
+) -> tuple[Step, str]:
+    """Return the step that is due, and its description."""
+    since, left = member.timer(marks.LEAVING_SINCE), member.tenants or awaited
     if member.node and (member.purpose is not purpose or since is None):
-        step, doing = Step.TAINT, "taint it"
-    elif since and now - since < TAINT_SEEN:
-        step, doing = Step.WAIT, "wait for the scheduler to see the taint"
-    elif evict and not overdue:
-        step, doing = Step.EVICT, f"evict {some([pod.key for pod in evict])}"
-    elif left and not overdue:
-        step, doing = Step.WAIT, f"wait for {some([pod.key for pod in left])} to leave"
-    elif kind is Stop:
-        step, doing = Step.STANDBY, "put it on standby"
-    else:
-        step, doing = Step.TERMINATE, "terminate it" + ("" if decrement else ", for its group to replace")
-    return kind(
-        group=member.group.name,
-        instance=member.instance.id,
-        node=member.node.name if member.node else None,
-        step=step,
-        why=Why(why.reason, f"{why.message}: {doing}"),
-        purpose=purpose,
-        evict=tuple(pod.key for pod in evict) if step is Step.EVICT else (),
-        despite=tuple(pod.uid or pod.key for pod in member.pods if not pod.is_daemon),
-        decrement=decrement,
-    )
+        return Step.TAINT, "taint it"
+    if since and member.now - since < TAINT_SEEN:
+        return Step.WAIT, "wait for the scheduler to see the taint"
+    if evict and not overdue:
+        return Step.EVICT, f"evict {some([pod.key for pod in evict])}"
+    if left and not overdue:
+        return Step.WAIT, f"wait for {some([pod.key for pod in left])} to leave"
+    return Step.TERMINATE, "terminate it"
 
 
 def leftovers(view: View) -> Iterator[DeleteNode | Restore]:

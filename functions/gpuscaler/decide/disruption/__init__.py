@@ -1,0 +1,1 @@
+"""Every way in which a node leaves. Each passes through `gate.py`."""

@@ -1,0 +1,110 @@
+"""Which pods a removal may end, given what is known against their node.
+
+The gate asks this when it grants a removal, and the last check before a termination asks it again of a fresh read.
+Guards return why the node must stay, or None. Their messages continue "it is kept by ...".
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from gpuscaler.decide.members import Member, is_control_plane, tenants, why_do_not_disrupt
+from gpuscaler.decide.work import Work, job_key
+from gpuscaler.diagnose.agent import hardware_condition
+from gpuscaler.diagnose.checkup import unhealthy_devices
+from gpuscaler.model import marks
+from gpuscaler.model.actions import Evidence, Grounds
+from gpuscaler.model.node import Node
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import may_be_device
+from gpuscaler.model.role import DEVICE_PLUGINS
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import some
+from gpuscaler.predict.learning import accelerators
+
+FAILING_AFTER = timedelta(minutes=2)
+"""How long a pod must have been unready to count as failing with its node."""
+_KUBELET_FORGETS_PLUGIN = timedelta(minutes=6)
+"""The kubelet lists a silent plugin's devices as unhealthy for five minutes, and then not at all."""
+_REPLICATING = ("ReplicaSet", "ReplicationController", "StatefulSet")
+_RECREATING = (*_REPLICATING, "Job")
+
+
+def why_must_stay(node: Node | None, pods: Sequence[Pod], grounds: Grounds, work: Work, now: datetime) -> Why | None:
+    if is_control_plane(node, pods):
+        return Why("ControlPlane", "the control plane, which runs on it")
+    if grounds.evidence is Evidence.INTERRUPTION:
+        return None
+    staying = [pod for pod in tenants(pods, now) if not pod.deleting]
+    if grounds.evidence is Evidence.FAULT:
+        kept = [pod.key for pod in staying if not may_end(pod, node, grounds, work, now)]
+        running = Why("WorkRunning", f"{some(kept)}, which may still be working") if kept else None
+        return why_do_not_disrupt(node, ()) or running
+    if any(work.includes(pod) and not _has_consented(pod, grounds) for pod in staying):
+        return Why("InUse", "a pod that may be using a device")
+    # A gang's member that nothing would recreate is the end of its job, and not just of the attempt.
+    judged = [pod for pod in staying if not pod.is_expendable and not (pod.owner and pod.key in grounds.timed_out)]
+    return why_do_not_disrupt(node, pods) or next(filter(None, map(why_not_evictable, judged)), None)
+
+
+def may_end(pod: Pod, node: Node | None, grounds: Grounds, work: Work, now: datetime) -> bool:
+    """Tell whether a fault of the node is reason enough to evict the pod."""
+    if why_do_not_disrupt(None, [pod]):
+        return False
+    failing = node is None or not node.ready or pod.unready_for(now) >= FAILING_AFTER
+    if not work.includes(pod):
+        return failing or pod.is_expendable or _is_recreated(pod)
+    if is_replica(pod):
+        return failing or (grounds.hardware_failed is not None and not pod.became_ready_after(grounds.hardware_failed))
+    # A job may train on while its node does not answer, and has nothing to lose only if none of it runs.
+    cannot_start = pod.phase != "Running" and not (node and node.ready and accelerators(node.allocatable))
+    return cannot_start or (failing and pod.containers_down and pod.phase == "Running")
+
+
+def hardware_failure(member: Member) -> datetime | None:
+    """Return when a device of the node failed, if the health agent or a live device plugin says that one has."""
+    if (node := member.node) is None:
+        return None
+    if condition := hardware_condition(node):
+        return condition.since or member.now
+    if not unhealthy_devices(node):
+        return None
+    since, plugins = (
+        member.timer(marks.UNHEALTHY_SINCE) or member.now,
+        [each for each in member.pods if each.role in DEVICE_PLUGINS],
+    )
+    if not all(pod.ready for pod in plugins):
+        return None
+    is_reported = accelerators(node.allocatable) or (plugins and member.now - since >= _KUBELET_FORGETS_PLUGIN)
+    return since if is_reported else None
+
+
+def why_not_evictable(pod: Pod) -> Why | None:
+    """Apply Cluster Autoscaler's rules, except that no annotation makes a pod with no controller come back."""
+    if pod.owner is None:
+        return Why("BarePod", f"{pod.key}, which no controller would recreate")
+    if not _is_recreated(pod):
+        return Why("BarePod", f"{pod.key}, whose {pod.owner.kind} might not recreate it")
+    if is_safe_to_evict(pod):
+        return None
+    expendable = map(str.strip, pod.annotations.get(f"{marks.SAFE_TO_EVICT}-local-volumes", "").split(","))
+    if kept := sorted(set(pod.local_volumes).difference(expendable)):
+        return Why("LocalStorage", f"{pod.key}, which keeps data on the node in its volume {kept[0]}")
+    return None
+
+
+def is_safe_to_evict(pod: Pod) -> bool:
+    return pod.annotations.get(marks.SAFE_TO_EVICT) == "true"
+
+
+def is_replica(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind in _REPLICATING
+
+
+def _is_recreated(pod: Pod) -> bool:
+    return pod.owner is not None and (pod.owner.kind in _RECREATING or is_safe_to_evict(pod))
+
+
+def _has_consented(pod: Pod, grounds: Grounds) -> bool:
+    """A job's member is never moved alone, nor a pod whose need of a device we could not match on another node."""
+    is_understood = not pod.resource_claims and any(map(may_be_device, pod.needs.requests))
+    return pod.key in grounds.timed_out or (is_safe_to_evict(pod) and is_understood and not job_key(pod))

@@ -1,0 +1,141 @@
+"""The one gate that every removal passes, so that no two ways of removing a node can spend the same allowance.
+
+It knows each group's minimum, the PodDisruptionBudgets, the removals under way and the evidence.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpuscaler.decide.disruption.drain import next_drain_step
+from gpuscaler.decide.disruption.evidence import is_safe_to_evict, why_must_stay
+from gpuscaler.decide.disruption.pdbs import PdbTracker
+from gpuscaler.decide.members import Member
+from gpuscaler.decide.pools import View
+from gpuscaler.model.actions import Evidence, Grounds, Move, Purpose, Remove, Step
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.why import Why
+
+
+@dataclass(frozen=True)
+class Removal:
+    """A request to take one instance out."""
+
+    member: Member
+    purpose: Purpose
+    why: Why
+    grounds: Grounds = field(default_factory=Grounds)
+    evict: Sequence[Pod] = ()
+    kind: type[Move] = Remove
+    overdue: bool = False
+    """Whether the instance is ended with the pods that are still on it."""
+    awaited: Sequence[Pod] = ()
+    """Pods that are waited for although they are stuck in Terminating."""
+
+
+class Kept(NamedTuple):
+    """A node that would be removed, and what keeps it."""
+
+    member: Member
+    cause: str
+    """Continues "the node ...", and names its price."""
+    keeper: Why
+
+
+class Gate:
+    def __init__(self, view: View, launches: Mapping[str, int]) -> None:
+        """`launches` counts, by group, the instances that this plan adds before it removes any."""
+        self._view, self._launches = view, launches
+        self.pdbs = PdbTracker(view.snapshot.cluster)
+        self._removed: Counter[str] = Counter()
+        self._replaced: Counter[str] = Counter()
+        self._under_way = {
+            member.instance.id for member in view.members if member.purpose and member.purpose is not Purpose.RETIRING
+        }
+
+    def why_refused(self, removal: Removal) -> Why | None:
+        """Say why the instance must stay. The message continues "it is kept by ..."."""
+        member, grounds = removal.member, removal.grounds
+        if why := why_must_stay(member.node, member.pods, grounds, self._view.work, member.now):
+            return why
+        if removal.purpose is Purpose.IDLE and member.instance.fills_a_place and (why := self._why_needed(removal)):
+            return why
+        most, waits = self._view.settings.max_concurrent_removals, removal.purpose in (Purpose.IDLE, Purpose.REPAIR)
+        is_new = member.instance.fills_a_place and member.instance.id not in self._under_way
+        if waits and is_new and len(self._under_way) >= most:
+            return Why("RemovalsAtLimit", f"maxConcurrentRemovals, which is {most}")
+        return None
+
+    def grant(self, removal: Removal) -> Move:
+        """Count a removal that was not refused, and return its next step."""
+        member, name = removal.member, removal.member.group.name
+        replaced = self.would_be_replaced(member)
+        decrement = not replaced and not self.is_surplus(member)
+        self._replaced[name] += replaced
+        self._removed[name] += 1
+        if removal.purpose is not Purpose.RETIRING:  # A scheduled event may be weeks away.
+            self._under_way.add(member.instance.id)
+        if removal.grounds.evidence is Evidence.FAULT:
+            evict = self.grant_evictions(removal.evict)
+        else:
+            self.pdbs.spend(evict := list(removal.evict))
+        step, doing = next_drain_step(member, removal.purpose, evict, removal.overdue, removal.awaited)
+        if step is Step.TERMINATE and removal.kind is not Remove:
+            step, doing = Step.STANDBY, "put it on standby"
+        elif step is Step.TERMINATE and replaced:
+            doing += ", for its group to replace"
+        return removal.kind(
+            group=name,
+            instance=member.instance.id,
+            node=member.node.name if member.node else None,
+            step=step,
+            why=Why(removal.why.reason, f"{removal.why.message}: {doing}"),
+            purpose=removal.purpose,
+            evict=tuple(pod.key for pod in evict) if step is Step.EVICT else (),
+            despite=tuple(pod.uid or pod.key for pod in member.pods if not pod.is_daemon),
+            decrement=decrement,
+            grounds=removal.grounds,
+        )
+
+    def grant_evictions(self, pods: Iterable[Pod]) -> list[Pod]:
+        """Return the pods that their budgets have room for. A pod that is not Ready takes none."""
+        granted = []
+        for pod in pods:
+            if not pod.ready or not self.pdbs.why_not([pod]):
+                self.pdbs.spend([pod] if pod.ready else [])
+                granted.append(pod)
+        return granted
+
+    def is_surplus(self, member: Member) -> bool:
+        """Tell whether the group has more instances than its desired size, as when that is lowered under protection."""
+        group = member.group
+        return group.name not in self._launches and group.placed - self._removed[group.name] > group.desired
+
+    def would_be_replaced(self, member: Member) -> bool:
+        """Tell whether the group's minimum would have it launch another instance in this one's place."""
+        group = member.group
+        left = group.size + self._launches.get(group.name, 0) - self._removed[group.name] + self._replaced[group.name]
+        return left <= group.minimum
+
+    def replacements_in(self, group: str) -> int:
+        return self._replaced[group]
+
+    def _why_needed(self, removal: Removal) -> Why | None:
+        """Apply the rules for a removal that only saves money."""
+        member, group = removal.member, removal.member.group
+        if group.updating or member.instance.lifecycle != "InService":
+            return Why("GroupChanging", "a change that is under way in its group")
+        if group.placed - self._removed[group.name] <= group.minimum:
+            return Why("AtMinimum", f"the minimum size of group {group.name}, {group.minimum}")
+        if member.protected_by_user:
+            return Why("ScaleInProtected", "its scale-in protection")
+        return next(filter(None, (why_system_pod(pod, self.pdbs) for pod in removal.evict)), None) or self.pdbs.why_not(
+            removal.evict
+        )
+
+
+def why_system_pod(pod: Pod, pdbs: PdbTracker) -> Why | None:
+    if pod.namespace == "kube-system" and not (pod.is_expendable or is_safe_to_evict(pod) or pdbs.over(pod)):
+        return Why("SystemPod", f"{pod.key}, a system pod with no disruption budget")
+    return None

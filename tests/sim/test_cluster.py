@@ -1,0 +1,31 @@
+"""The model of a cluster does what the kubelet, the API server and the controllers do."""
+
+from gpuscaler.wire.fields import stamp
+from tests.builders import NOW, World, group, pod, submit
+
+
+def ready(sim, name):
+    status = sim.api.find("pods", name, "ml")["status"]
+    return status["phase"], next(each for each in status["conditions"] if each["type"] == "Ready")
+
+
+def one_node(**machine):
+    world = World(group("t4", "g4dn.12xlarge"))
+    world.launch("t4")
+    return world.simulated(t4=machine)
+
+
+def test_a_pod_that_starts_says_since_when_it_is_ready():
+    with one_node() as sim:
+        submit(sim, pod("asr"))
+        sim.settle()
+
+        assert ready(sim, "asr") == ("Running", {"type": "Ready", "status": "True", "lastTransitionTime": stamp(NOW)})
+
+
+def test_a_pod_does_not_start_on_a_node_whose_system_pods_crash():
+    with one_node(daemons={"kube-system/aws-node": "crashing"}) as sim:
+        submit(sim, pod("asr"))
+        sim.settle()
+
+        assert ready(sim, "asr") == ("Pending", {"type": "Ready", "status": "False", "lastTransitionTime": stamp(NOW)})
