@@ -44,6 +44,7 @@ class Fitter:
         """`required` of the pods must have seats, and none may be on a `barred` node."""
         self._seating, self._required, self._barred = seating, required, barred
         self.kinds = sorted(kinds_of(pods, seating.layout.topology), key=_largest_first)
+        self.futile = next(filter(None, (seating.futile.get(pod.key) for pod in pods)), None)
 
     def suffices(self, fit: Fit) -> bool:
         return len(fit.seats) >= self._required
@@ -113,7 +114,7 @@ class Fitter:
                 yield host
 
     def _next_node(self, kind: Kind, fit: Fit, pinned: bool, limited: bool) -> Host | None:
-        if (pool := fit.pool) is None:
+        if (pool := fit.pool) is None or self.futile:
             return None
         why = why_unsuited(kind, pool, self._seating)
         if not why or why.reason in _DEPEND_ON_FELLOWS:

@@ -152,7 +152,9 @@ class GangSeating:
         return sorted([ready] * self._fitter.suffices(ready) + fits, key=merit) or [Fit(None)]
 
     def _refuse(self, pods: Sequence[Pod], fits: Sequence[Fit], remark: str = "") -> None:
-        if pods:
+        if pods and self._fitter.futile:
+            self._seating.report(pods, Verdict.BLOCKED, self._fitter.futile)
+        elif pods:
             verdict, (reason, message) = verdict_on_gang(self.standing, self._fitter.kinds, fits, self._seating)
             self._seating.report(pods, verdict, Why(reason, message + remark))
 

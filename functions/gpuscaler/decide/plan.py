@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from gpuscaler.decide.backstop import Backstop
 from gpuscaler.decide.cancel import cancel
 from gpuscaler.decide.disruption.drain import leftovers
 from gpuscaler.decide.disruption.gate import Gate, Kept
@@ -37,7 +38,8 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     view = survey(snapshot, settings)
     interruptions = find_interruptions(view)
     displaced = displaced_pods(interruptions, view)
-    seating, releases = scale_up(view, displaced)
+    backstop = Backstop(view)
+    seating, releases = scale_up(view, displaced, backstop.held)
     results: list[Action | Finding] = [finding for pool in view.pools for finding in pool.findings]
     for key in settings.unmatched([pool.name for pool in view.pools]):
         why = Why("UnknownGroup", f"the settings under groups.{key} match no opted-in Auto Scaling group")
@@ -46,7 +48,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     steps = list(_steps(seating, releases, interruptions))
     unused = unused_nodes(view, [each for each in steps if isinstance(each, Kept)], releases.stalled)
     results += (each for each in steps if not isinstance(each, Kept))
-    results += (*unused.findings, *failing_actions(view))
+    results += (*unused.findings, *failing_actions(view), *backstop.findings(seating.reports))
     results += (each for member in view.members for each in report_notices(member, snapshot))
     results += repacking(view) if advise else []
     have_nodes = {pod.key for pod in displaced}
@@ -69,6 +71,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
             if pool.breaker.record.outcomes or pool.breaker.record.last_good
         },
         measures=measures(view, pods, results, unused),
+        launch_counts=backstop.counts_after(seating.reports),
         leaving=unused.leaving,
         launched=recent_launches(snapshot, [each.group for each in results if isinstance(each, Launch)]),
         loads=seating.loads(),

@@ -1,6 +1,6 @@
 """A verdict for each pod without a node: room that exists first, then room on its way, then the cheapest new nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from gpuscaler.decide.releasing import Releases
 from gpuscaler.decide.seating import Seating
 from gpuscaler.decide.standoffs import why_refused
 from gpuscaler.model.actions import Purpose
+from gpuscaler.model.frozen import NOTHING
 from gpuscaler.model.marks import HOSTNAME
 from gpuscaler.model.plan import Verdict
 from gpuscaler.model.pod import Pod
@@ -30,17 +31,17 @@ class _Seated(NamedTuple):
     gangs: list[GangSeating]
 
 
-def scale_up(view: View, doomed: Sequence[Pod] = ()) -> tuple[Seating, Releases]:
-    """`doomed` are pods that still have a node, and are about to lose it."""
-    seating, kinds, gangs = _seat_all(view, doomed, (), hinted=True)
+def scale_up(view: View, doomed: Sequence[Pod] = (), futile: Mapping[str, Why] = NOTHING) -> tuple[Seating, Releases]:
+    """`doomed` are pods that still have a node, and are about to lose it. None is launched for the `futile`."""
+    seating, kinds, gangs = _seat_all(view, doomed, futile, (), hinted=True)
     opened = [pool for pool in view.pools if seating.room_in(pool) < pool.room]
     if len(opened) > 1 and any(kind.needs.spread for kind in kinds):
         # A zone that gets its first node changes the skew of pods that were seated before it was opened.
-        seating, kinds, gangs = _seat_all(view, doomed, opened, hinted=True)
+        seating, kinds, gangs = _seat_all(view, doomed, futile, opened, hinted=True)
     lowest = min((kind.priority for kind in kinds if len(kind.pods) < len(kind.places)), default=None)
     if view.snapshot.state.loads and lowest is not None and any(kind.pods and kind.priority > lowest for kind in kinds):
         # The scheduler will give a node to the higher priority, whoever it was launched for.
-        fresh = _seat_all(view, doomed, opened, hinted=False)
+        fresh = _seat_all(view, doomed, futile, opened, hinted=False)
         if all(fresh.seating.room_in(pool) >= seating.room_in(pool) for pool in view.pools):
             seating, kinds, gangs = fresh
     for kind in kinds:
@@ -49,9 +50,11 @@ def scale_up(view: View, doomed: Sequence[Pod] = ()) -> tuple[Seating, Releases]
     return seating, Releases(seating, [each.standing for each in gangs])
 
 
-def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted: bool) -> _Seated:
+def _seat_all(
+    view: View, doomed: Sequence[Pod], futile: Mapping[str, Why], opening: Sequence[Pool], hinted: bool
+) -> _Seated:
     """Gangs that have nodes come first, and any other comes before the lone pods of its priority."""
-    seating = Seating(view)
+    seating = Seating(view, futile)
     demand, refused, gangs = _demand(seating, doomed)
     beginning = []
     for gang in [gang for gang in gangs if not gang.go_on()]:
@@ -59,7 +62,9 @@ def _seat_all(view: View, doomed: Sequence[Pod], opening: Sequence[Pool], hinted
             gang.begin()
         else:
             beginning.append(gang)
-    kinds = kinds_of(_on_ready(seating, kinds_of(demand, seating.layout.topology)), seating.layout.topology)
+    rest = _on_ready(seating, kinds_of(demand, seating.layout.topology))
+    refused += (pod for pod in rest if pod.key in futile)
+    kinds = kinds_of((pod for pod in rest if pod.key not in futile), seating.layout.topology)
     for pool in opening:
         labels = {key: value for key, value in pool.blank.variants[pool.blank.likely].items() if key != HOSTNAME}
         seating.layout.topology.add_host(Host(f"{pool.name}#zone", (labels,), pool.blank.taints, {}))
@@ -166,4 +171,4 @@ def _wait_or_give_up(seating: Seating, pods: Sequence[Pod]) -> None:
             while kind.pods and seating.layout.admits(kind.pods[0], host):
                 seating.seat(kind, 1, host)
         for pod in kind.pods:
-            seating.report([pod], Verdict.BLOCKED, why_refused(pod))
+            seating.report([pod], Verdict.BLOCKED, seating.futile.get(pod.key) or why_refused(pod))

@@ -1,7 +1,7 @@
 """The record of a plan as it is made: who is seated where, which nodes are new, and what is left of each limit."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from gpuscaler.decide.capacity import capacity
 from gpuscaler.decide.demand import Kind
@@ -10,6 +10,7 @@ from gpuscaler.decide.pools import Pool, View
 from gpuscaler.decide.standoffs import Standoffs
 from gpuscaler.decide.stopping import start, startable
 from gpuscaler.model.actions import Launch, Start
+from gpuscaler.model.frozen import NOTHING
 from gpuscaler.model.plan import PodReport, Verdict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.state import Load
@@ -22,8 +23,8 @@ _VERBS = {Verdict.BLOCKED: "is blocked: ", Verdict.IGNORED: "is ignored: "}
 
 
 class Seating:
-    def __init__(self, view: View) -> None:
-        self.view = view
+    def __init__(self, view: View, futile: Mapping[str, Why] = NOTHING) -> None:
+        self.view, self.futile = view, futile
         self.layout, self.ready, self.coming = capacity(view)
         """`coming` grows by the nodes that this plan launches."""
         self.allowances = allowances(view)

@@ -85,7 +85,7 @@ def _is_urgent(action: Action) -> bool:
     """Pods wait for it, or it records a warning from EC2 that is found nowhere else."""
     if isinstance(action, Move):
         return action.step is Step.BOOT or (action.step is Step.TAINT and action.purpose is not Purpose.IDLE)
-    return isinstance(action, Launch | Cancel | Restore) or action.why.reason == "Doomed"
+    return isinstance(action, Launch | Cancel | Restore) or action.why.reason in ("Doomed", "EventNoted")
 
 
 def _shadow_marks(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:
