@@ -48,16 +48,45 @@ def quota_of(instance_type: str, spot: bool) -> Quota | None:
 
 class Threat(StrEnum):
     INTERRUPTION = "interruption"
-    RETIREMENT = "retirement"
-    CALLED_OFF = "called-off"
+    RESERVATION_INTERRUPTION = "reservation-interruption"
     REBALANCE = "rebalance"
+    RETIREMENT = "retirement"
+    """A scheduled event that stops or terminates the instance."""
+    CALLED_OFF = "called-off"
+    MAINTENANCE = "maintenance"
+    """Any other scheduled event."""
+    MAINTENANCE_OVER = "maintenance-over"
+
+
+WARNINGS = (Threat.INTERRUPTION, Threat.RESERVATION_INTERRUPTION)
+
+
+class Confirmation(StrEnum):
+    """What EC2 answered when it was asked about a notice."""
+
+    UNASKED = "unasked"
+    """The call was denied or failed, or there is none that would tell."""
+    CONFIRMED = "confirmed"
+    UNCONFIRMED = "unconfirmed"
+    """EC2 does not show it, but its reads are eventually consistent."""
+    REFUTED = "refuted"
+    """The instance is not one that can get such a notice."""
 
 
 @dataclass(frozen=True, slots=True)
 class Omen:
-    """An event that foretells the loss of an instance."""
+    """A notice about an instance, from the queue or from EC2's list of scheduled events."""
 
     instance: str
     threat: Threat
     at: datetime | None
     """When a warning was given, or when a scheduled event begins."""
+    ends: datetime | None = None
+    """When a reservation's instance is terminated, or when a scheduled event is over."""
+    sent: datetime | None = None
+    """When Health told of a scheduled event."""
+    code: str = ""
+    """A scheduled event's kind, as Health or EC2 names it."""
+    event: str = ""
+    """A digest that all of Health's messages about one event share."""
+    confirmation: Confirmation = Confirmation.UNASKED

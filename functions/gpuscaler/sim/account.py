@@ -9,6 +9,7 @@ from botocore import xform_name
 from gpuscaler.aws.groups import Replies, parse_group, tags_of
 from gpuscaler.sim.kubelets import Kubelets
 from gpuscaler.sim.moto_session import answered_session, moto_client, refusal
+from gpuscaler.sim.notices import Notices
 from gpuscaler.sim.reservations import Reservations
 from gpuscaler.sim.scaling import Reply, ScalingGroup
 from gpuscaler.sim.timeline import Timeline
@@ -32,6 +33,9 @@ class SimAccount:
         self.session = answered_session(region, lambda *call: self.answer(*call))
         self._timeline, self._kubelets, self._emit = timeline, kubelets, emit
         self.reservations = Reservations(timeline)
+        self.notices = Notices(self.reservations)
+        self.refreshes: dict[str, list[Reply]] = {}
+        """By group, the items of DescribeInstanceRefreshes, newest first."""
         self._region = region
         self._reads: dict[str, Reply] = {}
         self._stale: tuple[Any, list[Reply]] = (timeline.now(), [])
@@ -82,7 +86,8 @@ class SimAccount:
         if suspended := [each["ProcessName"] for each in saved.get("SuspendedProcesses", ())]:
             self.moto("autoscaling", "SuspendProcesses", AutoScalingGroupName=name, ScalingProcesses=suspended)
         sizes = saved["MinSize"], saved["MaxSize"], saved["DesiredCapacity"]
-        target = parse_group(saved, Replies(templates=list(templates)), {}).reservation
+        self.notices.groups[name] = parse_group(saved, Replies(templates=list(templates)), {})
+        target = self.notices.groups[name].reservation
         group = self.groups[name] = ScalingGroup(
             name, *sizes, self.moto, self._timeline, self._kubelets, self._emit, self.reservations, target
         )
@@ -97,6 +102,10 @@ class SimAccount:
                     each["InstanceId"], group.name, each["InstanceType"], each["AvailabilityZone"], True
                 )
             group.converge()
+
+    def announce(self, body: str) -> None:
+        """Make EC2 confirm this event when it is asked. The event is not sent to the queue."""
+        self.notices.announce(body)
 
     def reclaim(self, instance: str) -> None:
         for group in self.groups.values():
@@ -166,14 +175,28 @@ class SimAccount:
         return {"CapacityReservations": list(map(self.reservations.describe, request["CapacityReservationIds"]))}
 
     def _describe_instances(self, request: Json) -> Reply:
-        times = {instance: time for group in self.groups.values() for instance, time in group.launched.items()}
+        added = {
+            instance: {"LaunchTime": time} | self.notices.purchase(instance, group.name)
+            for group in self.groups.values()
+            for instance, time in group.launched.items()
+        }
         found = [
             each
             for held in self.moto("ec2", "DescribeInstances")["Reservations"]
             for each in held["Instances"]
             if each["InstanceId"] in request["Filters"][0]["Values"]
         ]
-        return {"Reservations": [{"Instances": [each | {"LaunchTime": times[each["InstanceId"]]} for each in found]}]}
+        return {"Reservations": [{"Instances": [each | added[each["InstanceId"]] for each in found]}]}
+
+    def _describe_spot_instance_requests(self, request: Json) -> Reply:
+        return self.notices.describe_spot_requests(request)
+
+    def _describe_instance_status(self, request: Json) -> Reply:
+        return self.notices.describe_statuses(request)
+
+    def _describe_instance_refreshes(self, request: Json) -> Reply:
+        name = request["AutoScalingGroupName"]
+        return {"InstanceRefreshes": [{"AutoScalingGroupName": name} | each for each in self.refreshes.get(name, ())]}
 
     def _create_or_update_tags(self, request: Json) -> Reply:
         new = {tag["Key"] for tag in request["Tags"]}

@@ -32,7 +32,7 @@ class Step(Strict):
     apply: str | None = None
     """A file of Kubernetes objects."""
     event: str | None = None
-    """A file that is sent to the queue as it is."""
+    """A file that is sent to the queue as it is. If it is a notice, EC2 confirms it."""
     delete: list[str] = []
     """Pods, as namespace/name."""
     resize: dict[str, int] = {}
@@ -125,6 +125,7 @@ def _prepared(step: Step, folder: Path, world: Simulation, failures: list[str]) 
             world.timeline.note("user", f"applies {step.apply}")
             world.apply(objects)
         if body is not None:
+            world.account.announce(world.in_our_ids(body))
             world.queue.send(world.in_our_ids(body))
         for name, message in step.fail.items():
             world.account.groups[name].failing = message
