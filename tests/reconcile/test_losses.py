@@ -13,9 +13,9 @@ WARNING, REBALANCE = "EC2 Spot Instance Interruption Warning", "EC2 Instance Reb
 
 
 def send(sim, kind, **detail):
-    sim.queue.send(
-        json.dumps({"source": "aws.ec2", "detail-type": kind, "time": stamp(sim.timeline.now()), "detail": detail})
-    )
+    body = json.dumps({"source": "aws.ec2", "detail-type": kind, "time": stamp(sim.timeline.now()), "detail": detail})
+    sim.account.announce(body)
+    sim.queue.send(body)
 
 
 def running_on_spot(*others, minimum=0, **work):
@@ -68,6 +68,7 @@ def test_a_rebalance_recommendation_only_sends_the_next_pod_elsewhere():
 def schedule(sim, **more):
     entities = [{"entityValue": each} for each in sim.account.aliases.values()]
     change = {"service": "EC2", "eventTypeCategory": "scheduledChange", "startTime": "Sat, 05 Dec 2026 15:10:09 GMT"}
+    change["eventTypeCode"] = "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED"
     send(sim, "AWS Health Event", affectedEntities=entities, **change, **more)
 
 

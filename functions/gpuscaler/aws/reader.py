@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 from gpuscaler.aws.activities import activity_of
 from gpuscaler.aws.catalogue import parse_instance_type
 from gpuscaler.aws.clients import Aws, batches, calling, is_lasting
-from gpuscaler.aws.groups import Replies, build_account, node_group_of, opted_in
+from gpuscaler.aws.confirmation import with_notices
+from gpuscaler.aws.groups import Replies, build_account, node_group_of, opted_in, tags_of
 from gpuscaler.aws.omens import omens_in
 from gpuscaler.aws.reservations import find_reservation
 from gpuscaler.aws.templates import TemplateRef, template_refs
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.log import logger
-from gpuscaler.model.group import InstanceType
-from gpuscaler.model.marks import CLUSTER_TAG
+from gpuscaler.model.group import InstanceType, Mode
+from gpuscaler.model.marks import CLUSTER_TAG, MODE_TAG
 from gpuscaler.model.reservation import Reservation
 from gpuscaler.model.snapshot import Account
 from gpuscaler.wire.fields import Json
@@ -39,14 +40,15 @@ class AccountReader:
         ids = [each["InstanceId"] for group in replies.groups for each in group.get("Instances", ())]
         replies.instances = self._instances(ids)
         self._read_activities(replies)
+        self._read_refreshes(replies)
         replies.activities += filter(None, map(activity_of, news))
         account = build_account(replies, self._types)
         if missing := sorted({name for group in account.groups for name in group.types} - self._asked):
             self._read_types(missing)
             account = build_account(replies, self._types)
         reservations = {each.id: each for each in self._aws.each(self._read_reservation, list(account.reservations))}
-        omens = tuple(omen for event in news for omen in omens_in(event))
-        return replace(account, reservations=reservations, omens=omens)
+        told = [omen for event in news for omen in omens_in(event)]
+        return with_notices(replace(account, reservations=reservations), told, replies.instances, self._aws)
 
     def power_of(self, ids: Sequence[str]) -> dict[str, str]:
         return {each["InstanceId"]: each["State"]["Name"] for each in self._instances(ids)}
@@ -147,6 +149,24 @@ class AccountReader:
             return bool(group["DesiredCapacity"] > sum(state.startswith(("InService", "Pending")) for state in states))
 
         self._aws.each(read, [group["AutoScalingGroupName"] for group in replies.groups if is_short(group)])
+
+    def _read_refreshes(self, replies: Replies) -> None:
+        """Read the latest instance refreshes of the `scale` groups that have instances.
+
+        A refresh that goes unseen waits for protected instances and ends no work. So a failure is only logged, and the
+        client is the one that does not retry.
+        """
+
+        def read(name: str) -> None:
+            try:
+                with calling(f"reading the instance refreshes of group {name}"):
+                    reply = self._aws.resizing.describe_instance_refreshes(AutoScalingGroupName=name, MaxRecords=10)
+                replies.refreshes.extend(reply["InstanceRefreshes"])
+            except UnavailableError as error:
+                logger.warning(f"an instance refresh may go unnoticed for now: {error}")
+
+        ours = [each for each in replies.groups if each.get("Instances") and tags_of(each).get(MODE_TAG) == Mode.SCALE]
+        self._aws.each(read, [group["AutoScalingGroupName"] for group in ours])
 
     def _read_types(self, names: list[str]) -> None:
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
+from gpuscaler.decide.interruption_notices import why_not_believed
 from gpuscaler.decide.reservations import came_too_early
 from gpuscaler.model.failures import Cause, Failure, Quota, Threat, quota_of
 from gpuscaler.model.group import Group
@@ -49,13 +50,17 @@ def backoffs(snapshot: Snapshot) -> dict[str, Backoff]:
 
 def _cooled(snapshot: Snapshot) -> dict[str, Backoff]:
     """Spot capacity that EC2 wants back is tried last, but is still tried."""
-    warned = {
-        omen.instance for omen in snapshot.account.omens if omen.threat in (Threat.INTERRUPTION, Threat.REBALANCE)
-    }
+    omens = [omen for omen in snapshot.account.omens if omen.threat in (Threat.INTERRUPTION, Threat.REBALANCE)]
     cooling = Backoff(
         at=snapshot.now, until=snapshot.now + _COOLS_FOR, reason="SpotAtRisk", message="EC2 wants it back"
     )
-    instances = [each for group in snapshot.account.groups for each in group.instances if each.id in warned]
+    instances = [
+        each
+        for omen in omens
+        for group in snapshot.account.groups
+        for each in group.instances
+        if each.id == omen.instance and not why_not_believed(omen, each, snapshot.now)
+    ]
     return {f"cool/{each.type}/{each.zone}": cooling for each in instances}
 
 

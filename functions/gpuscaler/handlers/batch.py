@@ -6,17 +6,20 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from gpuscaler.aws.queue import Queue
+from gpuscaler.decide.interruption_notices import IGNORED, UNCONFIRMED
 from gpuscaler.errors import GpuscalerError, InputError, LeaseError, UnavailableError
-from gpuscaler.handlers.messages import is_news, parse_message, subjects
+from gpuscaler.handlers.messages import is_news, parse_message, subjects, warned_in
 from gpuscaler.log import logger
 from gpuscaler.model.plan import Plan
 from gpuscaler.reconcile.once import reconcile_since
 from gpuscaler.reconcile.system import System
+from gpuscaler.wire.fields import Json
 
 _BUSY_SECONDS = 2
 """Twice this is the shortest steady pause. Under 3.6 s, a message could reach the queue's 1,000 receives within its
 hour of retention, and be dead-lettered though it is sound."""
 _LONGEST_PAUSE = 30
+_UNCONFIRMED_PAUSE = 6
 
 
 class _Record(NamedTuple):
@@ -68,8 +71,24 @@ def handle_batch(event: dict[str, Any], system: System, queue: Queue) -> Outcome
         # Letting it escape would hide the messages for a whole visibility timeout.
         _log_failure(error)
         outcome.error = error
-        _give_back(records, queue, outcome)
+        _give_back(records, queue, outcome, 2 * _BUSY_SECONDS if isinstance(error, LeaseError) else _LONGEST_PAUSE)
+    if outcome.plan:
+        _log_doubts(outcome.plan)
+        _give_back(_unconfirmed(records, events, outcome.plan), queue, outcome, _UNCONFIRMED_PAUSE)
     return outcome
+
+
+def _unconfirmed(records: list[_Record], events: list[Json], plan: Plan) -> list[_Record]:
+    """Return the records of the current warnings that EC2 may yet confirm. Nothing else would bring them up again."""
+    doubted = {each.subject for each in plan.findings if each.why.reason == UNCONFIRMED}
+    instances = {each.instance for each in plan.nodes if f"node/{each.name or each.instance}" in doubted}
+    return [record for record, event in zip(records, events, strict=True) if instances and instances & warned_in(event)]
+
+
+def _log_doubts(plan: Plan) -> None:
+    for finding in plan.findings:
+        if finding.why.reason in (IGNORED, UNCONFIRMED):
+            logger.warning(finding.why.message, extra={"reason": finding.why.reason})
 
 
 def _none_is_ours(names: set[str], system: System) -> bool:
@@ -97,9 +116,8 @@ def _dead_letter(record: _Record, cause: str, queue: Queue, outcome: Outcome) ->
         outcome.returned.append(record.message_id)
 
 
-def _give_back(records: list[_Record], queue: Queue, outcome: Outcome) -> None:
+def _give_back(records: list[_Record], queue: Queue, outcome: Outcome, longest: int) -> None:
     outcome.returned += [record.message_id for record in records]
-    longest = 2 * _BUSY_SECONDS if isinstance(outcome.error, LeaseError) else _LONGEST_PAUSE
     with suppress(UnavailableError):
         for record in records:
             queue.give_back(record.receipt_handle, min(_BUSY_SECONDS * record.receives, longest))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from gpuscaler.aws.activities import activity_of
 from gpuscaler.aws.omens import instances_in, omens_in
 from gpuscaler.errors import InputError
+from gpuscaler.model.failures import WARNINGS
 from gpuscaler.model.words import some
 from gpuscaler.wire.fields import Json, part, text, texts
 from gpuscaler.wire.text import one_line
@@ -45,6 +46,11 @@ def describe(message: Json) -> str:
 def is_news(message: Json) -> bool:
     """Whether it carries a fact, which the rest do not."""
     return activity_of(message) is not None or bool(omens_in(message))
+
+
+def warned_in(message: Json) -> set[str]:
+    """Return the instances that a message warns of an interruption."""
+    return {omen.instance for omen in omens_in(message) if omen.threat in WARNINGS}
 
 
 def subjects(message: Json) -> set[str]:

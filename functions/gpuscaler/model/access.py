@@ -53,13 +53,16 @@ _BOTH = {
 AWS_ACTIONS: dict[str, dict[str, On]] = {
     "reconcile": {
         **_BOTH,
+        "autoscaling:DescribeInstanceRefreshes": On.ANYTHING,
         "autoscaling:DescribeScalingActivities": On.ANYTHING,
         "autoscaling:DescribeWarmPool": On.ANYTHING,
         "ec2:DescribeCapacityReservations": On.ANYTHING,
         "ec2:DescribeInstances": On.ANYTHING,
+        "ec2:DescribeInstanceStatus": On.ANYTHING,
         "ec2:DescribeInstanceTypeOfferings": On.ANYTHING,
         "ec2:DescribeInstanceTypes": On.ANYTHING,
         "ec2:DescribeLaunchTemplateVersions": On.ANYTHING,
+        "ec2:DescribeSpotInstanceRequests": On.ANYTHING,
         "ec2:DescribeSpotPriceHistory": On.ANYTHING,
         "pricing:GetProducts": On.ANYTHING,
         "servicequotas:GetServiceQuota": On.QUOTAS,

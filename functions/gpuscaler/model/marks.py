@@ -30,6 +30,8 @@ UNHEALTHY_SINCE = "gpuscaler/unhealthy-since"
 USABLE = "gpuscaler/first-usable"
 LEAVING_SINCE = "gpuscaler/leaving-since"
 ENDS_AT = "gpuscaler/ends-at"
+CLOSED_EVENTS = "gpuscaler/closed-events"
+MAINTENANCE_UNTIL = "gpuscaler/maintenance-until"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = (
     *("gpuscaler/do-not-disrupt", "karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict"),

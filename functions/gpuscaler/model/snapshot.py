@@ -64,6 +64,8 @@ class Account:
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
     """Each that a group or an instance names."""
     omens: tuple[Omen, ...] = ()
+    events_read: tuple[str, ...] = ()
+    """The instances whose scheduled events EC2 has listed. Those that are open are among `omens`."""
     strays: Mapping[str, str] = field(default_factory=dict)
     """EC2's state of each instance whose Node has our taint, but which is in no group of ours."""
     unreadable: tuple[Unreadable, ...] = ()
