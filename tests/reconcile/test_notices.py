@@ -9,10 +9,10 @@ import pytest
 from gpuscaler.model import marks
 from gpuscaler.sim.moto_session import refusal
 from gpuscaler.wire.fields import stamp
-from tests.builders import NOW, World, group, minutes, our_taints, pod, reservation, seconds
+from tests.builders import NOW, World, group, minutes, our_taints, pod, reservation, seconds, targeting
 
 SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
-RESERVED = {"CapacityReservationSpecification": {"CapacityReservationTarget": {"CapacityReservationId": "cr-1"}}}
+RESERVED = targeting("cr-1")
 WARNING, REBALANCE = "EC2 Spot Instance Interruption Warning", "EC2 Instance Rebalance Recommendation"
 RECLAIM = "EC2 Capacity Reservation Instance Interruption Warning"
 READS = ("DescribeSpotInstanceRequests", "DescribeInstanceStatus", "DescribeInstanceRefreshes")
@@ -20,8 +20,9 @@ SOON = minutes(30)
 asked_or_not = pytest.mark.parametrize("denied", [False, True])
 
 
-def training(template=SPOT, *more):
-    world = World(group("t4", template=template)).submit(*more)
+def training(template=SPOT, *replies):
+    world = World(group("t4", template=template))
+    world.replies += replies
     pinned = {"gpuscaler/do-not-disrupt": "true"}
     return world.submit(pod("train", on=world.join("t4"), annotations=pinned)).simulated()
 

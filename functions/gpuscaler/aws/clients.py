@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
 
 from gpuscaler.errors import RefusedError, UnavailableError
 from gpuscaler.wire.text import one_line
@@ -114,7 +115,7 @@ def calling(what: str) -> Iterator[None]:
         ):
             raise RefusedError(message, code) from None
         raise UnavailableError(message) from None
-    except BotoCoreError as error:
+    except (BotoCoreError, ResponseParserError) as error:
         raise UnavailableError(f"{what} failed: {one_line(str(error))}") from None
 
 
