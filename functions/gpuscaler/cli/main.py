@@ -95,6 +95,26 @@ def run(config: Config = None) -> None:
 
 
 @app.command()
+def cleanup(
+    config: Config = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the steps, and change nothing.")] = False,
+    keep_tags: Annotated[
+        bool, typer.Option("--keep-tags", help="Leave the node-template tags and the label for Cluster Autoscaler.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Lift protection even if a group then ends work.")] = False,
+) -> None:
+    """Lift gpuscaler's scale-in protection, taints, annotations, label and tags, for uninstalling."""
+    from gpuscaler.cli import inputs
+    from gpuscaler.cli.live import live_system
+    from gpuscaler.reconcile.cleanup import clean_up
+
+    with _exit_on_error():
+        system = live_system(inputs.read_settings(config))
+        whole = clean_up(system, typer.echo, dry_run=dry_run, keep_tags=keep_tags, force=force)
+    raise typer.Exit(0 if whole else 1)
+
+
+@app.command()
 def capture(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     config: Config = None,

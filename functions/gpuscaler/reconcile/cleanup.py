@@ -1,0 +1,121 @@
+"""Carry out a cleanup. A step that fails costs only itself and the steps that are unsafe without it."""
+
+from collections.abc import Callable, Sequence, Set
+from dataclasses import replace
+from functools import partial
+
+from gpuscaler.aws.clients import batches, calling
+from gpuscaler.decide.cleanup import Cleanup, Unmarking, Unprotection, plan_cleanup
+from gpuscaler.errors import LeaseError, UnavailableError
+from gpuscaler.kube.node_writes import patch_node, set_taints
+from gpuscaler.kube.state_store import StateStore
+from gpuscaler.model import marks
+from gpuscaler.model.actions import Tag
+from gpuscaler.model.frozen import NOTHING
+from gpuscaler.model.why import Why
+from gpuscaler.model.words import counted, some
+from gpuscaler.reconcile.inventory import read_inventory
+from gpuscaler.reconcile.system import System
+from gpuscaler.reconcile.tagging import write_tags
+
+_STATE_TRIES = 5
+
+
+def clean_up(
+    system: System, say: Callable[[str], None], *, dry_run: bool = False, keep_tags: bool = False, force: bool = False
+) -> bool:
+    """Lift every mark of ours, saying each step. Return False if any is left."""
+    found, unread = read_inventory(system)
+    plan = plan_cleanup(found, keep_tags, force)
+    # These come first, since the steps erase the record of which instances we stopped.
+    for why in plan.notes:
+        say(f"warning: {why.message}")
+    problems = [*unread, *(why.message for why in plan.refusals)]
+    for problem in problems:
+        say(f"error: {problem}")
+    cleaner = _Cleaner(system, say, dry_run)
+    cleaner.carry_out(plan)
+    if problems or cleaner.failures:
+        say("Some marks are left. Mend each error, then run this again.")
+        return False
+    if not cleaner.steps:
+        say("Nothing to lift.")
+    return True
+
+
+class _Cleaner:
+    def __init__(self, system: System, say: Callable[[str], None], dry_run: bool) -> None:
+        self._system, self._say, self._dry_run = system, say, dry_run
+        self.steps = self.failures = 0
+
+    def carry_out(self, plan: Cleanup) -> None:
+        still_protected = {instance for each in plan.unprotections for instance in self._unprotect(each)}
+        for group, keys in plan.group_tags:
+            what = f"delete {counted(len(keys), 'tag')} of ours from group {group.name}"
+            action = Tag(group.name, NOTHING, keys, Why("Cleanup", what))
+            self._step(what, partial(write_tags, self._system.aws, group, action))
+        for instance in plan.headings:
+            self._step(f"delete the tag {marks.HEADING_TAG} from {instance}", partial(self._delete_heading, instance))
+        for each in plan.unmarkings:
+            staying = (marks.PROTECTED,) if each.instance in still_protected else ()
+            due = replace(each, annotations=tuple(key for key in each.annotations if key not in staying))
+            if lifted := (*due.taints, *due.annotations, *due.labels):
+                self._step(f"take {', '.join(lifted)} off node {due.node}", partial(self._unmark, due))
+        if disowned := plan.disowned - still_protected:
+            what = f"take {some(sorted(disowned))} off the state's list of protected instances"
+            self._step(what, partial(self._disown, disowned))
+
+    def _step(self, what: str, call: Callable[[], object]) -> bool:
+        self.steps += 1
+        if self._dry_run:
+            self._say(f"would {what}")
+            return True
+        try:
+            with calling("the call"):
+                call()
+        except (UnavailableError, LeaseError) as error:
+            self.failures += 1
+            self._say(f"error: could not {what}: {error}")
+            return False
+        self._say(f"done: {what}")
+        return True
+
+    def _unprotect(self, due: Unprotection) -> Sequence[str]:
+        """Lift one group's protection. Return the instances that may still have it."""
+        aws, left = self._system.aws, list[str]()
+        if due.size is not None and not self._step(
+            f"raise the desired size of group {due.group} to {due.size} before lifting its protection",
+            partial(aws.resizing.set_desired_capacity, AutoScalingGroupName=due.group, DesiredCapacity=due.size),
+        ):
+            return due.instances
+        lift = partial(aws.autoscaling.set_instance_protection, AutoScalingGroupName=due.group)
+        for batch in batches(due.instances, 50):
+            what = f"lift scale-in protection from {', '.join(batch)} in group {due.group}"
+            if not self._step(what, partial(lift, InstanceIds=batch, ProtectedFromScaleIn=False)):
+                left += batch
+        return left
+
+    def _delete_heading(self, instance: str) -> None:
+        self._system.aws.ec2.delete_tags(Resources=[instance], Tags=[{"Key": marks.HEADING_TAG}])
+
+    def _unmark(self, due: Unmarking) -> None:
+        if due.taints:
+            set_taints(self._system.kube, due.node, dict.fromkeys(due.taints), {})
+        if due.annotations:
+            # One patch, so that the label never outlives the annotation which says that it is ours.
+            metadata = {"labels": dict.fromkeys(due.labels), "annotations": dict.fromkeys(due.annotations)}
+            patch_node(self._system.kube, due.node, {"metadata": metadata})
+
+    def _disown(self, instances: Set[str]) -> None:
+        """Shorten the state's list, or a protection that the operator sets later would be taken for ours."""
+        store = StateStore(self._system.kube, dry_run=False)
+        for tries_left in reversed(range(_STATE_TRIES)):
+            seen = store.read()
+            kept = tuple(each for each in seen.state.protected if each not in instances)
+            try:
+                if kept != seen.state.protected:
+                    store.replace(seen, seen.state.but(protected=kept))
+                return
+            except LeaseError:
+                if not tries_left:
+                    raise
