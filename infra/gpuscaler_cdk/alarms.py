@@ -1,5 +1,8 @@
 """What wakes a person, and the topic that tells them. Each alarm has an entry under its name in docs/runbook.md."""
 
+from datetime import timedelta
+from math import ceil
+
 from aws_cdk import ArnFormat, Duration, RemovalPolicy, Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_iam as iam
@@ -16,6 +19,7 @@ from gpuscaler.model.words import duration
 from gpuscaler_cdk.target import Target
 
 _Missing = cloudwatch.TreatMissingData
+_PERIOD = timedelta(minutes=5)
 
 
 def metric(target: Target, name: Metric, statistic: str = "Maximum") -> cloudwatch.Metric:
@@ -24,7 +28,7 @@ def metric(target: Target, name: Metric, statistic: str = "Maximum") -> cloudwat
         metric_name=name.value,
         dimensions_map={DIMENSION: target.cluster},
         statistic=statistic,
-        period=Duration.minutes(5),
+        period=Duration.seconds(_PERIOD.total_seconds()),
     )
 
 
@@ -79,6 +83,18 @@ class Alarms(Construct):
             ),
             self._alarm("CostLimit", "maxHourlyCost is holding back a launch", metric(target, Metric.COST_LIMIT)),
             self._alarm("FleetFailing", "Many nodes are unhealthy at once", metric(target, Metric.FLEET_FAILING)),
+            self._alarm(
+                "NodeStranded",
+                f"For {duration(settings.stranded_for)}, a billed node has been neither working nor leaving",
+                metric(target, Metric.STRANDED, "Minimum"),
+                periods=max(1, ceil(settings.stranded_for / _PERIOD)),
+            ),
+            self._alarm(
+                "InstanceUnmatched",
+                "An old instance matches no Node, and is kept because the match is in doubt",
+                metric(target, Metric.UNMATCHED),
+            ),
+            self._alarm("ActionFailing", "An action keeps failing", metric(target, Metric.FAILING_ACTIONS)),
         ]
 
     def _topic(self) -> sns.Topic:

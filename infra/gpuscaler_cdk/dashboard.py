@@ -19,6 +19,8 @@ _GRAPHS = {
     "Nodes": ("Maximum", [Metric.STARTING, Metric.READY, Metric.IDLE, Metric.UNHEALTHY]),
     "USD an hour": ("Average", [Metric.HOURLY_COST, Metric.IDLE_COST]),
     "What holds launches and repairs back": ("Maximum", [Metric.BREAKERS, Metric.COST_LIMIT, Metric.FLEET_FAILING]),
+    "Billed, and needing a person": ("Maximum", [Metric.STRANDED, Metric.UNMATCHED]),
+    "Actions that keep failing": ("Maximum", [Metric.FAILING_ACTIONS]),
     "Reconciles": ("Sum", [Metric.RECONCILES, Metric.FAILURES]),
 }
 

@@ -26,6 +26,7 @@ SETTINGS = {
                 "emails": ["platform@example.com"],
                 "topics": ["arn:aws:sns:eu-west-1:111122223333:pager"],
                 "blockedFor": "1h",
+                "strandedFor": "22m",
             },
         },
         "pools": {

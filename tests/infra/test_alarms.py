@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from gpuscaler.errors import InputError
 from gpuscaler.model.metrics import DIMENSION, NAMESPACE, Metric
+from gpuscaler.model.settings import parse_settings
 
 pytestmark = pytest.mark.xdist_group("cdk")
 
@@ -48,6 +50,8 @@ def test_silence_raises_the_alarm_for_reconciles(stack):
         ("PodBlocked", Metric.LONGEST_BLOCKED, 3600),
         ("CostLimit", Metric.COST_LIMIT, 1),
         ("FleetFailing", Metric.FLEET_FAILING, 1),
+        ("InstanceUnmatched", Metric.UNMATCHED, 1),
+        ("ActionFailing", Metric.FAILING_ACTIONS, 1),
     ],
 )
 def test_an_alarm_watches_its_clusters_gauge_and_silence_does_not_clear_it(private, name, metric, threshold):
@@ -57,6 +61,19 @@ def test_an_alarm_watches_its_clusters_gauge_and_silence_does_not_clear_it(priva
     assert alarm["Dimensions"] == [{"Name": DIMENSION, "Value": "ml_private"}]
     assert (alarm["ComparisonOperator"], alarm["Threshold"]) == ("GreaterThanOrEqualToThreshold", threshold)
     assert alarm["TreatMissingData"] == "ignore"
+
+
+def test_a_stranded_node_raises_its_alarm_only_when_it_has_lasted(stack, private):
+    for each, seconds in (stack, 3600), (private, 1500):
+        alarm = alarms(each)["NodeStranded"]
+
+        assert (alarm["MetricName"], alarm["Statistic"], alarm["Threshold"]) == (Metric.STRANDED, "Minimum", 1)
+        assert (alarm["TreatMissingData"], alarm["Period"] * alarm["EvaluationPeriods"]) == ("ignore", seconds)
+
+
+def test_a_wait_that_cloudwatch_would_refuse_is_refused_in_the_settings():
+    with pytest.raises(InputError, match=r"strandedFor.*at most 24h"):
+        parse_settings(b"stack: {alarms: {strandedFor: 24h1m}}")
 
 
 def test_the_alarms_on_aws_metrics_watch_the_right_resources(stack):

@@ -26,6 +26,12 @@ def _distinct(values: list[str]) -> list[str]:
     return list(dict.fromkeys(values))
 
 
+def _within_a_day(span: timedelta) -> timedelta:
+    if span > timedelta(days=1):
+        raise ValueError("it should be at most 24h, the longest that an alarm with 5-minute periods looks back")
+    return span
+
+
 _Subnet = Annotated[str, _id_of("subnet")]
 _Email = Annotated[str, _shaped(r"[^@\s,;]+@[^@\s,;]+\.[^@\s,;]+", "one e-mail address")]
 _Topic = Annotated[str, _shaped(r"arn:[a-z-]+:sns:[a-z\d-]+:\d{12}:[\w-]{1,256}", "the ARN of a standard SNS topic")]
@@ -45,6 +51,7 @@ class AlarmSettings(Keys):
     topics: Annotated[list[_Topic], Field(max_length=4), AfterValidator(_distinct)] = []
     """Told as well as the stack's own topic. An alarm can have five actions."""
     blocked_for: Duration = timedelta(minutes=30)
+    stranded_for: Annotated[Duration, AfterValidator(_within_a_day)] = timedelta(hours=1)
 
 
 class StackSettings(Keys):
