@@ -34,3 +34,17 @@ def daemon(name, on, main=None, **inits):
 
 def system_pods(on, main=None, names=("kube-proxy", "aws-node", "ebs-csi-node")):
     return [daemon(name, on, main) for name in names]
+
+
+def ready_for(span, status="True"):
+    """The `status` of a pod."""
+    return {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": ago(span)}]}
+
+
+def not_ready_for(span):
+    return ready_for(span, "False")
+
+
+def condition(kind, reason, age):
+    """For a node's `conditions`."""
+    return [{"type": kind, "status": "False", "reason": reason, "lastTransitionTime": ago(age)}]

@@ -92,13 +92,15 @@ def test_an_instance_delivered_during_the_decrease_costs_no_running_one(sim):
     sim.run(minutes(4))
 
     assert sorted(sim.running()) == ["ml/asr", "ml/training"]
-    assert [each["ProtectedFromScaleIn"] for each in group_a.in_service()] == [False]
+    assert [each["ProtectedFromScaleIn"] for each in group_a.in_service()] == [True]
 
 
 def test_our_protection_is_lifted_even_if_the_state_is_lost(sim):
     sim.run(seconds(20))
     assert sim.account.groups["a"].in_service()[0]["ProtectedFromScaleIn"]
     sim.api.remove("configmaps", sim.api.find("configmaps", "state", "gpuscaler"))
+    sim.finish("ml/training")
+    sim.finish("ml/asr")
     sim.run(minutes(2))
 
     assert not sim.account.groups["a"].in_service()[0]["ProtectedFromScaleIn"]

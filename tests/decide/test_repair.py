@@ -2,7 +2,7 @@ import pytest
 
 from gpuscaler.model.plan import NodeState
 from tests.builders import GPU, World, acted, ago, budget, findings, group, minutes, pod, pods, states
-from tests.sick import unhealthy_for
+from tests.sick import not_ready_for, unhealthy_for
 
 LONG = unhealthy_for(minutes(30))
 DEGRADED = {"gpus": 7, "capacity": {GPU: "8"}} | LONG
@@ -53,7 +53,7 @@ def test_a_degraded_node_keeps_its_jobs_and_loses_its_replicas_within_their_budg
     world.submit(
         pod("train", 4, on=host, owner="Job"),
         pod("bare", on=host, owner=None),
-        pods("serve", 2, on=host),
+        pods("serve", 2, on=host, age=minutes(50)),
         budget("serve", 1),
     )
 
@@ -84,6 +84,7 @@ def test_a_drain_has_a_deadline_which_is_longer_for_gpu_pods_that_cannot_be_reac
     world = World(group("t4")).submit(budget("work", 0))
     host = world.join("t4", gpus=0, ready=ready, **being_repaired(minutes(span)))
     stuck = {"metadata": {"deletionTimestamp": ago(minutes(5))}} if gpus and not ready else {}
+    stuck |= {"status": not_ready_for(minutes(5))}
 
     [removal] = of_kind(world.submit(pod("work", gpus, on=host, **stuck)).plan(), "remove")
 

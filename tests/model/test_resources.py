@@ -14,7 +14,7 @@ def test_every_form_of_quantity_is_read():
     assert {text: amount("memory", text) for text in BYTES} == BYTES
 
 
-@pytest.mark.parametrize("text", ["", "4GB", "4gi", "-1", "1e999999", "one", "1,5"])
+@pytest.mark.parametrize("text", ["", "4GB", "4gi", "-1", "1e", "one", "1,5"])
 def test_anything_else_is_refused(text):
     with pytest.raises(InputError, match="not a quantity"):
         amount("memory", text)

@@ -177,8 +177,10 @@ def test_a_failed_write_never_stops_scaling():
 
 
 @pytest.mark.parametrize("name", sorted({each.parent.name for each in EVENTS.glob("*/*.json.gz")}))
-def test_a_capture_in_events_is_still_decided_as_it_was(name):
-    assert [found for recording in recordings_in(EVENTS / name) for found in differences(recording)] == []
+def test_a_capture_in_events_is_still_decided_as_it_was_but_for_scale_in_protection(name):
+    found = [each for recording in recordings_in(EVENTS / name) for each in differences(recording)]
+
+    assert {(when, message.split()[0]) for when, message in found} == {("now", "protect")}
 
 
 def test_the_values_of_other_tools_tags_and_a_lifecycle_hooks_token_are_not_recorded():

@@ -36,7 +36,7 @@ def kill_after_write(sim, number):
 @pytest.mark.parametrize("how", ["terminate", "stop"])
 def test_a_crash_after_any_step_ends_with_one_decrement_and_no_taint(how):
     crashed_at = []
-    for number in range(1, 16):
+    for number in range(1, 20):
         with idle_beside_busy(scaleDown=how).simulated() as sim:
             killed = kill_after_write(sim, number)
             sim.run(minutes(7))

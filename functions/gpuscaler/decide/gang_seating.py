@@ -55,6 +55,8 @@ class GangSeating:
         attempt = Attempt(since=self._now, fresh=self.standing.fresh_since())
         if earlier:
             attempt = attempt.but(fresh=earlier.fresh, began=earlier.began or earlier.since)
+        elif self.standing.timed_out():  # They belong to this attempt too, until they have left.
+            attempt = attempt.but(fresh=self.standing.record.fresh, began=self.standing.record.fresh)
         if not self._fitter.suffices(fit):
             attempt = earlier or attempt
             members = self.standing.fresh(attempt) if self._is_tracked else []
@@ -159,7 +161,10 @@ class GangSeating:
             self._seating.report(pods, verdict, Why(reason, message + remark))
 
     def _inferred(self) -> Attempt | None:
-        """With no stored state, keep a gang that lacks nodes to the group that has launched some for it."""
+        """With no stored state, date the attempt from the oldest node launched after the gang's pods.
+
+        That only releases empty nodes: no member that is bound already counts as bound during the attempt.
+        """
         born = min(pod.created or self._now for pod in self.gang.waiting)
         if all(each.began < born for each in self._places.members.values()):
             return None
@@ -173,5 +178,5 @@ class GangSeating:
             ]
             is_short = not self._fitter.suffices(fit) or not all(host.has_instance for host in fit.hosts)
             if fit.pool and began and is_short:
-                return attempt.but(group=fit.pool.name)
+                return attempt.but(group=fit.pool.name, since=min(began), fresh=self._now)
         return None

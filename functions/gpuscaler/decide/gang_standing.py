@@ -123,10 +123,7 @@ class Standing:
     def fresh(self, attempt: Attempt) -> list[Member]:
         """Return our nodes on which the gang has members, if all of those were bound during the attempt."""
         holding = [pod for pod in self._staying if pod.wants_device(self._view.declared)]
-        timed_out = self.timed_out()
-        has_veteran = any(
-            pod.bound_at(self._now) < evictable_since(attempt) for pod in holding if pod.key not in timed_out
-        )
+        has_veteran = any(pod.bound_at(self._now) < evictable_since(attempt) for pod in holding)
         if self.gang.succeeded or self.gang.binds_whole or has_veteran:
             return []
         return list(self._on({pod.node for pod in holding}).values())

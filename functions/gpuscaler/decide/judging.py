@@ -11,6 +11,7 @@ from gpuscaler.decide.node_matching import NodeMatcher
 from gpuscaler.decide.pricing import instance_price
 from gpuscaler.decide.work import Work
 from gpuscaler.diagnose.checkup import NEVER_PART_OF_A_START, Checkup, why_in_maintenance
+from gpuscaler.diagnose.crashes import LEAST_RESTARTS
 from gpuscaler.model import marks
 from gpuscaler.model.actions import Purpose
 from gpuscaler.model.frozen import Frozen
@@ -136,7 +137,10 @@ class Judge:
 
 
 def startup_timeout(settings: GroupSettings, shape: Shape | None, pods: Sequence[Pod] = ()) -> timedelta:
-    builds_driver = (shape and shape.builds_driver) or any(pod.role is Role.DRIVER for pod in pods)
+    """Allow more time where a driver is built on the node. A driver that keeps crashing is not being built."""
+    drivers = (pod for pod in pods if pod.role is Role.DRIVER)
+    building = any(all(container.restarts < LEAST_RESTARTS for container in pod.containers) for pod in drivers)
+    builds_driver = building or (shape and shape.builds_driver)
     return settings.startup_timeout or timedelta(minutes=30 if builds_driver else 15)
 
 

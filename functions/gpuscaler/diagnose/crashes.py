@@ -11,7 +11,7 @@ from gpuscaler.model.words import some
 SEVERAL = 3
 WINDOW = timedelta(minutes=15)
 """Such pods recover for minutes at a time, so their state at one moment says little."""
-_LEAST_RESTARTS = 3
+LEAST_RESTARTS = 3
 
 
 class Crashes:
@@ -49,7 +49,7 @@ class Crashes:
         return next((each for each in pod.containers if self._is_looping(pod, each)), None)
 
     def _is_looping(self, pod: Pod, container: Container) -> bool:
-        if container.restarts < _LEAST_RESTARTS:
+        if container.restarts < LEAST_RESTARTS:
             return False
         if container.waiting == "CrashLoopBackOff":
             return True
