@@ -1,7 +1,7 @@
 """The model of a cluster does what the kubelet, the API server and the controllers do."""
 
 from gpuscaler.wire.fields import stamp
-from tests.builders import NOW, World, group, pod, submit
+from tests.builders import NOW, World, budget, group, pod, pods, submit
 
 
 def ready(sim, name):
@@ -29,3 +29,27 @@ def test_a_pod_does_not_start_on_a_node_whose_system_pods_crash():
         sim.settle()
 
         assert ready(sim, "asr") == ("Pending", {"type": "Ready", "status": "False", "lastTransitionTime": stamp(NOW)})
+
+
+def evict(sim, name):
+    return sim.api.request("POST", f"/api/v1/namespaces/ml/pods/{name}/eviction", {}, {})[0]
+
+
+def test_a_pod_under_two_budgets_cannot_be_evicted():
+    with one_node() as sim:
+        submit(sim, pod("asr-0"), budget("asr", 1), budget("asr", 1, "other"))
+        sim.settle()
+
+        assert evict(sim, "asr-0") == 500
+
+
+def test_a_budget_is_refilled_once_the_replacement_is_ready():
+    with one_node() as sim:
+        covering = budget("asr", 0)
+        covering["spec"]["maxUnavailable"] = 1
+        submit(sim, pods("asr", 2), covering)
+        sim.settle()
+
+        assert [evict(sim, "asr-0"), evict(sim, "asr-1")] == [201, 429]
+        sim.settle()
+        assert evict(sim, "asr-1") == 201

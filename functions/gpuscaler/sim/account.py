@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
+import boto3
 from botocore import xform_name
 
 from gpuscaler.aws.groups import Replies, parse_group, tags_of
@@ -30,7 +31,7 @@ class SimAccount:
         """From the instance ids of a saved account to moto's."""
         self.answers: dict[str, Callable[..., Reply]] = {}
         """By operation, replies that a test supplies."""
-        self.session = answered_session(region, lambda *call: self.answer(*call))
+        self.session = self._open_session(region)
         self._timeline, self._kubelets, self._emit = timeline, kubelets, emit
         self.reservations = Reservations(timeline)
         self.notices = Notices(self.reservations)
@@ -39,6 +40,9 @@ class SimAccount:
         self._region = region
         self._reads: dict[str, Reply] = {}
         self._stale: tuple[Any, list[Reply]] = (timeline.now(), [])
+
+    def _open_session(self, region: str) -> boto3.Session:
+        return answered_session(region, lambda *call: self.answer(*call))
 
     def moto(self, service: str, operation: str, **parameters: Any) -> Reply:
         """moto is slow, so its replies to reads are kept until a write that could change them."""
@@ -91,8 +95,9 @@ class SimAccount:
         group = self.groups[name] = ScalingGroup(
             name, *sizes, self.moto, self._timeline, self._kubelets, self._emit, self.reservations, target
         )
+        group.protects_new = saved.get("NewInstancesProtectedFromScaleIn", False)
         for each in saved.get("Instances", ()):
-            self.aliases[each["InstanceId"]] = instance = group.add_instance()["InstanceId"]
+            self.aliases[each["InstanceId"]] = instance = group.add_instance(each)["InstanceId"]
             group.launched[instance] -= timedelta(hours=1)
 
     def start(self) -> None:
@@ -205,6 +210,18 @@ class SimAccount:
         if len(new) > 25 or sum(not key.startswith("aws:") for key in keys) > 50 or too_long:
             raise refusal("LimitExceeded", "too many tags, or one that is too long")
         return self.moto("autoscaling", "CreateOrUpdateTags", **request)
+
+    def _set_instance_protection(self, request: Json) -> Reply:
+        """A group that has more instances than it should ends those that lose their protection."""
+        group = self.groups[request["AutoScalingGroupName"]]
+        states = {each["InstanceId"]: each["LifecycleState"] for each in group.describe()["Instances"]}
+        if wrong := [each for each in request["InstanceIds"] if states.get(each) not in ("InService", "Standby")]:
+            raise refusal(
+                "ValidationError", f"The instance {wrong[0]} is not in InService or EnteringStandby or Standby"
+            )
+        reply = self.moto("autoscaling", "SetInstanceProtection", **request)
+        group.converge()
+        return reply
 
     def _enter_standby(self, request: Json) -> Reply:
         return self.groups[request["AutoScalingGroupName"]].set_aside(request["InstanceIds"][0], True)

@@ -56,6 +56,7 @@ class ApiServer:
         self.version = 1
         self._timeline = timeline
         self._objects: dict[str, dict[tuple[str, str], Object]] = defaultdict(dict)
+        self._sorted: dict[str, list[Object]] = {}
         self._changes: list[_Change] = []
         self._compacted = 0
         self._lists: dict[str, tuple[int, list[Object]]] = {}
@@ -95,7 +96,9 @@ class ApiServer:
         self._compacted, self._changes, self._lists = self.version, [], {}
 
     def all(self, plural: str) -> list[Object]:
-        return [item for _, item in sorted(self._objects[plural].items())]
+        if plural not in self._sorted:
+            self._sorted[plural] = [item for _, item in sorted(self._objects[plural].items())]
+        return list(self._sorted[plural])
 
     def find(self, plural: str, name: str, namespace: str = "") -> Object | None:
         return self._objects[plural].get((namespace, name))
@@ -126,6 +129,7 @@ class ApiServer:
     def remove(self, plural: str, item: Json) -> None:
         if old := self._objects[plural].pop(_key(item), None):
             self.version += 1
+            self._sorted.pop(plural, None)
             self._changes.append(_Change(self.version, plural, old, None))
 
     def delete(self, plural: str, item: Json) -> None:
@@ -161,20 +165,22 @@ class ApiServer:
         return current
 
     def _evict(self, pod: Object) -> None:
-        """Nothing refills a budget here; a test does, in the controller's stead."""
+        """Delete the pod if its PodDisruptionBudget allows that. A pod under two of them can never be evicted."""
         budgeted = pod["status"]["phase"] == "Running" and not pod["metadata"].get("deletionTimestamp")
-        for item in self.all("poddisruptionbudgets") if budgeted else ():
-            budget, metadata = parse_budget(item), pod["metadata"]
-            if (
-                budget.namespace == metadata["namespace"]
-                and budget.selector is not None
-                and selects(budget.selector, metadata.get("labels", {}))
-            ):
-                if budget.allowed < 1:
-                    raise StatusError(
-                        429, "TooManyRequests", "Cannot evict pod as it would violate the pod's disruption budget."
-                    )
-                self.patch("poddisruptionbudgets", item, {"status": {"disruptionsAllowed": budget.allowed - 1}})
+        budgets = [each for each in self.all("poddisruptionbudgets") if budgeted and is_covered(pod, each)]
+        if len(budgets) > 1:
+            message = "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support."
+            raise StatusError(500, "", message)
+        for item in budgets:
+            status = item.get("status", {})
+            # The default policy, IfHealthyBudget, lets a pod that is not Ready go while the others suffice.
+            if not is_ready(pod) and status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0:
+                continue
+            if (allowed := status.get("disruptionsAllowed", 0)) < 1:
+                raise StatusError(
+                    429, "TooManyRequests", "Cannot evict pod as it would violate the pod's disruption budget."
+                )
+            self.patch("poddisruptionbudgets", item, {"status": {"disruptionsAllowed": allowed - 1}})
         self.delete("pods", pod)
 
     def _update(self, verb: str, address: Address, current: Object, body: Object) -> Object:
@@ -210,9 +216,28 @@ class ApiServer:
         if new == old:
             return new
         self.version += 1
+        self._sorted.pop(plural, None)
         stored = self._objects[plural][_key(new)] = _versioned(new, self.version)
         self._changes.append(_Change(self.version, plural, old, stored))
         return stored
+
+
+def is_covered(pod: Json, item: Json) -> bool:
+    """Return whether the PodDisruptionBudget `item` selects the pod."""
+    budget, metadata = parse_budget(item), pod["metadata"]
+    return (
+        budget.namespace == metadata["namespace"]
+        and budget.selector is not None
+        and selects(budget.selector, metadata.get("labels", {}))
+    )
+
+
+def is_ready(pod: Json) -> bool:
+    """Return whether the pod is Ready. A running pod that was written without the condition is."""
+    conditions = pod["status"].get("conditions", ())
+    return pod["status"]["phase"] == "Running" and all(
+        each["status"] == "True" for each in conditions if each["type"] == "Ready"
+    )
 
 
 def _address(path: str) -> Address:

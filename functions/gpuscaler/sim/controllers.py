@@ -1,6 +1,6 @@
-"""A model of the controllers that replace a pod when it is evicted, or lost with its node."""
+"""A model of the controllers that replace a pod that is evicted or lost, and that keep a PDB's status."""
 
-from gpuscaler.sim.api_server import ApiServer, Object
+from gpuscaler.sim.api_server import ApiServer, Object, is_covered, is_ready
 
 _REPLACING = ("ReplicaSet", "Job", "StatefulSet")
 
@@ -15,6 +15,22 @@ class Controllers:
         self._live.pop(pod["metadata"]["uid"], None)
 
     def step(self) -> None:
+        self._replace_pods()
+        self._refill_budgets()
+
+    def _refill_budgets(self) -> None:
+        """Work out the status of each budget that states a number of pods. Any other keeps the status it was given."""
+        for budget in self._api.all("poddisruptionbudgets"):
+            least, most = (budget["spec"].get(key) for key in ("minAvailable", "maxUnavailable"))
+            if isinstance(least, int) or isinstance(most, int):
+                live = [pod for pod in self._api.all("pods") if not pod["metadata"].get("deletionTimestamp")]
+                pods = [pod for pod in live if is_covered(pod, budget)]
+                healthy, wanted = sum(map(is_ready, pods)), max(0, len(pods) - most) if least is None else least
+                status = {"expectedPods": len(pods), "currentHealthy": healthy, "desiredHealthy": wanted}
+                status["disruptionsAllowed"] = max(0, healthy - wanted)
+                self._api.patch("poddisruptionbudgets", budget, {"status": status})
+
+    def _replace_pods(self) -> None:
         owned = {pod["metadata"]["uid"]: pod for pod in self._api.all("pods") if _is_replaced(pod)}
         live = {uid: pod for uid, pod in owned.items() if not pod["metadata"].get("deletionTimestamp")}
         lost, self._live = [pod for uid, pod in self._live.items() if uid not in live], live

@@ -45,6 +45,8 @@ class Machine(Strict):
     """The DaemonSet pods that it gets, by namespace/name, and how each fares."""
     bad_every: int = 0
     """One boot in this many never advertises its devices."""
+    unmatched: bool = False
+    """Its Node has no providerID, and a name and an address that EC2 does not know."""
 
 
 class Kubelets:
@@ -56,6 +58,8 @@ class Kubelets:
         self.silent: set[str] = set()
         """Instances whose kubelet does nothing."""
         self._booted = 0
+        self._names: dict[str, str] = {}
+        self._instances: dict[str, str] = {}
 
     def boot(self, instance: str, group: str, kind: str, zone: str, at_once: bool = False) -> None:
         self._running.add(instance)
@@ -64,6 +68,7 @@ class Kubelets:
         machine = self.machines.get(group, Machine())
         self._booted += 1
         name = f"ip-10-0-{self._booted // 250}-{self._booted % 250 + 1}"
+        name = f"gpu-box-{self._booted}" if machine.unmatched else name
         devices = {NVIDIA_GPU: bundled().types[kind].devices} if machine.devices is None else machine.devices
         is_bad = machine.bad_every and self._booted % machine.bad_every == 0
         stages = (
@@ -89,7 +94,14 @@ class Kubelets:
             self._api.remove("nodes", node)
 
     def node_of(self, instance: str) -> Object | None:
-        return next((node for node in self._api.all("nodes") if _instance_of(node) == instance), None)
+        if joined := self._api.find("nodes", self._names.get(instance, "")):
+            return joined
+        return next((node for node in self._api.all("nodes") if self.instance_of(node) == instance), None)
+
+    def instance_of(self, node: Object) -> str:
+        """Return the instance that the Node runs on, whether or not the Node says so."""
+        named = str(node.get("spec", {}).get("providerID", "")).rpartition("/")[2]
+        return named or self._instances.get(node["metadata"]["name"], "")
 
     def advertise(self, instance: str, devices: dict[str, int]) -> None:
         if instance in self._running and (node := self.node_of(instance)):
@@ -104,7 +116,7 @@ class Kubelets:
                 continue
             if not (node := self._api.find("nodes", name)):
                 self._api.remove("pods", pod)
-            elif _instance_of(node) in self.silent:
+            elif self.instance_of(node) in self.silent:
                 continue
             elif ends := moment(pod["metadata"], "deletionTimestamp"):
                 if pod["metadata"]["uid"] not in self._stopping:
@@ -148,16 +160,20 @@ class Kubelets:
             marks.ZONE: zone,
             marks.REGION: zone[:-1],
         } | machine.labels
-        node = {
+        node: Object = {
             "metadata": {"name": name, "labels": labels},
             "spec": {"providerID": f"aws:///{zone}/{instance}", "taints": [*machine.taints, _NOT_READY]},
             "status": {"allocatable": allocatable, "capacity": allocatable, "conditions": self._ready("False")},
         }
+        if machine.unmatched:
+            del node["spec"]["providerID"]
+            node["status"]["addresses"] = [{"type": "InternalIP", "address": f"192.0.2.{self._booted % 250 + 1}"}]
+        self._names[instance], self._instances[name] = name, instance
         self._api.create("nodes", node)
         self._timeline.note("node", f"{instance} joins as {name}")
         for key, fares in machine.daemons.items():
             self._api.ensure_namespace(key.partition("/")[0])
-            self._api.create("pods", _daemon_pod(key, name, fares))
+            self._api.create("pods", daemon_pod(key, name, fares))
 
     def _turn_ready(self, instance: str) -> None:
         if instance in self._running and (node := self.node_of(instance)):
@@ -169,7 +185,7 @@ class Kubelets:
         return [{"type": "Ready", "status": status, "lastTransitionTime": stamp(self._timeline.now())}]
 
 
-def _daemon_pod(key: str, node: str, fares: str) -> Object:
+def daemon_pod(key: str, node: str, fares: str) -> Object:
     namespace, _, name = key.partition("/")
     container: Object = {"name": name, "ready": fares == "well"}
     if fares == "crashing":
@@ -193,7 +209,3 @@ def _is_crashing_system_pod(pod: Object) -> bool:
         and any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences", ()))
         and any(each.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff" for each in containers)
     )
-
-
-def _instance_of(node: Object) -> str:
-    return str(node.get("spec", {}).get("providerID", "")).rpartition("/")[2]

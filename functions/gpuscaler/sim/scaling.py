@@ -1,9 +1,10 @@
-"""What moto leaves out of an Auto Scaling group: limits, delays, activities and events.
+"""What moto leaves out of an Auto Scaling group: limits, delays, zones, its choice of victims, activities and events.
 
 moto holds the instances. This holds the desired size, and moves moto's group towards it as virtual time passes.
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -13,11 +14,12 @@ from gpuscaler.sim.kubelets import Kubelets
 from gpuscaler.sim.moto_session import refusal
 from gpuscaler.sim.reservations import EXCEEDED, Reservations
 from gpuscaler.sim.timeline import Timeline
-from gpuscaler.wire.fields import stamp
+from gpuscaler.wire.fields import Json, stamp
 
 LAUNCH_TAKES = timedelta(seconds=5)
 RETRY_TAKES = timedelta(seconds=40)
 TERMINATION_TAKES = timedelta(seconds=20)
+REBALANCE_TAKES = timedelta(seconds=30)
 
 Reply = dict[str, Any]
 Moto = Callable[..., Reply]
@@ -44,18 +46,27 @@ class ScalingGroup:
     """While set, each launch fails with this message."""
     delivers: int = 0
     """How many launches succeed even so."""
+    zones: dict[str, str] = field(default_factory=dict)
+    """By instance. moto puts them all in the group's first zone."""
+    only_zone: str = ""
+    """While set, the other zones have no capacity."""
+    protects_new: bool = False
+    on_pick: Callable[[str], None] = lambda _: None
+    """Told of each instance that the group chooses to end by itself."""
     _pending: int = 0
 
     def describe(self) -> Reply:
         found = self._in_moto()
         instances = [
-            each | ({"LifecycleState": "Terminating"} if each["InstanceId"] in self.terminating else {})
+            each
+            | {"AvailabilityZone": self.zones.get(each["InstanceId"], each["AvailabilityZone"])}
+            | ({"LifecycleState": "Terminating"} if each["InstanceId"] in self.terminating else {})
             for each in sorted(
                 found["Instances"], key=lambda each: self.launched.get(each["InstanceId"], self.timeline.now())
             )
         ]
         sizes = {"MinSize": self.minimum, "MaxSize": self.maximum, "DesiredCapacity": self.desired}
-        return found | sizes | {"Instances": instances}
+        return found | sizes | {"Instances": instances, "NewInstancesProtectedFromScaleIn": self.protects_new}
 
     def in_service(self) -> list[Reply]:
         return [each for each in self.describe()["Instances"] if each["LifecycleState"] == "InService"]
@@ -101,16 +112,36 @@ class ScalingGroup:
         while len(serving) + self._pending < self.desired and "Launch" not in suspended:
             self._pending += 1
             self.timeline.after(LAUNCH_TAKES, self._try_launch)
-        victims = [each for each in serving if not each["ProtectedFromScaleIn"]]
-        for victim in victims[: max(0, len(serving) - self.desired)]:
+        while len(self.in_service()) > self.desired and (victim := self._victim()):
+            self.on_pick(victim["InstanceId"])
             self._end(victim["InstanceId"])
 
-    def add_instance(self) -> Reply:
+    def rebalance(self) -> bool:
+        """Launch in the emptiest zone and then end an instance in a fuller one, if that evens them out."""
+        suspended = {each["ProcessName"] for each in self.describe()["SuspendedProcesses"]}
+        counts, victim = self._zone_sizes(), self._victim()
+        if suspended & {"AZRebalance", "Launch"} or self.failing or self.only_zone or counts.total() != self.desired:
+            return False
+        if not victim or counts[victim["AvailabilityZone"]] - min(counts.values()) < 2:
+            return False
+        self.timeline.note("aws", f"group {self.name} rebalances its zones")
+        self._launch()
+        self.timeline.after(REBALANCE_TAKES, self.converge)
+        return True
+
+    def add_instance(self, saved: Json | None = None) -> Reply:
+        """Add an instance in the emptiest zone, or as a saved group lists it."""
+        counts, saved = self._zone_sizes(), saved or {}
         before = self._in_moto()["Instances"]
         active = sum(each["LifecycleState"] != "Standby" for each in before)
         self.moto("autoscaling", "SetDesiredCapacity", AutoScalingGroupName=self.name, DesiredCapacity=active + 1)
         new: Reply = next(each for each in self.describe()["Instances"] if each["InstanceId"] not in self.launched)
         self.launched[new["InstanceId"]] = self.timeline.now()
+        zone = saved.get("AvailabilityZone") or self.only_zone or min(counts, key=counts.__getitem__)
+        self.zones[new["InstanceId"]] = new["AvailabilityZone"] = zone
+        if saved.get("ProtectedFromScaleIn", self.protects_new):
+            which = {"AutoScalingGroupName": self.name, "InstanceIds": [new["InstanceId"]]}
+            self.moto("autoscaling", "SetInstanceProtection", ProtectedFromScaleIn=True, **which)
         if self.reservation:
             self.reservations.holders[new["InstanceId"]] = self.reservation
         if reclaimed := self.reservations.reclaimed_at(self.reservation):
@@ -122,6 +153,16 @@ class ScalingGroup:
         if any(each["InstanceId"] == instance for each in self.in_service()):
             self.timeline.note("aws", f"EC2 takes {instance}")
             self.terminate(instance, decrement=False)
+
+    def _zone_sizes(self) -> Counter[str]:
+        counts = Counter(dict.fromkeys(self._in_moto()["AvailabilityZones"], 0))
+        counts.update(each["AvailabilityZone"] for each in self.in_service())
+        return counts
+
+    def _victim(self) -> Reply | None:
+        """Return the oldest unprotected instance of the fullest zone that has one."""
+        counts, exposed = self._zone_sizes(), [each for each in self.in_service() if not each["ProtectedFromScaleIn"]]
+        return max(exposed, key=lambda each: counts[each["AvailabilityZone"]], default=None)
 
     def _in_moto(self) -> Reply:
         reply = self.moto("autoscaling", "DescribeAutoScalingGroups", AutoScalingGroupNames=[self.name])
@@ -139,6 +180,9 @@ class ScalingGroup:
             self.timeline.after(RETRY_TAKES, self._try_launch)
             return
         self.delivers = max(0, self.delivers - 1)
+        self._launch()
+
+    def _launch(self) -> None:
         new = self.add_instance()
         instance, kind, zone = new["InstanceId"], new["InstanceType"], new["AvailabilityZone"]
         self.timeline.note("aws", f"group {self.name} launches {instance} ({kind}, {zone})")

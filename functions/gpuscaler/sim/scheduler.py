@@ -17,19 +17,25 @@ from gpuscaler.sim.api_server import PLURALS, ApiServer
 from gpuscaler.sim.timeline import Timeline
 from gpuscaler.wire.fields import stamp
 
+_UNUSED = ("ConfigMap", "PodDisruptionBudget")
+
 
 class Scheduler:
     def __init__(self, api: ApiServer, timeline: Timeline) -> None:
         self._api, self._timeline = api, timeline
         self.refuses: dict[str, str] = {}
         """Pods that a filter we do not model keeps off every node, and its message."""
+        self._last_seen: object = None
 
     def step(self) -> None:
         if all(item["spec"].get("nodeName") for item in self._api.all("pods")):
             return
-        builder = ClusterBuilder()
-        for kind in PARSERS:
-            builder.add(kind, self._api.all(PLURALS[kind]))
+        objects = {kind: self._api.all(PLURALS[kind]) for kind in PARSERS if kind not in _UNUSED}
+        if (seen := (objects, dict(self.refuses))) == self._last_seen:
+            return
+        self._last_seen, builder = seen, ClusterBuilder()
+        for kind, items in objects.items():
+            builder.add(kind, items)
         cluster = builder.build()
         layout, minimums = Layout(cluster), {each.key: each.minimum for each in cluster.pod_groups}
         batches: dict[str, list[Pod]] = defaultdict(list)

@@ -42,7 +42,16 @@ def simulated(
 
 
 class Simulation:
-    def __init__(self, saved: Saved, settings: Settings, start: datetime, machines: Mapping[str, Machine]) -> None:
+    def __init__(
+        self,
+        saved: Saved,
+        settings: Settings,
+        start: datetime,
+        machines: Mapping[str, Machine],
+        account: type[SimAccount] = SimAccount,
+    ) -> None:
+        self.tick = TICK
+        """The time between ticks. A longer one stands for ticks that are lost."""
         self.timeline = Timeline(start)
         self.api = ApiServer(self.timeline)
         self.queue = MemoryQueue(self.timeline)
@@ -50,7 +59,7 @@ class Simulation:
         self.kubelets.machines.update(machines)
         groups = saved.aws("AutoScalingGroups")
         region = groups[0]["AvailabilityZones"][0][:-1] if groups else "us-east-1"
-        self.account = SimAccount(region, self.timeline, self.kubelets, self.queue.send)
+        self.account = account(region, self.timeline, self.kubelets, self.queue.send)
         self.system = System(settings, KubeClient(self.api, self.timeline), Aws(self.account.session, 1), self.timeline)
         self.plans: list[Plan] = []
         self.controllers = Controllers(self.api)
@@ -166,4 +175,4 @@ class Simulation:
 
     def _tick(self) -> None:
         self.queue.tick()
-        self.timeline.after(TICK, self._tick)
+        self.timeline.after(self.tick, self._tick)
