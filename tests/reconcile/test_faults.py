@@ -1,39 +1,88 @@
 """A quick set of fault runs, and proof that their checks can fail."""
 
+import itertools
+import re
+from contextlib import suppress
+
 import pytest
 
-from gpuscaler.decide import breaker
+from gpuscaler.decide import backstop, breaker, plan
+from gpuscaler.decide.disruption import evidence, gate, repair
 from gpuscaler.decide.gang_standing import Standing
+from gpuscaler.decide.members import Member
+from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.client import KubeClient
 from gpuscaler.model.state import State
-from gpuscaler.reconcile.moving import Mover
+from gpuscaler.reconcile import moving
+from gpuscaler.sim.account import SimAccount
+from gpuscaler.sim.moto_session import mocked
 from tests.builders import minutes
-from tests.faults.batch import BatchRun, run_of
-from tests.faults.run import Broken, Run
+from tests.faults.run import Run
+from tests.faults.world import Broken
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_invariants_hold_under_faults(seed):
-    assert run_of(seed).go().faults
+    assert Run(seed).go().world.counts
 
 
+def story(run):
+    """Return who did what and when, less the ids that each backend makes up."""
+    return [(at, re.sub(r"\b(i-)?[0-9a-f]{12,17}\b", "", text)) for at, _, text in run.go().sim.timeline.entries]
+
+
+def test_a_seed_goes_the_same_way_on_moto(monkeypatch):
+    in_order = (f"i-{serial:017x}" for serial in itertools.count(1))
+    monkeypatch.setattr("moto.ec2.models.instances.random_instance_id", lambda: next(in_order))
+    narrowed = {"strikes": ["lowered_by_hand", "spot_interruption"], "features": ["stop", "spot", "tags"]}
+    with mocked():
+        on_moto = story(Run(1, account=SimAccount, **narrowed))
+
+    assert story(Run(1, **narrowed)) == on_moto
+    assert all(any(text.endswith(step) for _, text in on_moto) for step in (" stops", " starts"))
+
+
+def pages_or_nothing(self, path, fields="", pages=KubeClient.pages):
+    with suppress(UnavailableError):
+        yield from pages(self, path, fields)
+
+
+def always(answer):
+    return lambda *_: answer
+
+
+# By safeguard: what switches it off, the strikes and features that call for it, a likely seed, and what then breaks.
 SAFEGUARDS = {
-    "the intent": (State, "as_intended", lambda self, group, now: group, "stale", 6, "1: "),
-    "the second read": (Mover, "_pods_as_decided", lambda self, move: [], "land", 1, "2: "),
-    "the breaker": (breaker, "FAILURES", 1000, "bad_boots", 5, "5: "),
+    "the intent": ([(State, "as_intended", lambda self, group, now: group)], ["stale"], ["plain"], 4, "1: "),
+    "the last read": ([(moving.Mover, "_check_again", always([]))], ["land"], ["stop"], 0, "2: "),
+    "whole lists": ([(KubeClient, "pages", pages_or_nothing)], ["list_fails"], ["stop"], 0, "3: "),
+    "the breaker": ([(breaker, "FAILURES", 1000)], ["bad_boots"], ["stop"], 5, "5: launches into"),
+    "a gang's deadline": (
+        [(Standing, "deadline", lambda self, attempt: attempt.since + minutes(10_000))],
+        ["garble"],
+        ["gangs"],
+        10,
+        "5: .* is in no finding",
+    ),
+    "waiting for a node that starts": ([(Member, "young", False)], ["garble"], ["multi_gpu"], 0, "1: group . grows"),
+    "evidence": (
+        [(each, "may_end", always(True)) for each in (evidence, repair)]
+        + [(each, "why_must_stay", always(None)) for each in (gate, moving)],
+        ["plugin_crashes", "stale_condition"],
+        ["plugin_pods"],
+        0,
+        "8: ",
+    ),
+    "the backstop": ([(backstop, "PAUSES", [minutes(0)] * 1000)], ["garble"], ["misled"], 0, "5: node 4 "),
+    "protection": ([(plan, "protect", always(()))], ["lowered_by_hand"], ["rebalancing"], 0, "10: "),
 }
 
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
 def test_without_a_safeguard_some_seed_breaks_its_invariant_and_is_named(safeguard, monkeypatch):
-    *patch, strike, likely_seed, invariant = SAFEGUARDS[safeguard]
-    monkeypatch.setattr(*patch)
+    patches, strikes, features, likely_seed, invariant = SAFEGUARDS[safeguard]
+    for patch in patches:
+        monkeypatch.setattr(*patch)
 
     with pytest.raises(Broken, match=f"^{invariant}.*python -m tests.faults [0-9]+ 1"):
-        any(not Run(seed, strike).go() for seed in range(likely_seed, likely_seed + 40))
-
-
-def test_without_its_deadline_part_of_a_gang_is_caught_holding_nodes(monkeypatch):
-    monkeypatch.setattr(Standing, "deadline", lambda self, attempt: attempt.since + minutes(10_000))
-
-    with pytest.raises(Broken, match=r"^8: "):
-        any(not BatchRun(seed).go() for seed in range(1, 41, 2))
+        any(not Run(seed, strikes, features).go() for seed in range(likely_seed, likely_seed + 40))

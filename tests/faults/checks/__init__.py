@@ -1,0 +1,17 @@
+"""The invariants, judged from what is true in the world. To add one, subclass `Check` and list it here."""
+
+from tests.faults.checks import bills, launches, limits, removals
+
+CHECKS = (
+    launches.NoDemandIsLaunchedForTwice,
+    launches.NoFaultLaunchesWithoutBound,
+    launches.ThePredictionHolds,
+    limits.OnlyOurGroupsChange,
+    limits.LimitsHold,
+    removals.WorkEndsOnlyOnEvidence,
+    removals.NothingGoesOnAFailedView,
+    removals.EveryRemovalKeepsItsBudgets,
+    removals.TheGroupPicksNoBusyNode,
+    removals.OurTaintsEndNoWork,
+    bills.NoBillIsSilent,
+)

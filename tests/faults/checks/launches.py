@@ -1,0 +1,119 @@
+"""What may be bought."""
+
+from math import ceil
+
+from tests.builders import GPU, NOW, minutes
+from tests.faults.checks.check import Check, instance_in
+from tests.faults.workloads import work
+from tests.faults.world import fits, gpus_of, uid_of
+
+_STARTS_WITHIN = minutes(3.9)
+_LAUNCH_TAKES = minutes(1)
+_PAUSES = (minutes(0), minutes(0), minutes(0), minutes(10), minutes(30), minutes(120))
+"""By how many nodes a pod that never runs has had, the least time since the last before it gets another."""
+
+
+class NoDemandIsLaunchedForTwice(Check):
+    """The last node of a launch must be of use to some pod, however the scheduler fills the other nodes."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._parked, self._tagged_in = set(), {}
+
+    def before_aws_write(self, operation, given):
+        world, name = self.world, instance_in(given)
+        if operation in ("EnterStandby", "ExitStandby", "StartInstances"):
+            (self._parked.add if operation == "EnterStandby" else self._parked.discard)(name)
+        if operation == "TerminateInstanceInAutoScalingGroup" and given["ShouldDecrementDesiredCapacity"]:
+            is_hidden = name in world.doomed or world.now() < world.blind_until
+            self.require(
+                name not in world.groups[world.group_of(name)].terminating or is_hidden,
+                f"1: {name} is terminated twice",
+            )
+        if operation == "CreateTags":
+            self._tagged_in[name] = world.invocation
+        # A start that an earlier reconcile decided on, and put on record, is carried through.
+        if operation != "StartInstances" or self._tagged_in.get(name) is world.invocation:
+            super().before_aws_write(operation, given)
+
+    def before_growth(self, pool, added):
+        world = self.world
+        if world.now() < world.blind_until:
+            return
+        room, pods = self._room_and_demand()
+        room += [(pool, pool.gpus)] * (added - 1)
+        if sum(each is pool for each, _ in room) < pool.minimum:
+            return
+        # A gang or headroom may have no use for room in another group.
+        if world.has_headroom(pool) or any(map(world.gang_of, pods)):
+            room = [(each, free) for each, free in room if each is pool]
+        is_needed = any(fits(pod, pool) and not _is_sure_of_room(pod, pods, room) for pod in pods)
+        sizes, free = [gpus_of(each) for each in pods], [f"{each.name}:{free}" for each, free in room if free]
+        self.require(
+            is_needed, f"1: group {pool.name} grows by {added}, but pods of {sizes} GPUs have {free} without the last"
+        )
+
+    def _room_and_demand(self):
+        """Return the free GPUs of each node that is good or on its way, and the pods that may need some."""
+        world, room = self.world, []
+        present, short = set(map(uid_of, world.work())), set(world.gang_sizes) - world.whole_gangs()
+        # A pod that ended while the function was held up was demand when it was read.
+        pods = world.pending() + [each for each in world.invocation.work if uid_of(each) not in present]
+        pods += [work("headroom-0", pool=name) for name, pool in world.pools.items() if world.has_headroom(pool)]
+        written_off = world.troubled | self._parked | world.meant_to_go()
+        for each in world.instances():
+            is_young = world.now() - world.groups[each.pool.name].launched[each.id] < _STARTS_WITHIN
+            if each.id in written_off or world.is_doomed(each):
+                pods += each.work
+            elif world.is_sound(each) or (is_young and not world.has_come_up(each)):
+                room.append((each.pool, each.pool.gpus - sum(map(gpus_of, each.work))))
+                pods += [pod for pod in each.work if world.gang_of(pod) in short]
+        for name, pool in world.pools.items():
+            group = world.groups[name]
+            if not (group.activities and group.activities[0]["StatusCode"] == "Failed"):
+                room += [(pool, pool.gpus)] * (group.desired - len(group.in_service()))
+        return room, pods
+
+
+def _is_sure_of_room(pod, pods, room):
+    size, usable = gpus_of(pod) or 1, [(pool, free) for pool, free in room if fits(pod, pool)]
+    rivals = [each for each in pods if any(fits(each, pool) for pool, _ in usable)]
+    places = sum(max(0, free) // size for _, free in usable)
+    return places > 0 and places >= sum(ceil(gpus_of(each) / size) for each in rivals)
+
+
+class NoFaultLaunchesWithoutBound(Check):
+    """Launches stop for a group whose nodes never work, and for a pod that never runs."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._stillborn = set()
+
+    def before_removal(self, instance, operation, given):
+        world = self.world
+        if instance.in_service and not world.has_come_up(instance) and instance.id not in world.troubled | world.doomed:
+            self._stillborn.add(instance.id)
+
+    def before_growth(self, pool, added):
+        world = self.world
+        launched = world.groups[pool.name].launched
+        if world.state_lost_at < NOW:
+            last = sorted(launched, key=launched.get)[-3:]
+            is_failing = len(last) == 3 and self._stillborn.issuperset(last)
+            self.require(
+                not is_failing or world.now() - launched[last[-1]] > minutes(30),
+                f"5: launches into the failing group {pool.name}",
+            )
+        if pool.name == "odd":
+            times = sorted(time for time in launched.values() if time > world.state_lost_at)
+            is_due = len(times) < len(_PAUSES) and (
+                not times or world.now() - times[-1] + _LAUNCH_TAKES >= _PAUSES[len(times)]
+            )
+            self.require(is_due, f"5: node {len(times) + 1} is bought too soon for a pod that never runs")
+
+
+class ThePredictionHolds(Check):
+    def after_reconcile(self, plan, instances):
+        for each in plan.groups:
+            if (pool := self.world.pools.get(each.name)) and not pool.machine:
+                self.require(each.shape.allocatable[GPU] == pool.gpus, f"6: less is expected of group {each.name}")

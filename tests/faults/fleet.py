@@ -1,0 +1,122 @@
+"""The groups and the settings of one seed. Each seed has only some kinds of group, which keeps it quick."""
+
+from dataclasses import dataclass, field
+
+from gpuscaler.sim.kubelets import Machine
+from tests.builders import GPU, TAG, World, group, minutes, reservation, targeting
+
+VGPU = "example.com/vgpu"
+PLUGIN = "gpu-operator/nvidia-device-plugin-daemonset"
+ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
+RESERVED = 2
+HEADROOM = {"pods": 1, "requests": {GPU: 1}, "hours": "13:02-13:14", "timeZone": "Europe/Berlin"}
+INSTALLS = ("plain", "vgpu", "dra", "env", "unmatched", "short_gang", "launcher")
+"""What may already run in the group `old` when gpuscaler is installed."""
+
+
+@dataclass
+class Pool:
+    """A group in `scale` mode, as it really is."""
+
+    name: str
+    price: float = 0.526
+    kind: str = "g4dn.xlarge"
+    gpus: int = 1
+    minimum: int = 0
+    maximum: int = 3
+    running: int = 0
+    zones: tuple = ZONES[:1]
+    spot: bool = False
+    shared: bool = False
+    dedicated: bool = False
+    """Only pods that select it, and tolerate its taint, run there."""
+    saved: dict = field(default_factory=dict)
+    machine: dict = field(default_factory=dict)
+    settings: dict = field(default_factory=dict)
+
+    def as_group(self):
+        tags = {f"{TAG}label/pool": self.name} | ({"gpuscaler:hourly-price": str(self.price)} if self.price else {})
+        tags |= {f"{TAG}resources/{GPU}": str(self.gpus)} if self.shared else {}
+        tags |= {f"{TAG}taint/dedicated": f"{self.name}:NoSchedule"} if self.dedicated else {}
+        market = {"template": {"InstanceMarketOptions": {"MarketType": "spot"}}} if self.spot else {}
+        sizes = {"minimum": self.minimum, "maximum": self.maximum}
+        return group(self.name, self.kind, zones=self.zones, tags=tags, **sizes, **market, **self.saved)
+
+
+class Fleet:
+    def __init__(self, chance, wanted=()):
+        """Draw a fleet. It has each feature that `wanted` names, and then no other."""
+
+        def has(feature, odds):
+            return feature in wanted if wanted else chance.random() < odds
+
+        def stopping():
+            return {"scaleDown": "stop"} if has("stop", 0.75) else {}
+
+        self.gangs = has("gangs", 0.35)
+        self.limit = chance.choice([2.5, 6]) if has("limit", 0.25) else None
+        self.most_removals = chance.choice([1, 2, 10])
+        self.rebalances = has("rebalancing", 0.7)
+        self.install = next((each for each in chance.sample(INSTALLS, len(INSTALLS)) if has(each, 0.08)), None)
+        self.misled = has("misled", 0.12)
+        self.lingers = has("lingering", 0.3 if self.install or self.misled else 0.05)
+        self.uninstalls = has("uninstall", 0.1)
+        self._daemons = {PLUGIN: "well"} if has("plugin_pods", 0.5) else {}
+        self.starts = self.ends = None
+        minimum, zones = chance.choice([0, 0, 1]), ZONES[: chance.randint(2, 3)]
+        pools = [
+            Pool("a", maximum=5, minimum=minimum, running=minimum, zones=zones, spot=has("spot", 0.5)),
+            Pool("b", chance.choice([0.4, 0.6, 0.6]), zones=ZONES[1:2], settings=stopping()),
+        ]
+        pools[0].saved = {"NewInstancesProtectedFromScaleIn": has("born_protected", 0.15)}
+        self.has_stopped = bool(pools[1].settings) and chance.random() < 0.6
+        pools[1].running = int(self.has_stopped)
+        if has("multi_gpu", 0.4):
+            pools.append(Pool("big", chance.choice([1.5, 3.912]), "g4dn.12xlarge", 4, maximum=2, settings=stopping()))
+        if has("shared", 0.25):
+            pools.append(Pool("sliced", 0.9, gpus=4, maximum=2, shared=True))
+        if self.gangs:
+            dates = [(-minutes(600), None), (minutes(6), minutes(900)), (-minutes(600), minutes(62))]
+            self.starts, self.ends = chance.choice(dates)
+            pools.append(Pool("l4", 0.8048, "g6.xlarge", maximum=4, settings={"headroom": HEADROOM}))
+            pools.append(Pool("held", 0, "g5.xlarge", maximum=4, saved={"template": targeting("cr-1")}))
+        if self.install:
+            odd = {"vgpu": {"devices": {VGPU: 2}}, "dra": {"devices": {}}, "unmatched": {"unmatched": True}}
+            sizes = {"running": 2, "maximum": chance.randint(2, 3)}
+            pools.append(Pool("old", zones=ZONES[:2], dedicated=True, machine=odd.get(self.install, {}), **sizes))
+        if self.misled:
+            pools.append(Pool("odd", 0.1, maximum=12, dedicated=True))
+        for each in pools:
+            # Reading its own tags back is a fifth of a reconcile, so only some groups get them.
+            each.settings |= {"writeTags": has("tags", 0.2)}
+        self.pools = {each.name: each for each in pools}
+        self._others = dict([chance.choice([("watched", "observe"), ("theirs", None)])] * has("others", 0.4))
+
+    def machine(self, name, **changes):
+        pool = self.pools[name]
+        taints = [{"key": "dedicated", "value": name, "effect": "NoSchedule"}] * pool.dedicated
+        usual = {"devices": {GPU: pool.gpus}, "labels": {"pool": name}, "taints": taints, "daemons": self._daemons}
+        return Machine(**usual | pool.machine | changes)
+
+    def machines(self):
+        """Return them by group. The node of the group that is not ours has no GPU, so it looks idle and broken."""
+        return {name: self.machine(name) for name in self.pools} | dict.fromkeys(self._others, Machine(devices={}))
+
+    def world(self):
+        world = World(
+            *(each.as_group() for each in self.pools.values()),
+            *(group(name, mode=mode, tags={"gpuscaler:hourly-price": "0"}) for name, mode in self._others.items()),
+            idleTimeout="1m",
+            startupTimeout="4m",
+            unhealthyTimeout="2m",
+            gangTimeout="2m",
+            maxHourlyCost=self.limit,
+            maxConcurrentRemovals=self.most_removals,
+            groups={each.name: each.settings for each in self.pools.values()},
+        )
+        for each in [*self._others, *(pool.name for pool in self.pools.values() for _ in range(pool.running))]:
+            world.launch(each)
+        if self.gangs:
+            dates = {"starts": self.starts, "ends": self.ends, "block": self.ends is not None}
+            world.replies.append(reservation("cr-1", "g5.xlarge", total=RESERVED, **dates))
+        return world

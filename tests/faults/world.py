@@ -1,0 +1,239 @@
+"""The world of one seed, and what is true in it. Nothing here asks gpuscaler what it thinks."""
+
+import json
+import random
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpuscaler.sim.api_server import is_covered, is_ready
+from gpuscaler.sim.world import Simulation
+from gpuscaler.wire.fields import moment
+from tests.builders import GPU, NOW, minutes, seconds
+from tests.faults.fast_account import FastAccount
+from tests.faults.fleet import Fleet, Pool
+
+STORM = minutes(20)
+_READ_TAKES = seconds(10)
+SOLD_OUT = "We currently do not have sufficient capacity. Launching EC2 instance failed."
+JUNK = "not a message"
+WORK = "faults/work"
+"""The label of each pod that uses a GPU, or that a gang needs, however it shows that."""
+
+
+class Broken(BaseException):
+    """An invariant does not hold. The handlers would catch an Exception, and try again."""
+
+
+class FailingList(NamedTuple):
+    name: str
+    """A plural of Kubernetes, or an operation of AWS."""
+    later_page: bool
+
+
+@dataclass
+class Invocation:
+    """One call of the reconcile function, with the work and the whole gangs that there were when it began."""
+
+    work: list
+    in_service: list
+    """That of the work which was on instances in service."""
+    whole_gangs: set
+    messages: str
+    is_clean: bool
+    """Whether no fault has touched it."""
+    failed_lists: set = field(default_factory=set)
+
+
+class Instance(NamedTuple):
+    id: str
+    pool: Pool
+    in_service: bool
+    protected: bool
+    node: dict | None
+    pods: list
+
+    @property
+    def work(self):
+        return [each for each in self.pods if is_work(each)]
+
+
+def is_work(pod):
+    return WORK in pod["metadata"].get("labels", ())
+
+
+def is_replica(pod):
+    return any(owner["kind"] == "ReplicaSet" for owner in pod["metadata"].get("ownerReferences", ()))
+
+
+def name_of(item):
+    return item["metadata"]["name"]
+
+
+def uid_of(item):
+    return item["metadata"]["uid"]
+
+
+def gpus_of(pod):
+    return int(pod["spec"]["containers"][0]["resources"]["requests"].get(GPU, 0))
+
+
+def fits(pod, pool):
+    """Return whether the pod fits an empty node of the pool. No pod here is short of CPU or memory on one."""
+    selected = pod["spec"].get("nodeSelector", {}).get("pool")
+    return gpus_of(pod) <= pool.gpus and (selected == pool.name if selected else not pool.dedicated)
+
+
+class FaultWorld:
+    def __init__(self, seed, features=(), account=FastAccount):
+        self.seed, self.chance = seed, random.Random(seed)
+        self.fleet = Fleet(self.chance, features)
+        self.pools, saved = self.fleet.pools, self.fleet.world()
+        self.sim = Simulation(saved.saved(), saved.settings, NOW, self.fleet.machines(), account)
+        self.groups, self.now, self.after = self.sim.account.groups, self.sim.timeline.now, self.sim.timeline.after
+        self.counts = Counter()
+        """How often each fault struck, and each call was made that changes the account."""
+        self.stormy = True
+        self.doomed = set()
+        """Instances that EC2 has said it will take."""
+        self.forged_warnings = set()
+        """Spot instances that a current warning is forged for. Only asking EC2 can tell that from a true one."""
+        self.failed_hardware = set()
+        self.troubled = set()
+        """Instances that something is, or was, wrong with. That alone is no reason to end what runs on them."""
+        self.gang_sizes = {}
+        self.veterans = set()
+        """The uids of gang members that have run in a whole gang, or since before gpuscaler came."""
+        self.seen_running = set()
+        """The uids of work that was on an instance in service throughout a reconcile that no fault touched."""
+        self.invocation = None
+        self.state_lost_at = NOW - seconds(1)
+        self.failing_lists = []
+        self.blind_until = self.stale_until = NOW
+        self.when_calm, self.when_mended = [], []
+        """What undoes the faults that pass by themselves, and then those that last until a person mends them."""
+
+    def require(self, holds, invariant):
+        if not holds:
+            raise Broken(f"{invariant}; repeat with: python -m tests.faults {self.seed} 1")
+
+    def in_the_storm(self, action):
+        self.after(STORM * self.chance.random() * 0.9, action)
+
+    def for_a_while(self, most_seconds, undo):
+        """Call `undo` once: after a random time, or when the storm ends."""
+        pending = [undo]
+        self.when_calm.append(lambda: pending and pending.pop()())
+        self.after(seconds(self.chance.uniform(5, most_seconds)), self.when_calm[-1])
+
+    def blind(self):
+        """Note that the intents are lost, or that a stale read may hide a resize, so a wrong count is excused."""
+        self.blind_until = self.now() + seconds(100)
+
+    def note_reconcile(self, invocation):
+        bound = [each for each in invocation.work if each["spec"].get("nodeName")]
+        self.seen_running.update(map(uid_of, invocation.in_service))
+        # A gang that is first seen whole as EC2 takes one of its nodes has had no time to run.
+        losing = {
+            self.gang_of(pod)
+            for each in self.instances()
+            if self.is_doomed(each) and each.node
+            for pod in bound
+            if pod["spec"]["nodeName"] == name_of(each.node)
+        }
+        self.veterans.update(uid_of(each) for each in bound if self.gang_of(each) in invocation.whole_gangs - losing)
+
+    def meant_to_go(self):
+        """Return the removals on record. After a kill, one never sent looks like one that a stale read hides."""
+        state = self.sim.api.find("configmaps", "state", "gpuscaler")
+        intents = json.loads(state["data"]["state.json"]).get("intents", {}) if state else {}
+        current = [each for each in intents.values() if moment(each, "until") + _READ_TAKES > self.now()]
+        moves = [move for each in current for move in each.get("moves", {}).items()]
+        return {instance for instance, move in moves if move in ("Terminating", "EnteringStandby")}
+
+    def group_of(self, instance):
+        return next(name for name, group in self.groups.items() if instance in group.launched)
+
+    def hourly_cost(self):
+        """Return the price of what runs, and of what the groups have yet to deliver."""
+        asked = {name: max(0, self.groups[name].desired - len(self.groups[name].in_service())) for name in self.pools}
+        return sum(each.pool.price for each in self.instances()) + sum(
+            self.pools[name].price * count for name, count in asked.items()
+        )
+
+    def pods(self):
+        """Return the users' pods that are not on their way out."""
+        found = self.sim.api.all("pods")
+        return [
+            each
+            for each in found
+            if each["metadata"]["namespace"] == "ml" and "deletionTimestamp" not in each["metadata"]
+        ]
+
+    def work(self):
+        return list(filter(is_work, self.pods()))
+
+    def pending(self):
+        return [each for each in self.work() if not each["spec"].get("nodeName")]
+
+    def instances(self, *names):
+        """Return the instances that are billed and not terminating, of these pools or of all."""
+        reply = self.sim.account.moto("ec2", "DescribeInstances")["Reservations"]
+        running = {
+            each["InstanceId"] for held in reply for each in held["Instances"] if each["State"]["Name"] == "running"
+        }
+        pods, found = defaultdict(list), []
+        for each in self.pods():
+            pods[each["spec"].get("nodeName")].append(each)
+        for name in names or self.pools:
+            for each in self.groups[name].describe()["Instances"]:
+                if each["InstanceId"] in running and each["LifecycleState"] != "Terminating":
+                    node = self.sim.kubelets.node_of(each["InstanceId"])
+                    states = each["LifecycleState"] == "InService", each["ProtectedFromScaleIn"]
+                    found.append(
+                        Instance(
+                            each["InstanceId"], self.pools[name], *states, node, pods[name_of(node)] if node else []
+                        )
+                    )
+        return found
+
+    def instance(self, name):
+        return next((each for each in self.instances() if each.id == name), None)
+
+    def instance_under(self, node):
+        return next((each for each in self.instances() if each.node and name_of(each.node) == node), None)
+
+    def some_node(self, wanted=lambda _: True):
+        """Return an instance in service whose Node has come up: a busy one, more often than not."""
+        found = [each for each in self.instances() if each.in_service and self.has_come_up(each) and wanted(each)]
+        busy = [each for each in found if each.work]
+        return self.chance.choice(busy if busy and self.chance.random() < 0.8 else found) if found else None
+
+    def has_come_up(self, instance):
+        return bool(instance.node) and (GPU in instance.node["status"]["capacity"] or bool(instance.work))
+
+    def is_doomed(self, instance):
+        ends = self.fleet.ends
+        is_expiring = instance.pool.name == "held" and ends and self.now() >= NOW + ends - minutes(45)
+        return instance.id in self.doomed or bool(is_expiring)
+
+    def is_sound(self, instance):
+        is_odd = instance.pool.machine or instance.id in self.troubled or self.is_doomed(instance)
+        return not is_odd and self.has_come_up(instance)
+
+    def has_headroom(self, pool):
+        return pool.name == "l4" and minutes(2) <= self.now() - NOW < minutes(16)
+
+    def is_budgeted(self, pod):
+        return any(is_covered(pod, each) for each in self.sim.api.all("poddisruptionbudgets"))
+
+    def gang_of(self, pod):
+        return name if (name := pod["metadata"]["labels"]["app"]) in self.gang_sizes else None
+
+    def whole_gangs(self):
+        bound = Counter(self.gang_of(each) for each in self.work() if each["spec"].get("nodeName"))
+        return {name for name, size in self.gang_sizes.items() if bound[name] >= size}
+
+    def is_working(self, pod):
+        """Return whether the pod does work now, which a member of a gang that is not whole does not."""
+        return is_work(pod) and is_ready(pod) and self.gang_of(pod) in (None, *self.whole_gangs())
