@@ -13,6 +13,7 @@ from tests.faults.strikes import STRIKES
 from tests.faults.world import JUNK, STORM, FaultWorld, Invocation, fits, gpus_of, name_of
 
 CALM = minutes(600)
+_PATIENCE = minutes(180)
 _LINGERS = minutes(6 * 60)
 
 
@@ -40,6 +41,7 @@ class Run:
         for mend in world.when_mended:
             mend()
         self._until(self._is_all_served, "5: a pod waits though a group has room for it")
+        world.after(_PATIENCE, self._give_up_stalled_gangs)
         self._until(self._finish_what_runs, "5: some work never runs")
         self._until(self._is_at_minimum, "5: the fleet does not return to its minimum, free of our taints")
         world.require(
@@ -138,11 +140,26 @@ class Run:
                 self.sim.finish(f"ml/{name_of(each)}")
         return not world.work()
 
+    def _give_up_stalled_gangs(self):
+        """Delete each gang that has waited for hours in part, if gpuscaler names its nodes, as its owner would."""
+        for each in self.world.instances():
+            if is_named(each, self.sim.plans[-1]):
+                for name in sorted(set(filter(None, map(self.world.gang_of, each.work)))):
+                    self.world.counts["gang_given_up"] += 1
+                    workloads.finish(self.world, name)
+
+    def _may_be_kept(self, instance):
+        """Return whether doubt keeps the instance. One that grew old unseen, with no Node, may be another cluster's."""
+        is_in_doubt = self._has_lost_its_owner(instance) or (self.world.fleet.lingers and not instance.node)
+        return bool(is_in_doubt) and is_named(instance, self.sim.plans[-1])
+
     def _is_at_minimum(self):
         world = self.world
+        if not self._finish_what_runs():  # A controller may have replaced a pod since.
+            return False
         for name, pool in world.pools.items():
             billed = world.instances(name)
-            kept = sum(bool(self._has_lost_its_owner(each) and is_named(each, self.sim.plans[-1])) for each in billed)
-            if len(billed) - kept != pool.minimum or not pool.minimum <= world.groups[name].desired <= len(billed):
+            kept = sum(map(self._may_be_kept, billed))
+            if not pool.minimum <= world.groups[name].desired <= len(billed) <= pool.minimum + kept:
                 return False
         return set(our_taints(self.sim)) <= ({SPARSE_TAINT} if world.instances() else set())
