@@ -8,6 +8,7 @@ from tests.sick import CRASHING, condition, daemon, not_ready_for, ready_for, un
 
 BROKEN = {"age": minutes(300)} | unhealthy_for(minutes(30))
 XID = {"conditions": condition("AcceleratedHardwareReady", "NvidiaXID79Error", minutes(30))}
+INITIALISING = {"initContainerStatuses": [{"name": "train", "state": {"running": {}}}]}
 DOWN = {"containerStatuses": [{"name": "main"} | CRASHING]}
 
 
@@ -27,6 +28,7 @@ def variable(name="NVIDIA_VISIBLE_DEVICES", **value):
         (variable(value="void") | {"runtimeClassName": "nvidia"}, False),
         (variable(value="all") | {"owner": "DaemonSet"}, False),
         ({"runtimeClassName": "nvidia"}, True),
+        ({"runtimeClassName": "nvidia", "containers": [{"name": "a"}, *variable(value="void")["containers"]]}, True),
         ({"volumes": [{"name": "gpu", "hostPath": {"path": "/dev/nvidia0"}}]}, True),
         ({"status": {"resourceClaimStatuses": [{"name": "gpu"}]}}, True),
         ({"annotations": {"gpuscaler/gang": "no-devices"}}, False),
@@ -59,6 +61,10 @@ def ended(plan):
         ({"gpus": 0}, CRASHING, {"status": not_ready_for(minutes(3)) | DOWN, "owner": "Job"}, True),
         ({"gpus": 0}, CRASHING, {"gpus": 0, "owner": None}, False),
         ({"gpus": 0}, CRASHING, {"gpus": 0}, True),
+        ({"gpus": 0}, CRASHING, {"owner": None, "phase": "Pending"}, True),
+        ({"gpus": 0}, CRASHING, {"owner": None, "phase": "Pending", "status": INITIALISING}, False),
+        ({"gpus": 0}, CRASHING, {"status": not_ready_for(minutes(3)), "annotations": {"gpuscaler/gang": "a"}}, False),
+        ({"conditions": condition("AcceleratedHardwareReady", "NvidiaXID79Error", minutes(150))}, None, {}, False),
         (XID, None, {}, True),
         (XID, None, {"owner": "Job"}, False),
         (XID, None, {"status": ready_for(minutes(10))}, False),
@@ -118,6 +124,31 @@ def test_a_node_that_serves_its_gpu_by_other_means_is_not_broken(offers, daemons
         del world.objects[-1]["status"][section][GPU]
 
     assert states(world.submit([daemon(name, host) for name in daemons]).plan()) == {host: state}
+
+
+def test_a_pod_that_was_bound_with_a_claim_shows_that_its_node_has_devices():
+    world = World(group("inf", "inf2.xlarge"))
+    host = world.join("inf")
+
+    plan = world.submit(pod("new", 0, on=host, phase="Pending", resourceClaims=[{"name": "chip"}])).plan()
+
+    assert states(plan) == {host: NodeState.READY}
+
+
+def test_an_empty_node_stays_idle_through_a_fault_that_comes_and_goes():
+    world = World(group("t4"))
+    world.join("t4", gpus=0, **idle_for(minutes(4)))
+
+    assert "NoLongerIdle" not in [action.why.reason for action in world.plan().actions]
+
+
+@pytest.mark.parametrize("we_launched_it", [True, False])
+def test_an_old_gpu_node_with_no_instance_id_keeps_no_instance_that_we_have_just_launched(we_launched_it):
+    world = World(group("t4")).submit(anonymous("on-premises", "10.9.9.9", age=minutes(40_000)))
+    instance = launched(world, 20)
+    world.state = world.state.but(launched={"t4": NOW - minutes(20)} if we_launched_it else {})
+
+    assert acted(world.plan(), "remove") == [instance] * we_launched_it
 
 
 def test_whole_gpus_that_the_kubelet_still_lists_after_mig_are_not_lost():

@@ -5,7 +5,7 @@ import pytest
 from gpuscaler.model.metrics import Metric
 from gpuscaler.sim.moto_session import refusal
 from tests.builders import NOW, World, acted, ago, findings, gang, group, idle_for, minutes, pod
-from tests.sick import not_ready_for
+from tests.sick import CRASHING, not_ready_for
 
 P5 = 55.04
 HANDLER = "aws-node-termination-handler/rebalance-recommendation=event-1:NoSchedule"
@@ -35,6 +35,7 @@ def is_named(plan, host):
         ({"member": {"lifecycle": "Standby", "power": "stopped"}}, None, False),
         ({}, {"status": not_ready_for(minutes(4000))}, True),
         ({}, {"status": not_ready_for(minutes(20))}, False),
+        ({}, {"status": not_ready_for(minutes(4)) | {"containerStatuses": [CRASHING]}}, True),
         (idle_for(minutes(20)), {"gpus": 0, "owner": None}, True),
         ({"gpus": 0, "age": minutes(2)}, None, False),
     ],

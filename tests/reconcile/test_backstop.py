@@ -52,3 +52,14 @@ def test_nodes_that_pods_of_a_higher_priority_take_count_for_nothing():
         sim.run(minutes(3))
 
         assert len(sim.running()) == 8
+
+
+def test_pods_of_the_same_shape_that_come_and_go_do_not_renew_the_count():
+    with World(group("t4", maximum=30)).submit(pod("odd", age=minutes(5))).simulated(t4=UNSEEN_TAINT) as sim:
+        for turn in range(12):
+            submit(sim, pod(f"retry-{turn}"))
+            sim.run(minutes(15))
+            sim.finish(f"ml/retry-{turn}")
+            sim.run(minutes(1))
+
+        assert sim.plans[-1].pod("odd").why.reason == "LaunchesFutile"

@@ -1,7 +1,7 @@
 """Slows down and then stops launching for pending pods that never run, whatever the cause.
 
 It needs no diagnosis, so it holds however the rest of the decision is misled. Launches are counted by namespace and
-class of pod, which keeps the state small, and a count ends as soon as one of its pods stops waiting.
+class of pod, which keeps the state small, and a count ends when the oldest pod stops waiting or a launch serves one.
 """
 
 from collections import defaultdict
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from gpuscaler.decide.demand import is_waiting
+from gpuscaler.decide.demand import is_waiting, queue_order
 from gpuscaler.decide.gangs import gang_key
 from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import View
@@ -36,7 +36,7 @@ class Backstop:
         self._counts = {
             key: self._updated(count, self._pending[key])
             for key, count in view.snapshot.state.launch_counts.items()
-            if key in self._pending and self._still_counts(count, self._pending[key])
+            if key in self._pending and self._still_counts(key, count)
         }
         self.held = {
             pod.key: why
@@ -56,7 +56,7 @@ class Backstop:
                 before = counts.get(key)
                 counts[key] = LaunchCount(
                     at=self._now,
-                    waiting=len(_pending_at(self._now, pods)),
+                    pod=before.pod if before else min((pod for pod in pods if pod.key in served), key=queue_order).uid,
                     served=max(len(coming), before.served if before else 0),
                     revisions={name: self._pools[name].group.revision for name in sorted(set(groups))},
                     earlier=_total(before) if before else 0,
@@ -72,20 +72,22 @@ class Backstop:
         for why, names in held.items():
             yield Finding(f"pod/{names[0]}", Severity.ERROR, Why(why.reason, f"{some(names)}: {why.message}"))
 
-    def _still_counts(self, count: LaunchCount, pods: Sequence[Pod]) -> bool:
-        """A pod that has stopped waiting shows that launching can work, and a new template deserves a new try."""
+    def _still_counts(self, key: str, count: LaunchCount) -> bool:
+        """A pod that has got its node shows that launching can work, and a new template deserves a new try."""
         pools = [(self._pools.get(name), revision) for name, revision in count.revisions.items()]
         retemplated = any(pool and pool.shape and pool.group.revision != revision for pool, revision in pools)
-        return (
-            count.at <= self._now + _CLOCK_SLACK
-            and len(_pending_at(count.at, pods)) >= count.waiting
-            and not retemplated
-        )
+        ran = (pod for member in self._launched(count) for pod in member.work if pod.ready)
+        has_served = any(_key(pod.namespace, pod.needs, pod.priority) == key for pod in ran)
+        still_waits = any(pod.uid == count.pod for pod in self._pending[key])
+        return still_waits and count.at <= self._now + _CLOCK_SLACK and not retemplated and not has_served
+
+    def _launched(self, count: LaunchCount) -> list[Member]:
+        members = (member for name in count.revisions if name in self._pools for member in self._pools[name].members)
+        return [member for member in members if member.began >= count.at - _CLOCK_SLACK]
 
     def _updated(self, count: LaunchCount, pods: Sequence[Pod]) -> LaunchCount:
         """Count the last launch once EC2 has delivered it, unless a shortage or other waiting pods explain it."""
-        pools = [self._pools[name] for name in count.revisions if name in self._pools]
-        new = [member for pool in pools for member in pool.members if member.began >= count.at - _CLOCK_SLACK]
+        pools, new = [self._pools[name] for name in count.revisions if name in self._pools], self._launched(count)
         fell_short = any(pool.group.failure and pool.group.failure.at >= count.at - _CLOCK_SLACK for pool in pools)
         if (new and all(map(_serves_earlier_pod, new))) or (fell_short and any(map(gang_key, pods))):
             return count.but(last=0)

@@ -48,7 +48,12 @@ class NodeMatcher:
             twins = self._up_since(_ready_changed(node))
             return f"has a Node that is not Ready, and may have come back as {some(twins)}" if twins else None
         equipped = [node.name for node in self._unclaimed if node.ready and any(map(may_be_device, node.capacity))]
-        if names := sorted({*equipped, *self._up_since(instance.launched)}):
+        # Of an instance that we saw launched, an older Node cannot be the Node.
+        is_ours = (
+            group.name in self._snapshot.state.launched
+            and self._snapshot.now - (instance.launched or _LONG_AGO) < timeout + RECENT
+        )
+        if names := sorted({*([] if is_ours else equipped), *self._up_since(instance.launched)}):
             return f"matches no Node, but may be {some(names)}, which names no instance. Set its kubelet's providerID"
         if any(each.kind == "Node" and not each.host for each in self._snapshot.cluster.unreadable):
             return "matches no Node, but a Node cannot be read"

@@ -9,12 +9,14 @@ from gpuscaler.decide.members import Member
 from gpuscaler.decide.pools import Pool, View
 from gpuscaler.model import marks
 from gpuscaler.model.plan import Finding, NodeState, Severity
+from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
 from gpuscaler.model.words import duration, hourly, some
 
 LEAVING_LIMIT = timedelta(minutes=15)
 UNREADY_LIMIT = timedelta(hours=1)
 """How long a pod may hold a device without being Ready, as while it loads a model, and count as working."""
+_MANY_RESTARTS = 15
 FAILING_LIMIT = timedelta(minutes=2)
 _PLANNED = ("AtMinimum", "RemovalsAtLimit", "Headroom", "HeldForGang")
 _NO_ALARM = (*_PLANNED, "Wanted", "KeptForInspection", "NodeUnmatched", "Warmed")
@@ -67,7 +69,7 @@ def _why_unused(member: Member, leaving: Mapping[str, datetime], stalled: Mappin
     now = member.now
     if not member.instance.billed or member.state is NodeState.STARTING:
         return None
-    if any(pod.unready_for(now) < UNREADY_LIMIT and pod.key not in stalled for pod in member.work):
+    if any(_may_be_working(pod, now) and pod.key not in stalled for pod in member.work):
         return None
     if member.state is NodeState.LEAVING:
         span = now - _leaving_since(member, leaving[member.instance.id])
@@ -76,10 +78,20 @@ def _why_unused(member: Member, leaving: Mapping[str, datetime], stalled: Mappin
     if gang := next((stalled[pod.key] for pod in member.work if pod.key in stalled), None):
         return Why("GangStalled", f"runs part of gang {gang}, which still lacks members")
     if member.state is NodeState.READY:
-        span = min(pod.unready_for(now) for pod in member.work)
-        pods = some([pod.key for pod in member.work])
-        return Why("NodeStranded", f"is held by {pods}, not Ready for {duration(span)}; delete what has finished")
+        pods = some(
+            [
+                f"{pod.key} (not Ready for {duration(pod.unready_for(now))}, {pod.restarts} restarts)"
+                for pod in member.work
+            ]
+        )
+        return Why("NodeStranded", f"is held by {pods}; delete what has finished or failed")
     return Why("NodeUnmatched" if member.why.reason == "NodeUnmatched" else "NodeStranded", member.why.message)
+
+
+def _may_be_working(pod: Pod, now: datetime) -> bool:
+    """Each restart makes a crash-looping pod Ready for a moment."""
+    is_crash_looping = pod.runs_a_container is False and pod.restarts >= _MANY_RESTARTS
+    return pod.unready_for(now) < UNREADY_LIMIT and not is_crash_looping
 
 
 def _leaving_since(member: Member, first_seen: datetime) -> datetime:

@@ -135,8 +135,8 @@ def _serves_devices_otherwise(node: Node, pods: Sequence[Pod], shape: Shape, sta
     if accelerators(node.allocatable) or not shape.hardware:
         return False
     others = [name for name, count in node.allocatable.items() if count and may_be_device(name) and name != EFA]
-    running = [pod for pod in pods if pod.phase == "Running" and not pod.is_daemon]
-    if any(map(resembles_accelerator, others)) or any(pod.resource_claims for pod in running):
+    workloads = [pod for pod in pods if not pod.is_daemon]
+    if any(map(resembles_accelerator, others)) or any(pod.resource_claims for pod in workloads):
         return True
     if shape.plugin_on_host or any(pod.role in DEVICE_PLUGINS for pod in (*shape.daemon_pods, *pods)):
         return False
@@ -145,7 +145,7 @@ def _serves_devices_otherwise(node: Node, pods: Sequence[Pod], shape: Shape, sta
     # A plugin that we cannot see may be about to register, or may have registered and failed.
     if starting or any(map(is_accelerator, node.capacity)):
         return False
-    return bool(others) or any(pod.ready and pod.uses_device for pod in running)
+    return bool(others) or any(pod.ready and pod.uses_device for pod in workloads)
 
 
 def unhealthy_devices(node: Node) -> str | None:

@@ -1,6 +1,7 @@
 """Pod objects to model values. Environment values, commands and most annotations are never kept."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 
 from gpuscaler.errors import InputError
@@ -35,6 +36,7 @@ def parse_pod(item: Json) -> Pod:
     readiness = next((each for each in parts(status, "conditions") if each.get("type") == "Ready"), {})
     ready = phase == "Running" and text(readiness, "status", "true").lower() == "true"
     is_workload = bool(node) and not is_daemon
+    statuses = [each for key in _STATUS_KEYS for each in parts(status, key)] if is_workload and not ready else []
     return Pod(
         namespace=namespace,
         name=name,
@@ -47,7 +49,8 @@ def parse_pod(item: Json) -> Pod:
         reason=text(status, "reason"),
         ready=ready,
         ready_changed=moment(readiness, "lastTransitionTime") if is_workload else None,
-        containers_down=is_workload and not ready and _containers_down(status),
+        runs_a_container=_runs_a_container(statuses),
+        restarts=max((integer(each, "restartCount") for each in statuses), default=0),
         sees_devices=is_workload and _sees_devices(metadata, spec),
         role=role_of(owner.name, spec) if owner and is_daemon else Role.OTHER,
         containers=_troubled(status) if is_daemon or namespace == "kube-system" else (),
@@ -77,26 +80,26 @@ def _resource_claims(spec: Json, status: Json) -> tuple[str, ...]:
 
 def _sees_devices(metadata: Json, spec: Json) -> bool:
     """Tell whether the container runtime would hand the pod a device that the scheduler knows nothing of."""
-    containers = (*parts(spec, "initContainers"), *parts(spec, "containers"))
-    variables = [
-        variable
-        for container in containers
-        for variable in parts(container, "env")
-        if "VISIBLE_" in (name := text(variable, "name")) and _DEVICE_VARIABLES.fullmatch(name)
-    ]
-    if variables:
-        return any(each.get("valueFrom") or text(each, "value").lower() not in _NO_DEVICE for each in variables)
     # CUDA's images set the variable themselves, and the runtime class is then enough.
-    return (
+    by_default = (
         text(spec, "runtimeClassName").startswith("nvidia")
         or any(key.startswith("cdi.k8s.io/") for key in part(metadata, "annotations"))
         or any(_DEVICE_PATHS.match(text(part(volume, "hostPath"), "path")) for volume in parts(spec, "volumes"))
     )
+    for container in (*parts(spec, "initContainers"), *parts(spec, "containers")):
+        asks = [
+            bool(variable.get("valueFrom")) or text(variable, "value").lower() not in _NO_DEVICE
+            for variable in parts(container, "env")
+            if "VISIBLE_" in (name := text(variable, "name")) and _DEVICE_VARIABLES.fullmatch(name)
+        ]
+        if any(asks or [by_default]):
+            return True
+    return False
 
 
-def _containers_down(status: Json) -> bool:
-    states = [part(each, "state") for key in _STATUS_KEYS for each in parts(status, key)]
-    return bool(states) and all("waiting" in state or "terminated" in state for state in states)
+def _runs_a_container(statuses: Sequence[Json]) -> bool | None:
+    states = [part(each, "state") for each in statuses]
+    return not all("waiting" in state or "terminated" in state for state in states) if states else None
 
 
 def is_bound_daemon(item: Json) -> bool:

@@ -75,8 +75,9 @@ class Pod:
     ready: bool = False
     ready_changed: datetime | None = None
     """When its Ready condition last changed."""
-    containers_down: bool = False
-    """Whether its status lists containers, and none of them runs."""
+    runs_a_container: bool | None = None
+    restarts: int = 0
+    """Of the container with the most. These two are read only of a workload's pod that is not Ready."""
     sees_devices: bool = False
     """Whether its spec reaches for a device without a request, as NVIDIA_VISIBLE_DEVICES does."""
     role: Role = Role.OTHER

@@ -103,8 +103,8 @@ class LaunchCount(Stored):
 
     at: AwareDatetime
     """Of the last launch."""
-    waiting: int
-    """How many pods of the class were pending then."""
+    pod: str
+    """The uid of the oldest pod that was launched for."""
     served: int
     """The most pods of the class that one plan had nodes coming for."""
     revisions: dict[str, str]

@@ -25,6 +25,8 @@ FAILING_AFTER = timedelta(minutes=2)
 """How long a pod must have been unready to count as failing with its node."""
 _KUBELET_FORGETS_PLUGIN = timedelta(minutes=6)
 """The kubelet lists a silent plugin's devices as unhealthy for five minutes, and then not at all."""
+_CONDITION_LIFE = timedelta(hours=1)
+"""Pods that had stayed Ready for longer under a condition, when we first saw it, outweigh it."""
 _REPLICATING = ("ReplicaSet", "ReplicationController", "StatefulSet")
 _RECREATING = (*_REPLICATING, "Job")
 
@@ -53,25 +55,24 @@ def may_end(pod: Pod, node: Node | None, grounds: Grounds, work: Work, now: date
     failing = node is None or not node.ready or pod.unready_for(now) >= FAILING_AFTER
     if not work.includes(pod):
         return failing or pod.is_expendable or _is_recreated(pod)
-    if is_replica(pod):
+    if is_replica(pod) and not job_key(pod):
         return failing or (grounds.hardware_failed is not None and not pod.became_ready_after(grounds.hardware_failed))
     # A job may train on while its node does not answer, and has nothing to lose only if none of it runs.
     cannot_start = pod.phase != "Running" and not (node and node.ready and accelerators(node.allocatable))
-    return cannot_start or (failing and pod.containers_down and pod.phase == "Running")
+    has_stopped = failing and pod.phase == "Running" and pod.runs_a_container is False
+    return has_stopped or (cannot_start and not pod.runs_a_container)
 
 
 def hardware_failure(member: Member) -> datetime | None:
     """Return when a device of the node failed, if the health agent or a live device plugin says that one has."""
     if (node := member.node) is None:
         return None
-    if condition := hardware_condition(node):
-        return condition.since or member.now
+    since = member.timer(marks.UNHEALTHY_SINCE) or member.now
+    if (condition := hardware_condition(node)) and condition.since and since - condition.since <= _CONDITION_LIFE:
+        return condition.since
     if not unhealthy_devices(node):
         return None
-    since, plugins = (
-        member.timer(marks.UNHEALTHY_SINCE) or member.now,
-        [each for each in member.pods if each.role in DEVICE_PLUGINS],
-    )
+    plugins = [pod for pod in member.pods if pod.role in DEVICE_PLUGINS]
     if not all(pod.ready for pod in plugins):
         return None
     is_reported = accelerators(node.allocatable) or (plugins and member.now - since >= _KUBELET_FORGETS_PLUGIN)

@@ -56,7 +56,9 @@ class ScaleDown:
         elif held or member.state is not NodeState.IDLE:
             if held and member.idle:
                 yield Kept(member, f"is empty at {hourly(member.price)}, and", held)
-            if member.node and marks.IDLE_SINCE in member.node.annotations and not member.instance.ending:
+            # An empty node whose fault comes and goes would otherwise never reach either of its timeouts.
+            stays_empty = member.instance.ending or (member.sick and not member.work)
+            if member.node and marks.IDLE_SINCE in member.node.annotations and not stays_empty:
                 why = Why("NoLongerIdle", f"note that {member.name} is no longer idle")
                 yield Mark(pool.name, member.name, why, annotations=Frozen({marks.IDLE_SINCE: None}))
         elif since is None:
