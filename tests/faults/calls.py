@@ -72,7 +72,7 @@ class Calls:
         in_service = [
             pod for each in world.instances() if each.in_service and each.id not in leaving for pod in each.work
         ]
-        invocation = world.invocation = Invocation(world.work(), in_service, world.whole_gangs(), str(event), is_clean)
+        invocation = world.invocation = Invocation(world.work(), in_service, world.whole_gangs(), is_clean)
         try:
             outcome = self._invoke(event)
         finally:
@@ -107,8 +107,6 @@ class Calls:
         if kind == "kill":
             raise Killed
         if kind == "error":
-            if operation == "DescribeSpotInstanceRequests":  # A warning of two minutes cannot wait for a second try.
-                world.doomed.update(each for each in world.forged_warnings if each in world.invocation.messages)
             is_refused = operation and moment == "before"
             raise refusal("Throttling", "slow down") if is_refused else UnavailableError("timed out")
         # A call that is on the wire cannot be held up for longer than its timeout.

@@ -77,7 +77,7 @@ class Run:
         world.counts["uninstall"] += 1
         self.sim.timeline.sleep(600)
         self.sim.settle()
-        world.invocation = Invocation(world.work(), [], set(), "", is_clean=True)
+        world.invocation = Invocation(world.work(), [], set(), is_clean=True)
         world.require(clean_up(self.sim.system, said.append), f"11: the cleanup fails: {said}")
         left = [
             each.id

@@ -336,7 +336,6 @@ def retirement(world, instance):
 @on_a_node()
 def forged_notice(world, instance):
     if world.chance.random() < 0.5:
-        world.forged_warnings.add(instance.id)
         _tell(world, _spot_warning(instance, world.now()), true=False)
     else:
         _tell(world, _health_event(world, instance, "upcoming"), true=False)

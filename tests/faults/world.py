@@ -39,7 +39,6 @@ class Invocation:
     in_service: list
     """That of the work which was on instances in service."""
     whole_gangs: set
-    messages: str
     is_clean: bool
     """Whether no fault has touched it."""
     failed_lists: set = field(default_factory=set)
@@ -96,8 +95,6 @@ class FaultWorld:
         self.stormy = True
         self.doomed = set()
         """Instances that EC2 has said it will take."""
-        self.forged_warnings = set()
-        """Spot instances that a current warning is forged for. Only asking EC2 can tell that from a true one."""
         self.failed_hardware = set()
         self.troubled = set()
         """Instances that something is, or was, wrong with. That alone is no reason to end what runs on them."""

@@ -111,10 +111,21 @@ def test_a_warning_from_before_the_instance_started_is_ignored():
         assert untouched(sim)
 
 
-@pytest.mark.parametrize("failure", [("UnauthorizedOperation", 403), ("InternalError", 500)])
-def test_a_current_warning_is_believed_where_ec2_cannot_be_asked(failure):
+def test_a_warning_is_asked_about_again_while_the_call_fails():
     with training() as sim:
-        deny(sim, True, *failure)
+        deny(sim, True, "InternalError", 500)
+        genuine(sim, notice(sim))
+        sim.run(seconds(10))
+        assert untouched(sim)
+
+        sim.account.answers.clear()
+        sim.run(seconds(10))
+        assert ends_at(sim) == stamp(NOW + minutes(2))
+
+
+def test_a_current_warning_is_believed_where_ec2_may_not_be_asked():
+    with training() as sim:
+        deny(sim)
         sim.queue.send(notice(sim))
         sim.run(seconds(10))
 

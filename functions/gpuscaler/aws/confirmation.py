@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from gpuscaler.aws.clients import Aws, batches, calling
+from gpuscaler.aws.clients import Aws, batches, calling, is_lasting
 from gpuscaler.aws.reservations import find_reservation
 from gpuscaler.errors import InputError, RefusedError, UnavailableError
 from gpuscaler.log import logger
@@ -83,7 +83,8 @@ def _ask(aws: Aws, omen: Omen, instance: Json | None, scheduled: Mapping[str, li
         return _ask_spot_request(aws, instance) if omen.threat is Threat.INTERRUPTION else Confirmation.UNASKED
     except (UnavailableError, InputError) as error:
         logger.warning(f"the warning about {omen.instance} cannot be checked: {error}")
-        return Confirmation.UNASKED
+        may_pass = isinstance(error, UnavailableError) and not is_lasting(error)
+        return Confirmation.UNCONFIRMED if may_pass else Confirmation.UNASKED
 
 
 def _ask_spot_request(aws: Aws, instance: Json) -> Confirmation:
