@@ -17,14 +17,14 @@ from typing import Any
 import highspy
 
 from benchmarks.packing import peers
+from gpuscaler.binpack.problem import Bin
 from gpuscaler.cli.simulate import read_jobs
 from gpuscaler.errors import InputError
 from gpuscaler.model.settings import Settings, parse_settings
-from gpuscaler.schedule.problem import Bin
-from gpuscaler.sim.trace.offers import DEFAULT_TYPES, Offer, Size, fits, offers_of
-from gpuscaler.sim.trace.outcome import bill, figures, wait
-from gpuscaler.sim.trace.scaler import Scaler
-from gpuscaler.sim.trace.world import HOUR, Conditions, Machine, Policy, Task, World
+from gpuscaler.simulate.offers import DEFAULT_TYPES, Offer, Size, fits, offers_of
+from gpuscaler.simulate.outcome import bill, figures, wait
+from gpuscaler.simulate.scaler import Scaler
+from gpuscaler.simulate.world import HOUR, Conditions, Machine, Policy, Task, World
 
 IDLE = Settings().idle_timeout.total_seconds()
 SCAN = 10

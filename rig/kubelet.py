@@ -18,7 +18,7 @@ _HEARTBEAT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Boot:
+class NodeBootstrap:
     """How one instance comes up. Delays are in seconds, and None is never."""
 
     joins_after: float | None = 0
@@ -33,7 +33,7 @@ class _Machine:
     name: str
     node: Json
     devices: Mapping[str, int]
-    boot: Boot
+    boot: NodeBootstrap
     launched: float = field(default_factory=time.monotonic)
     joined: float | None = None
     advertised: bool = False
@@ -57,7 +57,7 @@ class Kubelet:
         self,
         cluster: Cluster,
         account: Account,
-        boot: Callable[[str], Boot] = lambda group: Boot(),
+        boot: Callable[[str], NodeBootstrap] = lambda group: NodeBootstrap(),
         *,
         removes_nodes: bool = True,
     ) -> None:

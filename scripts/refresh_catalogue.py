@@ -18,10 +18,10 @@ import boto3
 
 from gpuscaler.aws.catalogue import BUNDLED, PRICE_COLUMN, Catalogue, bundled, parse_instance_type
 from gpuscaler.aws.clients import Aws
-from gpuscaler.aws.facts import on_demand_prices
+from gpuscaler.aws.prices_and_quotas import on_demand_prices
 from gpuscaler.clock import Clock
 from gpuscaler.model.group import InstanceType
-from gpuscaler.wire.fields import Json
+from gpuscaler.parsing.fields import Json
 
 REGION = "us-east-1"
 

@@ -81,7 +81,7 @@ def operator(configs=None, default="", mig="single", layouts=None, driver=True):
     ]
 
 
-def peer_status(*groups, age=None):
+def cluster_autoscaler_status(*groups, age=None):
     written = ago(age or seconds(5)).replace("T", " ").replace("Z", ".5 +0000 UTC")
     status = {"time": written, "autoscalerStatus": "Running", "nodeGroups": [{"name": name} for name in groups]}
     return config_map("cluster-autoscaler-status", {"status": yaml.safe_dump(status, sort_keys=False)}, "kube-system")
@@ -93,8 +93,8 @@ def node_group(name, **fields):
     return {"nodegroup": reply | fields}, {"eks:cluster-name": "prod", "eks:nodegroup-name": name}
 
 
-def shape_of(world, name=None):
-    return next(each.shape for each in world.plan().groups if name in (None, each.name))
+def node_template_of(world, name=None):
+    return next(each.node_template for each in world.plan().groups if name in (None, each.name))
 
 
 def devices(shape):

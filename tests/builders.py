@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from gpuscaler.aws.catalogue import bundled
-from gpuscaler.decide.plan import decide
+from gpuscaler.decide.pipeline import decide
 from gpuscaler.model.settings import parse_settings
 from gpuscaler.model.state import State
+from gpuscaler.offline.dump import ClusterDump
+from gpuscaler.parsing.fields import rfc3339
 from gpuscaler.predict.kubelet import reserved_cpu
-from gpuscaler.reconcile.saved import Saved
-from gpuscaler.wire.fields import stamp
 
 NOW = datetime(2026, 12, 1, 12, tzinfo=UTC)
 GPU = "nvidia.com/gpu"
@@ -30,7 +30,7 @@ def minutes(count):
 
 
 def ago(span):
-    return stamp(NOW - span)
+    return rfc3339(NOW - span)
 
 
 def taint(text):
@@ -205,7 +205,7 @@ class World:
         ]
 
     def saved(self):
-        saved = Saved()
+        saved = ClusterDump()
         saved.add(json.loads(json.dumps(self.documents())))
         return saved
 
@@ -294,8 +294,8 @@ def reservation(name, kind="g4dn.xlarge", *, total=2, free=None, starts=-timedel
         "State": "scheduled" if starts > timedelta() else "active",
         "TotalInstanceCount": total,
         "AvailableInstanceCount": total if free is None else free,
-        "StartDate": stamp(NOW + starts),
-    } | ({} if ends is None else {"EndDate": stamp(NOW + ends)})
+        "StartDate": rfc3339(NOW + starts),
+    } | ({} if ends is None else {"EndDate": rfc3339(NOW + ends)})
     return {"CapacityReservations": [item | more]}
 
 

@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuscaler.decide.plan import decide
+from gpuscaler.decide.pipeline import decide
 from gpuscaler.errors import InputError
-from gpuscaler.handlers.messages import is_news, parse_message
+from gpuscaler.handlers.messages import carries_notice, parse_message
 from gpuscaler.model.addons import ConfigSource
 from gpuscaler.model.settings import parse_settings
+from gpuscaler.offline.compare import recordings_in
+from gpuscaler.offline.dump import ClusterDump
+from gpuscaler.offline.recording import parse_recording
 from gpuscaler.predict.plugin_config import parse_config
-from gpuscaler.reconcile.recording import parse_recording
-from gpuscaler.reconcile.redecide import recordings_in
-from gpuscaler.reconcile.saved import Saved
 from tests.addons import helm, shared
 from tests.builders import NOW, World, gang, group, minutes, pod, reservation, targeting, volcano
 from tests.infra.conftest import SETTINGS
@@ -71,7 +71,7 @@ HEADROOM = {"pods": 1, "requests": {"cpu": 1}, "days": ["Mon-Fri"], "hours": "08
 
 
 def plan_from(documents):
-    saved = Saved()
+    saved = ClusterDump()
     saved.add(documents)
     return decide(saved.snapshot(WORLD.settings, NOW), WORLD.settings)
 
@@ -94,7 +94,7 @@ READERS = {
     "a plugin config": (shared(4, renameByDefault=True), lambda value: parse_config(json.dumps(value), ConfigSource())),
     "queue messages": (
         [json.loads(each.read_text()) for each in sorted(EVENTS.glob("samples/*.json"))],
-        lambda values: [is_news(parse_message(json.dumps(each))) for each in values],
+        lambda values: [carries_notice(parse_message(json.dumps(each))) for each in values],
     ),
     "a recording": (next(recordings_in(EVENTS / "recorded-burst")).document(), parse_recording),
 }

@@ -16,7 +16,7 @@ from benchmarks.packing.peers import Size, cluster_autoscaler, karpenter
 from benchmarks.packing.settling import OldestFirst, Scheduler, kube_scheduler, settle, settle_peer
 from benchmarks.packing.solver import solve
 from benchmarks.packing.world import TYPES, World
-from gpuscaler.schedule.problem import Bin
+from gpuscaler.binpack.problem import Bin
 from rig.control_plane import NoControlPlaneError
 
 TARGETS = {"planned": (1.03, 1.05), "holding": (1.10, 1.10)}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import add, le
 
-from gpuscaler.schedule.problem import Bin
+from gpuscaler.binpack.problem import Bin
 
 Size = tuple[int, ...]
 _CPU, _MEMORY = 1, 2

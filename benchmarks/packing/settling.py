@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 
 from benchmarks.packing.peers import Size, fits
 from benchmarks.packing.world import TYPES, World
-from gpuscaler.schedule.problem import Bin
+from gpuscaler.binpack.problem import Bin
 from rig.cluster import NODES, PODS, Cluster, Json, is_unschedulable
 from rig.control_plane import control_plane, find_binaries
 from rig.processes import Process

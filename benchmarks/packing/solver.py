@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import highspy
 
 from benchmarks.packing.peers import fits
-from gpuscaler.schedule.pack import pack
-from gpuscaler.schedule.packing.fleet import Fleet
-from gpuscaler.schedule.packing.relaxation import relax
-from gpuscaler.schedule.packing.task import Effort, Task
-from gpuscaler.schedule.problem import Bin, Item
+from gpuscaler.binpack.fleet import Fleet
+from gpuscaler.binpack.pack import pack
+from gpuscaler.binpack.problem import Bin, Item
+from gpuscaler.binpack.relaxation import relax
+from gpuscaler.binpack.task import Effort, PackingTask
 
 _Load = tuple[int, ...]
-_MOST_LISTED = 15_000
+_MAX_LISTED = 15_000
 _ROUNDS = 12
 
 
@@ -40,12 +40,12 @@ def solve(items: Sequence[Item], bins: Sequence[Bin], seconds: float) -> Solved:
         master.addCol(each.price, 0, inf, len(rows), rows, [load[row] for row in rows])
 
     fills, generated = pack(items, bins), []
-    known = relax(Fleet(Task(items, bins)), (), 500, Effort(10**8)).known
+    known = relax(Fleet(PackingTask(items, bins)), (), 500, Effort(10**8)).known
     for b, contents in [(fill.bin, fill.contents) for fill in fills] + known:
         add(bins[b], tuple(dict(contents).get(index, 0) for index in range(len(items))))
     for each in bins:
-        loads = list(islice(_loads(items, each.capacity), _MOST_LISTED))
-        if len(loads) == _MOST_LISTED:
+        loads = list(islice(_loads(items, each.capacity), _MAX_LISTED))
+        if len(loads) == _MAX_LISTED:
             generated.append(each)
         else:
             for load in (load for load in loads if any(load) and _is_full(load, items, each.capacity)):

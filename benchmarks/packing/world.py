@@ -5,16 +5,16 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from benchmarks.packing.bursts import Request
-from gpuscaler.decide.plan import decide
-from gpuscaler.model import marks
+from gpuscaler.binpack.problem import Bin, Item
+from gpuscaler.decide.pipeline import decide
+from gpuscaler.model import well_known
 from gpuscaler.model.group import Instance
 from gpuscaler.model.node import Node
 from gpuscaler.model.plan import Plan, Verdict
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Cluster
-from gpuscaler.reconcile.saved import Saved
-from gpuscaler.schedule.problem import Bin, Item
-from gpuscaler.wire.fields import stamp
+from gpuscaler.offline.dump import ClusterDump
+from gpuscaler.parsing.fields import rfc3339
 from rig.cluster import Json
 from rig.kubelet import GPU, ready_node
 
@@ -48,11 +48,13 @@ class World:
         self.coming: list[str] = []
         """The group of each node that was asked for and has not joined."""
         self.first = self.reconcile()
-        self._shapes = {group.name: group.shape for group in self.first.groups if group.shape}
+        self._shapes = {group.name: group.node_template for group in self.first.groups if group.node_template}
         self.prices = {group.name: group.hourly_price or 0.0 for group in self.first.groups}
         self._pods = {n: pod for n, pod in self._pods.items() if self.first.verdict(n) is Verdict.LAUNCH}
         self.manifests = [each for each in manifests if each["metadata"]["name"] in self._pods]
-        self.sizes = {n: tuple(pod.needs.requests[d] for d in DIMENSIONS) for n, pod in sorted(self._pods.items())}
+        self.sizes = {
+            n: tuple(pod.requirements.requests[d] for d in DIMENSIONS) for n, pod in sorted(self._pods.items())
+        }
         self.rooms = {name: tuple(self._shapes[name].room[d] for d in DIMENSIONS) for name in TYPES}
 
     def problem(self) -> tuple[list[Item], list[Bin]]:
@@ -79,7 +81,7 @@ class World:
         name, instance = self.coming.pop(index), f"i-{len(self._nodes):017x}"
         group, shape = self._groups[name], self._shapes[name]
         offered = {key: f"{n}m" if key == "cpu" else str(n) for key, n in shape.allocatable.items()}
-        node = ready_node(instance, offered, dict(shape.labels) | {marks.HOSTNAME: instance})
+        node = ready_node(instance, offered, dict(shape.labels) | {well_known.HOSTNAME: instance})
         node["spec"] = {"providerID": f"aws:///{_ZONE}/{instance}"}
         self._nodes += _saved(node).snapshot(self._settings, _NOW).cluster.nodes
         self._groups[name] = replace(
@@ -91,8 +93,8 @@ class World:
         self._pods[pod] = replace(self._pods[pod], node=node, phase="Running", unschedulable=False)
 
 
-def _saved(*documents: Json) -> Saved:
-    saved = Saved()
+def _saved(*documents: Json) -> ClusterDump:
+    saved = ClusterDump()
     saved.add(list(documents))
     return saved
 
@@ -100,7 +102,7 @@ def _saved(*documents: Json) -> Saved:
 def _pod(index: int, request: Request, slices: int) -> Json:
     devices = {GPU: str(request.devices(slices))}
     requests = {"cpu": f"{request.cpu_milli}m", "memory": f"{request.memory_mib}Mi", **devices}
-    created = stamp(_NOW - timedelta(seconds=30))
+    created = rfc3339(_NOW - timedelta(seconds=30))
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -121,7 +123,11 @@ def _pod(index: int, request: Request, slices: int) -> Json:
 
 
 def _group(name: str, slices: int) -> list[Json]:
-    tags = {"gpuscaler:cluster": "bench", marks.MODE_TAG: "scale", marks.RESOURCE_TAG + GPU: str(TYPES[name] * slices)}
+    tags = {
+        "gpuscaler:cluster": "bench",
+        well_known.MODE_TAG: "scale",
+        well_known.RESOURCE_TAG + GPU: str(TYPES[name] * slices),
+    }
     template = {"LaunchTemplateId": f"lt-{name}", "LaunchTemplateName": name}
     group = {
         "AutoScalingGroupName": name,

@@ -13,9 +13,9 @@ from aws_cdk import aws_sqs as sqs
 from aws_cdk.aws_cloudwatch_actions import SnsAction
 from constructs import Construct
 
+from gpuscaler.model.formatting import duration
 from gpuscaler.model.metrics import DIMENSION, NAMESPACE, Metric
 from gpuscaler.model.stack_settings import AlarmSettings
-from gpuscaler.model.words import duration
 from gpuscaler_cdk.target import Target
 
 _Missing = cloudwatch.TreatMissingData

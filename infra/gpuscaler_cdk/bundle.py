@@ -17,9 +17,9 @@ from tempfile import TemporaryDirectory
 
 import gpuscaler
 from gpuscaler.errors import UnavailableError
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.text import one_line
 
-LAPTOP_PACKAGES = ("cli", "sim")
+LAPTOP_PACKAGES = ("cli", "deploy", "sim", "simulate")
 LAPTOP_REQUIREMENTS = ("rich", "typer")
 SOURCE = Path(gpuscaler.__file__).parent
 

@@ -1,4 +1,4 @@
-"""The resources and conditions of every AWS action in `gpuscaler.model.access`."""
+"""The resources and conditions of every AWS action in `gpuscaler.model.permissions`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from aws_cdk import Aws
 from aws_cdk import aws_iam as iam
 
-from gpuscaler.model.access import AWS_ACTIONS, On
-from gpuscaler.model.marks import CLUSTER_TAG, HEADING_TAG, MODE_TAG, OWN_TAGS_TAG, TEMPLATE_TAG
+from gpuscaler.model.permissions import AWS_ACTIONS, On
+from gpuscaler.model.well_known import CLUSTER_TAG, MODE_TAG, OWN_TAGS_TAG, STANDBY_PHASE_TAG, TEMPLATE_TAG
 from gpuscaler_cdk.target import Target
 
 
@@ -32,7 +32,7 @@ def statements(
     our_instances: dict[str, Any] = {"StringEquals": {f"ec2:ResourceTag/{CLUSTER_TAG}": target.cluster}}
     conditions = {
         On.OUR_INSTANCES: our_instances,
-        On.INSTANCE_TAG: our_instances | _only_keys(HEADING_TAG),
+        On.INSTANCE_TAG: our_instances | _only_keys(STANDBY_PHASE_TAG),
         On.SCALE_GROUPS: _opted_in(target, "scale"),
         On.TEMPLATE_TAGS: _opted_in(target, ["assist", "scale"]) | _only_keys(TEMPLATE_TAG + "*", OWN_TAGS_TAG),
     }

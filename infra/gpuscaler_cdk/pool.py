@@ -13,10 +13,10 @@ from aws_cdk import aws_ssm as ssm
 from aws_cdk.aws_autoscaling import CfnAutoScalingGroup
 from constructs import Construct, IValidation
 
+from gpuscaler.deploy import pool_user_data
+from gpuscaler.deploy.pool_layout import PoolLaunch, PoolLayout, lay_out, reaches_instances
 from gpuscaler.errors import InputError
 from gpuscaler.model.pool_settings import PoolSettings
-from gpuscaler_cdk import pool_boot
-from gpuscaler_cdk.pool_layout import Launch, Layout, lay_out, reaches_instances
 
 _Template = ec2.CfnLaunchTemplate
 
@@ -46,10 +46,10 @@ class GpuPool(Construct):
 
     def _role(self) -> iam.Role:
         role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("ec2.amazonaws.com"))
-        needs = {"AmazonEKSWorkerNodePolicy": "to join", "AmazonEC2ContainerRegistryPullOnly": "to pull images"}
+        requirements = {"AmazonEKSWorkerNodePolicy": "to join", "AmazonEC2ContainerRegistryPullOnly": "to pull images"}
         if self._settings.cni_policy:
-            needs["AmazonEKS_CNI_Policy"] = "to give pods addresses, unless the VPC CNI has a role of its own"
-        for policy, purpose in needs.items():
+            requirements["AmazonEKS_CNI_Policy"] = "to give pods addresses, unless the VPC CNI has a role of its own"
+        for policy, purpose in requirements.items():
             role.add_managed_policy(iam.ManagedPolicy.from_aws_managed_policy_name(policy))
             _waive(
                 role,
@@ -58,10 +58,10 @@ class GpuPool(Construct):
             )
         return role
 
-    def _template(self, launch: Launch) -> ec2.CfnLaunchTemplate:
+    def _template(self, launch: PoolLaunch) -> ec2.CfnLaunchTemplate:
         pool = self._settings
         image = pool.image_id or ssm.StringParameter.value_for_typed_string_parameter_v2(
-            self, pool_boot.image_parameter(pool, launch.kind), ssm.ParameterValueType.AWS_EC2_IMAGE_ID
+            self, pool_user_data.image_parameter(pool, launch.kind), ssm.ParameterValueType.AWS_EC2_IMAGE_ID
         )
         disks = [
             _Template.BlockDeviceMappingProperty(
@@ -70,7 +70,7 @@ class GpuPool(Construct):
                     volume_size=gib, volume_type="gp3", encrypted=True, delete_on_termination=True
                 ),
             )
-            for device, gib in pool_boot.disks(pool).items()
+            for device, gib in pool_user_data.disks(pool).items()
         ]
         # A group's tags reach its instances, but not their volumes.
         tags = [CfnTag(key=key, value=value) for key, value in pool.tags.items() if reaches_instances(key)]
@@ -92,7 +92,7 @@ class GpuPool(Construct):
         )
         return _Template(self, launch.kind.name, launch_template_data=data)
 
-    def _group(self, launch: Launch, zone: str, template: ec2.CfnLaunchTemplate) -> CfnAutoScalingGroup:
+    def _group(self, launch: PoolLaunch, zone: str, template: ec2.CfnLaunchTemplate) -> CfnAutoScalingGroup:
         group = CfnAutoScalingGroup(
             self,
             f"{launch.kind.name}-{zone}",
@@ -125,7 +125,7 @@ def _waive(resource: Construct, rule: str, reason: str) -> None:
     Validations.of(resource).acknowledge(Acknowledgment(id=rule, reason=reason))
 
 
-def _check_room(layout: Layout, stack: Stack) -> None:
+def _check_room(layout: PoolLayout, stack: Stack) -> None:
     """Against what the app holds so far. CDK itself refuses a stack that grows too large after this."""
     resources = [each for each in stack.node.root.node.find_all() if isinstance(each, CfnResource)]
     groups = [each for each in resources if isinstance(each, CfnAutoScalingGroup)]
@@ -139,7 +139,7 @@ def _check_room(layout: Layout, stack: Stack) -> None:
 class _RoomForTags:
     """Tags of the app and the stack reach a group only at synthesis."""
 
-    def __init__(self, name: str, layout: Layout, group: CfnAutoScalingGroup) -> None:
+    def __init__(self, name: str, layout: PoolLayout, group: CfnAutoScalingGroup) -> None:
         self._name, self._layout, self._group = name, layout, group
 
     def validate(self) -> list[str]:

@@ -15,11 +15,12 @@ from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from gpuscaler.deploy import rbac
 from gpuscaler.errors import InputError
-from gpuscaler.model.access import kubernetes_group
+from gpuscaler.model.permissions import kubernetes_group
 from gpuscaler.model.settings import Settings
-from gpuscaler.reconcile.recording import PREFIX
-from gpuscaler_cdk import bundle, permissions, rbac, waivers
+from gpuscaler.offline.recording import PREFIX
+from gpuscaler_cdk import bundle, permissions, waivers
 from gpuscaler_cdk.alarms import Alarms
 from gpuscaler_cdk.dashboard import add_dashboard
 from gpuscaler_cdk.network import Network

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.marks import stack_name
 from gpuscaler.model.settings import Settings
+from gpuscaler.model.well_known import stack_name
 
 _EKS_NAME = re.compile(r"[0-9A-Za-z][\w-]{0,99}", re.ASCII)
 _OTHER_NAME = re.compile(r"[\w.:/=+@-]{1,256}", re.ASCII)

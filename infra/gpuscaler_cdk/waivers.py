@@ -7,7 +7,7 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_s3 as s3
 
-from gpuscaler.reconcile.recording import PREFIX
+from gpuscaler.offline.recording import PREFIX
 from gpuscaler_cdk.target import Target
 
 

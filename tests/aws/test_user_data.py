@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gpuscaler.aws.user_data.unwrap import parse_user_data
 from gpuscaler.model.constraints import Taint
-from tests.addons import mime, node_group, nodeadm, shape_of
+from tests.addons import mime, node_group, node_template_of, nodeadm
 from tests.builders import World, findings, group, pod
 
 NODEADM = nodeadm({"team": "speech"}, ["gpu=yes:NoSchedule"], config={"maxPods": 40})
@@ -60,7 +60,7 @@ def test_labels_taints_and_settings_are_found_in_each_form(form):
     boot = parsed(FORMS[form])
 
     assert (boot.labels, boot.taints, boot.max_pods) == ({"team": "speech"}, (Taint("gpu", "yes", "NoSchedule"),), 40)
-    assert boot.doubts == ()
+    assert boot.warnings == ()
 
 
 UNREADABLE = {
@@ -111,7 +111,7 @@ def test_a_managed_node_group_gives_labels_taints_and_disk():
     world = World(group("t4", "g4dn.12xlarge", tags=tags, template={"BlockDeviceMappings": []}))
     world.replies.append(reply)
 
-    shape = shape_of(world)
+    shape = node_template_of(world)
 
     assert (shape.labels["team"], shape.labels["eks.amazonaws.com/nodegroup"]) == ("speech", "t4")
     assert (shape.taints, shape.volume_gib) == ((Taint("gpu", "", "NoSchedule"),), 200)

@@ -3,12 +3,12 @@ from contextlib import contextmanager
 import pytest
 from typer.testing import CliRunner
 
-from gpuscaler.cli.doctor.checkup import checkup
+from gpuscaler.cli.doctor.checks import checkup
 from gpuscaler.cli.doctor.result import Health
 from gpuscaler.cli.main import app
 from gpuscaler.kube.transport import Reply
 from gpuscaler.sim.moto_session import refusal
-from tests.addons import helm, peer_status, shared
+from tests.addons import cluster_autoscaler_status, helm, shared
 from tests.builders import World, group, minutes
 
 ROLE = "arn:aws:iam::123456789012:role/"
@@ -49,7 +49,7 @@ def installed(world=None, forbidden=(), denied=(), **answers):
 
 
 def troubles(sim):
-    return [(name, *result) for name, result in checkup(sim.system, "prod.yaml") if result.health is not Health.OK]
+    return [(name, *result) for name, result in checkup(sim.clients, "prod.yaml") if result.health is not Health.OK]
 
 
 def refusing(code):
@@ -62,7 +62,7 @@ def refusing(code):
 def test_a_sound_installation_passes_every_check_and_is_not_changed():
     with installed() as sim:
         version, calls = sim.api.version, len(sim.timeline.calls)
-        results = list(checkup(sim.system, "prod.yaml"))
+        results = list(checkup(sim.clients, "prod.yaml"))
 
         assert {result.health for _, result in results} == {Health.OK}
         assert len({name for name, _ in results}) == 9
@@ -87,7 +87,7 @@ FAULTS = {
     ),
     "quotas": ({"GetServiceQuota": lambda _: {"Quota": {"Value": 0.0}}}, "--quota-code L-DB2E81BA --desired-value 40"),
     "other autoscalers": (
-        {"world": World(group("t4")).submit(helm(), peer_status("t4"))},
+        {"world": World(group("t4")).submit(helm(), cluster_autoscaler_status("t4"))},
         "delete-tags --tags ResourceId=t4,",
     ),
     "other autoscalers, a policy": (
@@ -114,7 +114,7 @@ FAULTS = {
 def test_each_fault_is_found_and_comes_with_its_command(fault):
     changes, command = FAULTS[fault]
     with installed(**changes) as sim:
-        found = {(name, command in cure) for name, health, _, cure in troubles(sim) if health is not Health.UNKNOWN}
+        found = {(name, command in fix) for name, health, _, fix in troubles(sim) if health is not Health.UNKNOWN}
 
     assert found == {(fault.partition(",")[0], True)}
 

@@ -1,7 +1,7 @@
 import pytest
 
-from gpuscaler.model.actions import Mark
-from tests.addons import config_map, helm, peer_status, shared
+from gpuscaler.model.actions import PatchNode
+from tests.addons import cluster_autoscaler_status, config_map, helm, shared
 from tests.builders import GPU, World, findings, group, minutes, pod, seconds
 
 LABEL = "k8s.amazonaws.com/accelerator"
@@ -11,7 +11,9 @@ PROSE = (
 
 
 def labelled(plan):
-    return {each.node: each.labels[LABEL] for each in plan.actions if isinstance(each, Mark) and LABEL in each.labels}
+    return {
+        each.node: each.labels[LABEL] for each in plan.actions if isinstance(each, PatchNode) and LABEL in each.labels
+    }
 
 
 def test_a_node_is_labelled_as_it_joins_and_before_it_is_ready():
@@ -46,7 +48,9 @@ def test_where_only_shared_names_are_advertised_a_finding_gives_the_flag_instead
 
 
 @pytest.mark.parametrize(
-    "status", [peer_status("t4"), config_map("cluster-autoscaler-status", {"status": PROSE})], ids=["yaml", "prose"]
+    "status",
+    [cluster_autoscaler_status("t4"), config_map("cluster-autoscaler-status", {"status": PROSE})],
+    ids=["yaml", "prose"],
 )
 def test_a_group_that_cluster_autoscaler_manages_is_not_fought_over(status):
     plan = World(group("t4")).submit(status, pod("asr")).plan()
@@ -57,7 +61,11 @@ def test_a_group_that_cluster_autoscaler_manages_is_not_fought_over(status):
 
 @pytest.mark.parametrize(
     ("status", "settings"),
-    [(peer_status("t4", age=minutes(30)), {}), (peer_status("t4-cpu"), {}), (peer_status("t4"), {"dryRun": True})],
+    [
+        (cluster_autoscaler_status("t4", age=minutes(30)), {}),
+        (cluster_autoscaler_status("t4-cpu"), {}),
+        (cluster_autoscaler_status("t4"), {"dryRun": True}),
+    ],
     ids=["stopped", "other groups", "dry run"],
 )
 def test_otherwise_the_group_is_ours(status, settings):

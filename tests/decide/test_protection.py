@@ -94,9 +94,9 @@ def test_protection_stays_when_eks_has_only_lowered_the_size():
 @pytest.mark.parametrize(("mode", "fate"), [("scale", "puts its replacement off"), ("assist", "AWS will end it")])
 def test_a_busy_node_near_its_groups_maximum_lifetime_is_named(mode, fate):
     world = World(group("t4", mode=mode, MaxInstanceLifetime=14 * 86400))
-    old, young = world.join("t4", age=minutes(14 * 1440 - 60)), world.join("t4")
+    old, within_startup_timeout = world.join("t4", age=minutes(14 * 1440 - 60)), world.join("t4")
 
-    plan = world.submit(pod("old", on=old), pod("young", on=young)).plan()
+    plan = world.submit(pod("old", on=old), pod("young", on=within_startup_timeout)).plan()
 
     [finding] = [each for each in plan.findings if each.why.reason == "MaxInstanceLifetime"]
     assert finding.subject == f"node/{old}"

@@ -61,7 +61,7 @@ def test_a_degraded_node_keeps_its_jobs_and_loses_its_replicas_within_their_budg
 
     assert acted(plan, "remove") == []
     assert [each.evict for each in of_kind(plan, "quarantine")] == [("ml/serve-0",)]
-    assert plan.groups[0].shape.allocatable[GPU] == 8
+    assert plan.groups[0].node_template.allocatable[GPU] == 8
 
 
 @pytest.mark.parametrize(

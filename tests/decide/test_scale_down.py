@@ -72,14 +72,14 @@ def test_a_pending_pod_keeps_the_node_that_it_fits():
     ],
     ids=str,
 )
-def test_a_cpu_pod_is_moved_unless_a_rule_keeps_it_and_the_plan_says_what_that_costs(tenant, keeper):
+def test_a_cpu_pod_is_moved_unless_a_rule_keeps_it_and_the_plan_says_what_that_costs(tenant, blocker):
     world = World(group("t4")).submit(node("system", "m5.2xlarge"))
     host = world.join("t4", **LONG)
 
     plan = world.submit(web("web", host, **tenant)).plan()
 
-    assert acted(plan, "remove") == ([] if keeper else [host])
-    assert keeper is None or ("/web" in findings(plan)[keeper] and "$0.526/h" in findings(plan)[keeper])
+    assert acted(plan, "remove") == ([] if blocker else [host])
+    assert blocker is None or ("/web" in findings(plan)[blocker] and "$0.526/h" in findings(plan)[blocker])
 
 
 def test_the_minimum_an_annotation_protection_a_cordon_and_assist_mode_each_keep_a_node():
@@ -146,10 +146,10 @@ def test_what_repacking_would_save_is_reported_and_not_done():
 
 
 @pytest.mark.parametrize("sick", [{"ready": False}, {"gpus": 0}])
-def test_a_gpu_pod_on_a_node_that_is_being_removed_is_not_evicted_even_if_the_node_falters(sick):
+def test_a_gpu_pod_on_a_node_that_is_being_removed_is_not_evicted_even_if_the_node_falters(unhealthy):
     world = World(group("t4")).submit(node("spare"))
     marks = idle_for(minutes(20), **{"gpuscaler/leaving-since": "2026-12-01T11:59:00Z"})
-    host = world.join("t4", taints=["gpuscaler/leaving=idle:NoSchedule"], **marks, **sick)
+    host = world.join("t4", taints=["gpuscaler/leaving=idle:NoSchedule"], **marks, **unhealthy)
 
     plan = world.submit(pod("train", on=host, owner="Job")).plan()
 

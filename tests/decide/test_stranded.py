@@ -17,8 +17,8 @@ def peer_taint(span):
 
 def is_named(plan, host):
     named = any(each.subject == f"node/{host}" and "$55.04/h" in each.why.message for each in plan.findings)
-    assert plan.measures[Metric.STRANDED] == (named,)
-    assert plan.measures[Metric.IDLE_COST] == (pytest.approx(P5 * named),)
+    assert plan.metrics[Metric.STRANDED] == (named,)
+    assert plan.metrics[Metric.IDLE_COST] == (pytest.approx(P5 * named),)
     return named
 
 
@@ -76,7 +76,7 @@ def test_a_node_that_a_minimum_keeps_is_idle_cost_and_no_alarm():
     world = World(group("h100", "p5.48xlarge", minimum=1))
     world.join("h100", **idle_for(minutes(20)))
 
-    measures = world.plan().measures
+    measures = world.plan().metrics
 
     assert (measures[Metric.STRANDED], measures[Metric.IDLE_COST]) == ((0,), (pytest.approx(P5),))
 
@@ -103,13 +103,13 @@ def test_a_termination_that_keeps_failing_is_named_with_its_price_until_it_succe
         sim.account.answers["TerminateInstanceInAutoScalingGroup"] = deny
         sim.run(minutes(20))
         plan = sim.plans[-1]
-        assert plan.measures[Metric.FAILING_ACTIONS] == (1,)
+        assert plan.metrics[Metric.FAILING_ACTIONS] == (1,)
         assert all(each in findings(plan)["ActionFailing"] for each in ("an explicit deny", "$55.04/h"))
         assert is_named(plan, sim.in_our_ids(host))
 
         sim.account.answers.clear()
         sim.run(minutes(3))
-        assert (sim.sizes(), sim.plans[-1].measures[Metric.FAILING_ACTIONS]) == ({}, (0,))
+        assert (sim.sizes(), sim.plans[-1].metrics[Metric.FAILING_ACTIONS]) == ({}, (0,))
 
 
 def test_a_node_with_a_pod_stuck_in_terminating_still_stops():

@@ -3,7 +3,7 @@ import pytest
 from gpuscaler.model.actions import Tag
 from gpuscaler.model.own_tags import own_tags
 from gpuscaler.sim.timeline import Killed
-from tests.addons import MIG, config_map, devices, helm, nodeadm, operator, shape_of, shared
+from tests.addons import MIG, config_map, devices, helm, node_template_of, nodeadm, operator, shared
 from tests.builders import GPU, TAG, World, findings, group, minutes, once, submit
 
 GPUS, TEAM = TAG + "resources/" + GPU, TAG + "label/team"
@@ -48,7 +48,7 @@ def test_our_stale_tags_are_not_evidence_and_are_removed():
     world.objects.clear()
     world.templates[:] = [group("t4", user_data=nodeadm())[1]]
 
-    assert devices(shape_of(world)) == {"gpu": 1}
+    assert devices(node_template_of(world)) == {"gpu": 1}
     tags = written(world)
     assert tags[GPUS] == "1"
     assert not {TEAM, GPUS + ".shared", TAG + "taint/" + GPU} & set(tags)
@@ -60,7 +60,7 @@ def test_a_tag_of_ours_that_an_operator_edits_becomes_theirs():
     next(each for each in world.groups["t4"]["Tags"] if each["Key"] == GPUS)["Value"] = "6"
 
     assert written(world)[GPUS] == "6"
-    assert devices(shape_of(world)) == {"gpu": 6}
+    assert devices(node_template_of(world)) == {"gpu": 6}
 
 
 def test_of_an_operators_tags_only_a_contradicted_device_count_is_corrected():

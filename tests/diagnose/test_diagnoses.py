@@ -115,8 +115,8 @@ def test_system_pods_are_judged_by_their_restarts_and_against_other_nodes(here, 
 
 def test_crashing_system_pods_outrank_a_single_link():
     world = World(group("t4"))
-    sick = world.join("t4", gpus=0)
-    world.submit(system_pods(sick, CRASHING), daemon(PLUGIN, sick, CRASHING), system_pods(world.join("t4")))
+    unhealthy = world.join("t4", gpus=0)
+    world.submit(system_pods(unhealthy, CRASHING), daemon(PLUGIN, unhealthy, CRASHING), system_pods(world.join("t4")))
 
     assert world.plan().nodes[0].why.reason == "SystemPodsCrashing"
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from gpuscaler.deploy.rbac import manifest
 from gpuscaler.model.settings import Settings
-from gpuscaler_cdk.rbac import manifest
 from rig.account import moto_account
 from rig.control_plane import NoControlPlaneError, control_plane, find_binaries
 

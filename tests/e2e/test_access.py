@@ -4,9 +4,9 @@ import base64
 
 import pytest
 
-from gpuscaler.model.access import Right, cluster_rights, kubernetes_group
+from gpuscaler.deploy.rbac import manifest
+from gpuscaler.model.permissions import Right, cluster_rights, kubernetes_group
 from gpuscaler.model.settings import parse_settings
-from gpuscaler_cdk.rbac import manifest
 from rig import eks
 from rig.cluster import NODES, Cluster, StatusError
 from rig.processes import eventually

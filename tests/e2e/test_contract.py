@@ -17,11 +17,11 @@ from gpuscaler.kube.kubeconfig import from_secret
 from gpuscaler.kube.pods import parse_pod
 from gpuscaler.kube.state_store import StateStore
 from gpuscaler.kube.transport import HttpTransport
-from gpuscaler.model.plan import Notice
+from gpuscaler.model.plan import KubeEvent
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.state import State
-from gpuscaler.reconcile.system import System
-from gpuscaler.reconcile.telling import tell
+from gpuscaler.reconcile.clients import Clients
+from gpuscaler.reconcile.events import post_events
 from gpuscaler.sim.api_server import ApiServer
 from gpuscaler.sim.scheduler import Scheduler
 from gpuscaler.sim.timeline import Timeline
@@ -32,7 +32,7 @@ from rig.processes import eventually
 pytestmark = pytest.mark.xdist_group("e2e")
 
 CONFIG_MAPS = f"{NAMESPACES}/default/configmaps"
-BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+PDBS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 
 
 class InMemory:
@@ -351,9 +351,9 @@ class TestEvictions:
 
     def allow(self, kube, count):
         spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}
-        kube.write("POST", BUDGETS, {"metadata": {"name": "web"}, "spec": spec})
+        kube.write("POST", PDBS, {"metadata": {"name": "web"}, "spec": spec})
         status = {"observedGeneration": 1, "disruptionsAllowed": count}
-        kube.write("PATCH", f"{BUDGETS}/web/status", {"status": status})
+        kube.write("PATCH", f"{PDBS}/web/status", {"status": status})
 
     def test_an_evicted_pod_stays_for_its_grace_period_and_spends_its_budget(self, kube, web):
         self.allow(kube, 2)
@@ -361,7 +361,7 @@ class TestEvictions:
         node_writes.evict(kube, web)
 
         assert parse_pod(kube.get(f"{PODS}/web")).deleting
-        assert kube.get(f"{BUDGETS}/web")["status"]["disruptionsAllowed"] == 1
+        assert kube.get(f"{PDBS}/web")["status"]["disruptionsAllowed"] == 1
 
     def test_a_budget_with_no_room_refuses_with_429(self, kube, web):
         self.allow(kube, 0)
@@ -423,9 +423,9 @@ class TestNodes:
 
 @pytest.mark.parametrize(("kind", "name"), [("Pod", "default/asr"), ("Node", "ip-10-0-1-7.ec2.internal")])
 def test_an_event_is_stored_against_its_subject(kube, backend, kind, name):
-    notice = Notice(kind=kind, name=name, uid="subject", reason="Blocked", message="why", warning=True, gist="gist")
+    notice = KubeEvent(kind=kind, name=name, uid="subject", reason="Blocked", message="why", warning=True, gist="gist")
 
-    tell(System(Settings(), kube, Aws(), backend.clock), [notice], {}, lambda: True)
+    post_events(Clients(Settings(), kube, Aws(), backend.clock), [notice], {}, lambda: True)
 
     (event,) = [each for each in kube.items(f"{NAMESPACES}/default/events") if each["reason"] == "Blocked"]
     assert (event["involvedObject"]["kind"], event["involvedObject"]["uid"]) == (kind, "subject")

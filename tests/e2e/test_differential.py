@@ -19,7 +19,7 @@ import pytest
 
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.model.why import Why
-from gpuscaler.schedule.layout import Layout
+from gpuscaler.schedule.scheduler_state import SchedulerState
 from rig.cluster import NAMESPACES, NODES
 from rig.processes import LOOPBACK, Process
 from tests.e2e import pairings
@@ -117,7 +117,7 @@ def ask_gpuscaler(cluster):
         builder.add(kind, cluster.items(path))
     view = builder.build()
     assert not view.unreadable
-    layout = Layout(view)
+    layout = SchedulerState(view)
     waiting = {pod.name: layout.with_volumes(pod) for pod in view.pods if not pod.node}
     return {
         name: {node for node, host in layout.hosts.items() if not isinstance(pod, Why) and layout.admits(pod, host)}

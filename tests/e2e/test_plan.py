@@ -9,8 +9,8 @@ import botocore
 import pytest
 import yaml
 
+from gpuscaler.deploy.rbac import manifest
 from gpuscaler.model.settings import Settings
-from gpuscaler_cdk.rbac import manifest
 from rig.cluster import NAMESPACES, PODS, gpu_pod, is_unschedulable
 from rig.processes import eventually
 from rig.product import GPUSCALER, environment

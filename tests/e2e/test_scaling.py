@@ -10,14 +10,14 @@ import pytest
 
 from gpuscaler.aws.clients import Aws
 from gpuscaler.clock import Clock
-from gpuscaler.handlers.wiring import cluster_endpoint
-from gpuscaler.kube.batch import VOLCANO
+from gpuscaler.handlers.dependencies import cluster_endpoint
 from gpuscaler.kube.client import KubeClient
+from gpuscaler.kube.pod_groups import VOLCANO
 from gpuscaler.kube.transport import HttpTransport
-from gpuscaler.model.marks import LEAVING_TAINT, SPARSE_TAINT
 from gpuscaler.model.settings import parse_settings
-from gpuscaler.reconcile.once import reconcile_since
-from gpuscaler.reconcile.system import System
+from gpuscaler.model.well_known import LEAVING_TAINT, SPARSE_TAINT
+from gpuscaler.reconcile.clients import Clients
+from gpuscaler.reconcile.run import reconcile_since
 from rig.account import CLUSTER
 from rig.cluster import NODES, PODS, gpu_pod, is_running
 from rig.kubelet import Kubelet, ready_node
@@ -25,7 +25,7 @@ from rig.processes import eventually
 
 pytestmark = pytest.mark.xdist_group("e2e")
 
-BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+PDBS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 
 
 class Scaler:
@@ -35,7 +35,7 @@ class Scaler:
         aws, clock = Aws(), Clock()
         settings = parse_settings(json.dumps({"cluster": CLUSTER, "idleTimeout": "1s"}).encode())
         self._transport = HttpTransport(cluster_endpoint(aws, settings, clock))
-        self._system = System(settings, KubeClient(self, clock), aws, clock)
+        self._system = Clients(settings, KubeClient(self, clock), aws, clock)
         self.before_taint = self.before_eviction = lambda: None
         self.evictions, self.forbidden = [], []
 
@@ -156,7 +156,7 @@ def test_a_pod_bound_between_the_decision_and_the_taint_survives(scaler, node, c
 def test_a_budget_that_refuses_the_eviction_saves_the_node_until_it_has_room(scaler, node, cluster, account):
     def allow(count):
         status = {"observedGeneration": 1, "disruptionsAllowed": count, "currentHealthy": 1 + count}
-        cluster.patch(f"{BUDGETS}/web/status", {"status": status | {"desiredHealthy": 1, "expectedPods": 2}})
+        cluster.patch(f"{PDBS}/web/status", {"status": status | {"desiredHealthy": 1, "expectedPods": 2}})
 
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}
     metadata = {"name": "web", "labels": {"app": "web"}}
@@ -164,7 +164,7 @@ def test_a_budget_that_refuses_the_eviction_saves_the_node_until_it_has_room(sca
     cluster.create(NODES, ready_node("system", {"cpu": "4", "memory": "16Gi", "pods": "29"}))
     cluster.create(PODS, {"metadata": metadata | {"ownerReferences": [owner]}, "spec": spec})
     cluster.create(
-        BUDGETS, {"metadata": metadata, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}}
+        PDBS, {"metadata": metadata, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}}
     )
     allow(1)
     web = running(cluster, "web")

@@ -26,16 +26,16 @@ class Calls:
         self._send, sim.queue.send = sim.queue.send, self.send
         sim.timeline.faults.append(self._at_a_call)
         for group in sim.account.groups.values():
-            group.emit, group.on_pick = self.send, lambda instance: self.tell("group_picks", instance)
+            group.emit, group.on_pick = self.send, lambda instance: self.post_events("group_picks", instance)
 
-    def tell(self, hook, *arguments):
+    def post_events(self, hook, *arguments):
         for check in self._checks:
             getattr(check, hook)(*arguments)
 
     def answer(self, service, operation, given):
         if not operation.startswith(("Describe", "Get")):
             self._world.counts[operation] += 1
-            self.tell("before_aws_write", operation, given)
+            self.post_events("before_aws_write", operation, given)
         elif self._fails(operation, "NextToken" in given):
             self._note_list(operation, whole=False)
             raise refusal("InternalFailure", "the list keeps failing", 500)
@@ -43,7 +43,7 @@ class Calls:
 
     def request(self, method, path, query, body=None):
         if method != "GET":
-            self.tell("before_kube_write", method, path.split("/"), body)
+            self.post_events("before_kube_write", method, path.split("/"), body)
         if "limit" not in query:
             return self._request(method, path, query, body)
         plural, key, whole = path.rpartition("/")[2], f"{path} {query.get('fieldSelector', '')}", False
@@ -81,7 +81,7 @@ class Calls:
             world.require(isinstance(outcome.error, GpuscalerError), f"7: a reconcile crashes: {outcome.error!r}")
         elif outcome and outcome.plan and invocation.is_clean:
             world.note_reconcile(invocation)
-            self.tell("after_reconcile", outcome.plan, world.instances())
+            self.post_events("after_reconcile", outcome.plan, world.instances())
         return outcome
 
     def send(self, body):

@@ -15,7 +15,7 @@ INSTALLS = ("plain", "vgpu", "dra", "env", "unmatched", "short_gang", "launcher"
 
 
 @dataclass
-class Pool:
+class GroupView:
     """A group in `scale` mode, as it really is."""
 
     name: str
@@ -65,27 +65,29 @@ class Fleet:
         self.starts = self.ends = None
         minimum, zones = chance.choice([0, 0, 1]), ZONES[: chance.randint(2, 3)]
         pools = [
-            Pool("a", maximum=5, minimum=minimum, running=minimum, zones=zones, spot=has("spot", 0.5)),
-            Pool("b", chance.choice([0.4, 0.6, 0.6]), zones=ZONES[1:2], settings=stopping()),
+            GroupView("a", maximum=5, minimum=minimum, running=minimum, zones=zones, spot=has("spot", 0.5)),
+            GroupView("b", chance.choice([0.4, 0.6, 0.6]), zones=ZONES[1:2], settings=stopping()),
         ]
         pools[0].saved = {"NewInstancesProtectedFromScaleIn": has("born_protected", 0.15)}
         self.has_stopped = bool(pools[1].settings) and chance.random() < 0.6
         pools[1].running = int(self.has_stopped)
         if has("multi_gpu", 0.4):
-            pools.append(Pool("big", chance.choice([1.5, 3.912]), "g4dn.12xlarge", 4, maximum=2, settings=stopping()))
+            pools.append(
+                GroupView("big", chance.choice([1.5, 3.912]), "g4dn.12xlarge", 4, maximum=2, settings=stopping())
+            )
         if has("shared", 0.25):
-            pools.append(Pool("sliced", 0.9, gpus=4, maximum=2, shared=True))
+            pools.append(GroupView("sliced", 0.9, gpus=4, maximum=2, shared=True))
         if self.gangs:
             dates = [(-minutes(600), None), (minutes(6), minutes(900)), (-minutes(600), minutes(62))]
             self.starts, self.ends = chance.choice(dates)
-            pools.append(Pool("l4", 0.8048, "g6.xlarge", maximum=4, settings={"headroom": HEADROOM}))
-            pools.append(Pool("held", 0, "g5.xlarge", maximum=4, saved={"template": targeting("cr-1")}))
+            pools.append(GroupView("l4", 0.8048, "g6.xlarge", maximum=4, settings={"headroom": HEADROOM}))
+            pools.append(GroupView("held", 0, "g5.xlarge", maximum=4, saved={"template": targeting("cr-1")}))
         if self.install:
             odd = {"vgpu": {"devices": {VGPU: 2}}, "dra": {"devices": {}}, "unmatched": {"unmatched": True}}
             sizes = {"running": 2, "maximum": chance.randint(2, 3)}
-            pools.append(Pool("old", zones=ZONES[:2], dedicated=True, machine=odd.get(self.install, {}), **sizes))
+            pools.append(GroupView("old", zones=ZONES[:2], dedicated=True, machine=odd.get(self.install, {}), **sizes))
         if self.misled:
-            pools.append(Pool("odd", 0.1, maximum=12, dedicated=True))
+            pools.append(GroupView("odd", 0.1, maximum=12, dedicated=True))
         for each in pools:
             # Reading its own tags back is a fifth of a reconcile, so only some groups get them.
             each.settings |= {"writeTags": has("tags", 0.2)}

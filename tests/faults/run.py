@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gpuscaler.model.marks import SPARSE_TAINT
+from gpuscaler.model.well_known import SPARSE_TAINT
 from gpuscaler.reconcile.cleanup import clean_up
 from tests.builders import NOW, minutes, our_taints
 from tests.faults import workloads
@@ -78,7 +78,7 @@ class Run:
         self.sim.timeline.sleep(600)
         self.sim.settle()
         world.invocation = Invocation(world.work(), [], set(), is_clean=True)
-        world.require(clean_up(self.sim.system, said.append), f"11: the cleanup fails: {said}")
+        world.require(clean_up(self.sim.clients, said.append), f"11: the cleanup fails: {said}")
         left = [
             each.id
             for each in world.instances()

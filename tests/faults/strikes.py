@@ -7,8 +7,8 @@ import json
 from email.utils import format_datetime
 from functools import partial
 
+from gpuscaler.parsing.fields import get_time, rfc3339
 from gpuscaler.sim.kubelets import daemon_pod
-from gpuscaler.wire.fields import moment, stamp
 from tests.builders import GPU, minutes, pod, seconds, submit
 from tests.faults.fleet import PLUGIN
 from tests.faults.workloads import cordon, covering, finish, hidden_work, work
@@ -133,7 +133,7 @@ def _patch_status(world, instance, **status):
 
 def _set_condition(world, instance, kind, status, since=None, **more):
     if node := world.sim.kubelets.node_of(instance.id):
-        new = {"type": kind, "status": status, "lastTransitionTime": stamp(since or world.now()), **more}
+        new = {"type": kind, "status": status, "lastTransitionTime": rfc3339(since or world.now()), **more}
         kept = [each for each in node["status"]["conditions"] if each["type"] != kind]
         _patch_status(world, instance, conditions=[*kept, new])
 
@@ -201,7 +201,7 @@ def stale_condition(world, instance):
     """Show a health agent's complaint from before the node's pods started, or a fresh one that is not about a GPU."""
     world.troubled.add(instance.id)
     if world.chance.random() < 0.7:
-        booted = moment(instance.node["metadata"], "creationTimestamp") - seconds(1)
+        booted = get_time(instance.node["metadata"], "creationTimestamp") - seconds(1)
         _set_condition(world, instance, "AcceleratedHardwareReady", "False", booted, reason="NvidiaXID79Error")
     else:
         _set_condition(world, instance, "NetworkingReady", "False", reason="IPAMDNotReady")
@@ -291,7 +291,7 @@ def land(world):
 
 def _spot_warning(instance, time, kind="EC2 Spot Instance Interruption Warning"):
     return json.dumps(
-        {"source": "aws.ec2", "detail-type": kind, "time": stamp(time), "detail": {"instance-id": instance.id}}
+        {"source": "aws.ec2", "detail-type": kind, "time": rfc3339(time), "detail": {"instance-id": instance.id}}
     )
 
 
@@ -306,7 +306,7 @@ def _health_event(world, instance, status, code="INSTANCE_RETIREMENT", begins=No
         "affectedEntities": [{"entityValue": instance.id}],
     }
     return json.dumps(
-        {"source": "aws.health", "detail-type": "AWS Health Event", "time": stamp(world.now()), "detail": detail}
+        {"source": "aws.health", "detail-type": "AWS Health Event", "time": rfc3339(world.now()), "detail": detail}
     )
 
 

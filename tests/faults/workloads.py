@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from gpuscaler.parsing.fields import rfc3339
 from gpuscaler.sim.kubelets import daemon_pod
-from gpuscaler.wire.fields import stamp
 from tests.builders import NOW, budget, gang, minutes, pod, seconds, submit, volcano
 from tests.faults.fleet import VGPU
 from tests.faults.world import SOLD_OUT, WORK, name_of
@@ -112,8 +112,8 @@ def _first_install(world, kind):
     """Fill the group `old` with work that has run for ten hours."""
     world.counts[f"install_beside_{kind}"] += 1
     api, instances, owner = world.sim.api, world.instances("old"), world.chance.choice(["ReplicaSet", "Job", None])
-    since = {"status": "True", "lastTransitionTime": stamp(_LONG_AGO)}
-    born = {"creationTimestamp": stamp(_LONG_AGO)}
+    since = {"status": "True", "lastTransitionTime": rfc3339(_LONG_AGO)}
+    born = {"creationTimestamp": rfc3339(_LONG_AGO)}
     more = {"pool": "old", "owner": owner}
     if kind in ("short_gang", "launcher"):
         size = world.gang_sizes["old"] = 3 if kind == "short_gang" else 2

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpuscaler.parsing.fields import get_time
 from gpuscaler.sim.api_server import is_covered, is_ready
 from gpuscaler.sim.world import Simulation
-from gpuscaler.wire.fields import moment
 from tests.builders import GPU, NOW, minutes, seconds
 from tests.faults.fast_account import FastAccount
-from tests.faults.fleet import Fleet, Pool
+from tests.faults.fleet import Fleet, GroupView
 
 STORM = minutes(20)
 _READ_TAKES = seconds(10)
@@ -46,7 +46,7 @@ class Invocation:
 
 class Instance(NamedTuple):
     id: str
-    pool: Pool
+    pool: GroupView
     in_service: bool
     protected: bool
     node: dict | None
@@ -144,7 +144,7 @@ class FaultWorld:
         """Return the removals on record. After a kill, one never sent looks like one that a stale read hides."""
         state = self.sim.api.find("configmaps", "state", "gpuscaler")
         intents = json.loads(state["data"]["state.json"]).get("intents", {}) if state else {}
-        current = [each for each in intents.values() if moment(each, "until") + _READ_TAKES > self.now()]
+        current = [each for each in intents.values() if get_time(each, "until") + _READ_TAKES > self.now()]
         moves = [move for each in current for move in each.get("moves", {}).items()]
         return {instance for instance, move in moves if move in ("Terminating", "EnteringStandby")}
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuscaler.handlers.messages import ring
+from gpuscaler.handlers.messages import wake_message
 from tests.builders import World, group, minutes, once, pod, seconds, submit
 
 CAPTURED = Path(__file__).parents[1] / "captured"
@@ -24,7 +24,7 @@ def drain(sim):
 @pytest.mark.parametrize(
     "body",
     [
-        ring("unschedulable-pod", ["ml/asr"]),
+        wake_message("unschedulable-pod", ["ml/asr"]),
         (CAPTURED / "event-core-v1.json").read_text(),
         (CAPTURED / "event-events-k8s-io-v1.json").read_text(),
         json.dumps(EXPORTED),

@@ -45,5 +45,5 @@ def test_the_time_to_a_usable_node_is_reported_once():
     with World(group("t4")).submit(pod("asr")).simulated() as sim:
         sim.run(minutes(5))
 
-    [[seconds]] = [plan.measures[Metric.TO_USABLE] for plan in sim.plans if Metric.TO_USABLE in plan.measures]
+    [[seconds]] = [plan.metrics[Metric.TO_USABLE] for plan in sim.plans if Metric.TO_USABLE in plan.metrics]
     assert 90 <= seconds <= 150

@@ -5,7 +5,7 @@ import pytest
 
 from gpuscaler.errors import UnavailableError
 from gpuscaler.handlers import watch
-from gpuscaler.handlers.bells import watchers
+from gpuscaler.handlers.watch_filters import watchers
 from tests.builders import NOW, TAG, World, group, minutes, pod, pods, submit
 
 
@@ -17,7 +17,7 @@ def sim():
 
 @pytest.fixture
 def watcher(sim):
-    first = watchers(sim.system, sim.queue)[0]
+    first = watchers(sim.clients, sim.queue)[0]
     first.step(1)
     return first
 
@@ -85,7 +85,7 @@ def test_a_message_that_could_not_be_sent_is_sent_later(sim, watcher, monkeypatc
 
 
 def test_the_function_outlasts_an_outage_and_ends_before_its_timeout(sim, monkeypatch):
-    monkeypatch.setattr(watch, "wired", lambda _: (sim.system, sim.queue))
+    monkeypatch.setattr(watch, "dependencies", lambda _: (sim.clients, sim.queue))
     monkeypatch.setattr(watch, "watchers", lambda *wiring: watchers(*wiring)[:1])
     names = {"function_name": "f", "memory_limit_in_mb": 256, "invoked_function_arn": "", "aws_request_id": ""}
     sim.api.down = True

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from gpuscaler.aws.groups import tags_of
-from gpuscaler.model.access import Right
-from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.marks import NAMESPACE
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.permissions import Right
+from gpuscaler.model.well_known import NAMESPACE
 from gpuscaler.sim.world import Simulation
 
 _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
@@ -18,7 +18,7 @@ class AwsCall:
     action: str
     resource: str = "*"
     """An ARN as the flattened template would write it, or `*` for a call that names none."""
-    tags: Frozen = field(default_factory=Frozen)
+    tags: FrozenDict = field(default_factory=FrozenDict)
     """Of the resource, when the call was made."""
     tag_keys: tuple[str, ...] = ()
     """Those that the call writes or deletes."""
@@ -59,7 +59,7 @@ def recording_into(aws_calls, requests):
             action = f"{model.service_model.service_name.replace('-', '')}:{model.name}"
             keys = tuple(tag["Key"] for tag in given.get("Tags", ()))
             for resource, tags in _resources(self.account, action, given) or [("*", {})]:
-                aws_calls.add(AwsCall(self.function, action, resource, Frozen(tags), keys))
+                aws_calls.add(AwsCall(self.function, action, resource, FrozenDict(tags), keys))
 
     return Recorded
 

@@ -15,14 +15,14 @@ import botocore
 import pytest
 
 from gpuscaler.aws.queue import SqsQueue
-from gpuscaler.handlers.batch import handle_batch
-from gpuscaler.handlers.bells import watchers
-from gpuscaler.handlers.wiring import cluster_endpoint
+from gpuscaler.handlers.dependencies import cluster_endpoint
+from gpuscaler.handlers.sqs_batch import handle_batch
+from gpuscaler.handlers.watch_filters import watchers
 from gpuscaler.log import logger
-from gpuscaler.model.access import USUAL_CONFIG_MAPS, cluster_rights
-from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.marks import CLUSTER_TAG, MODE_TAG, PRICE_TAG
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.permissions import USUAL_CONFIG_MAPS, cluster_rights
 from gpuscaler.model.settings import parse_settings
+from gpuscaler.model.well_known import CLUSTER_TAG, MODE_TAG, PRICE_TAG
 from gpuscaler.sim.scenario import replay
 from tests.addons import daemon_set, helm, node_group, shared
 from tests.builders import World, coscheduled, group, idle_for, minutes, node, pod, pods, seconds, submit, volcano
@@ -98,18 +98,18 @@ def a_dry_run_reads_all_that_can_matter():
 def messages_are_sent_returned_and_dead_lettered(stack):
     with World(group("t4")).submit(pod("asr")).simulated() as sim:
         sim.account.answers |= dict.fromkeys(("SendMessage", "ChangeMessageVisibility"), lambda _: {})
-        queue = SqsQueue(sim.system.aws, stack.queue_url, stack.dead_letter_url)
-        for watcher in watchers(sim.system, queue):
+        queue = SqsQueue(sim.clients.aws, stack.queue_url, stack.dead_letter_url)
+        for watcher in watchers(sim.clients, queue):
             watcher.step(1)
         sim.queue.send("not a message")
         sim.queue.tick()
         sim.function, sim.api.down = "reconcile", True
-        handle_batch(sim.queue.receive(), sim.system, queue)
+        handle_batch(sim.queue.receive(), sim.clients, queue)
 
 
 def a_decision_is_recorded(stack):
     with World(group("t4")).submit(pod("asr")).simulated() as sim:
-        sim.system = replace(sim.system, bucket=stack.outputs["RecordingBucket"].strip("<>"))
+        sim.clients = replace(sim.clients, bucket=stack.outputs["RecordingBucket"].strip("<>"))
         sim.account.answers["PutObject"] = lambda _: {}
         sim.run(seconds(65))
 
@@ -129,7 +129,7 @@ def each_function_logs_in(stack):
             "GetSecretValue": lambda _: {"SecretString": json.dumps(kubeconfig)},
         }
         for sim.function in FUNCTIONS:
-            cluster_endpoint(sim.system.aws, stack.settings, sim.timeline)
+            cluster_endpoint(sim.clients.aws, stack.settings, sim.timeline)
 
 
 def record(run):
@@ -223,7 +223,7 @@ def test_off_eks_the_secret_takes_the_place_of_every_eks_action(stacks, name):
 
 @pytest.mark.parametrize("cluster", [{}, {CLUSTER_TAG: "staging"}])
 def test_no_change_is_allowed_without_this_clusters_tag(stack, changes, cluster):
-    elsewhere = [replace(call, tags=Frozen({MODE_TAG: "scale"} | cluster)) for call in changes]
+    elsewhere = [replace(call, tags=FrozenDict({MODE_TAG: "scale"} | cluster)) for call in changes]
 
     assert {call.action for call in elsewhere if allows(stack, call)} == set()
 
@@ -238,7 +238,7 @@ def test_no_change_is_allowed_without_this_clusters_tag(stack, changes, cluster)
 )
 def test_a_groups_mode_is_a_brake_that_iam_enforces(stack, changes, mode, allowed):
     to_groups = [call for call in changes if call.action.startswith("autoscaling:")]
-    braked = [replace(call, tags=Frozen({CLUSTER_TAG: "prod"} | mode)) for call in to_groups]
+    braked = [replace(call, tags=FrozenDict({CLUSTER_TAG: "prod"} | mode)) for call in to_groups]
 
     assert {call.action for call in braked if allows(stack, call)} == allowed
 

@@ -4,9 +4,9 @@ from itertools import product
 import pytest
 import yaml
 
-from gpuscaler.model.access import Right, cluster_rights
+from gpuscaler.deploy.rbac import manifest
+from gpuscaler.model.permissions import Right, cluster_rights
 from gpuscaler.model.settings import parse_settings
-from gpuscaler_cdk.rbac import manifest
 
 pytestmark = pytest.mark.xdist_group("cdk")
 

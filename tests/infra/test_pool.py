@@ -119,7 +119,7 @@ def test_gpuscaler_predicts_what_the_pool_asked_for(template, pool, devices, pod
 
 
 def shapes(plan):
-    return [each.shape for each in plan.groups]
+    return [each.node_template for each in plan.groups]
 
 
 def test_a_pod_that_selects_a_pool_and_a_zone_gets_a_node_there(template):

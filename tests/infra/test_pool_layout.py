@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from gpuscaler.deploy.pool_layout import lay_out
 from gpuscaler.errors import InputError
 from gpuscaler.model.settings import parse_settings
-from gpuscaler_cdk.pool_layout import lay_out
 
 JOIN = {
     "kubernetesVersion": "1.34",

@@ -1,7 +1,7 @@
 import pytest
 
+from gpuscaler.deploy import rbac
 from gpuscaler.model.settings import parse_settings
-from gpuscaler_cdk import rbac
 
 pytestmark = pytest.mark.xdist_group("cdk")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuscaler.kube.needs import parse_needs
+from gpuscaler.kube.pod_requirements import parse_pod_requirements
 from tests.builders import container
 
 SIDECAR = container(cpu="1") | {"restartPolicy": "Always"}
@@ -23,4 +23,4 @@ LIMITED = {"resources": {"limits": {"cpu": "3"}}}
     ],
 )
 def test_requests_are_counted_as_the_scheduler_counts_them(spec, cores):
-    assert parse_needs(spec).requests == {"cpu": cores * 1000, "pods": 1}
+    assert parse_pod_requirements(spec).requests == {"cpu": cores * 1000, "pods": 1}

@@ -5,7 +5,7 @@ import pytest
 from gpuscaler.errors import UnavailableError
 from gpuscaler.kube.client import KubeClient
 from gpuscaler.kube.state_store import StateStore, parse_state
-from gpuscaler.model.state import Intent, Load, State
+from gpuscaler.model.state import Intent, PlannedPods, State
 from gpuscaler.sim.api_server import ApiServer
 from gpuscaler.sim.timeline import Timeline
 from tests.builders import NOW
@@ -67,6 +67,8 @@ def test_past_the_size_limit_hints_go_and_intents_stay():
     store = StateStore(KubeClient(ApiServer(clock), clock), dry_run=False)
     intents = {"t4": Intent(size=1, replaces=(0,), until=NOW)}
 
-    store.replace(store.read(), State(intents=intents, loads={"t4": [Load(nodes=1, pods={"a" * 600_000: 1})]}))
+    store.replace(
+        store.read(), State(intents=intents, planned_pods={"t4": [PlannedPods(nodes=1, pods={"a" * 600_000: 1})]})
+    )
 
     assert store.read().state == State(intents=intents)

@@ -1,7 +1,7 @@
 """What a release has stored must mean the same to every later one."""
 
 from gpuscaler.model.digests import pod_class_digest
-from gpuscaler.model.state import Learned, Lesson
+from gpuscaler.model.state import Learned, ObservedNode
 from gpuscaler.predict.learning import plugin_digest
 from tests.addons import helm, shared
 from tests.builders import GPU, NOW, ZONE, World, group, node_affinity, pod
@@ -32,7 +32,7 @@ def test_the_digest_of_a_pod_class_is_pinned():
     }
     [parsed] = cluster_of(World().submit(pod("asr", **spec))).pods
 
-    assert pod_class_digest(parsed.needs, 7) == "3359f7e62c"
+    assert pod_class_digest(parsed.requirements, 7) == "3359f7e62c"
 
 
 def test_the_digest_of_the_plugins_is_pinned():
@@ -42,10 +42,12 @@ def test_the_digest_of_the_plugins_is_pinned():
 def test_devices_learned_under_a_digest_with_no_version_are_carried_over():
     world = World(group("t4")).submit(helm())
     revision = world.saved().snapshot(world.settings, NOW).account.groups[0].revision
-    lessons = {"g4dn.xlarge": Lesson(allocatable={GPU: 4}, labels={})}
-    world.state = world.state.but(learned={"t4": Learned(revision=revision, plugins="3f9a01c2de", types=lessons)})
+    observed_nodes = {"g4dn.xlarge": ObservedNode(allocatable={GPU: 4}, labels={})}
+    world.state = world.state.but(
+        learned={"t4": Learned(revision=revision, plugins="3f9a01c2de", types=observed_nodes)}
+    )
 
     plan = world.plan()
 
-    assert plan.groups[0].shape.allocatable[GPU] == 4
+    assert plan.groups[0].node_template.allocatable[GPU] == 4
     assert plan.learned["t4"].plugins == plugin_digest(cluster_of(world))

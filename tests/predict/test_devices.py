@@ -3,7 +3,7 @@
 import pytest
 
 from gpuscaler.model.plan import Verdict
-from tests.addons import CONFIG, MIG, config_map, daemon_set, devices, helm, nodeadm, operator, shape_of, shared
+from tests.addons import CONFIG, MIG, config_map, daemon_set, devices, helm, node_template_of, nodeadm, operator, shared
 from tests.builders import GPU, TAG, World, container, findings, group, pod, pods
 
 A10G, A100, H100 = "NVIDIA-A10G", "NVIDIA-A100-SXM4-40GB", "NVIDIA-H100-80GB-HBM3"
@@ -135,22 +135,22 @@ def world_of(name):
 def test_what_is_advertised_and_labelled(name):
     *_, advertised, labelled = VECTORS[name]
 
-    shape = shape_of(world_of(name))
+    shape = node_template_of(world_of(name))
 
     assert devices(shape) == advertised
-    assert bool(shape.futile) == (not advertised)
+    assert bool(shape.why_no_devices) == (not advertised)
     keys = ("product", "count", "replicas", "sharing-strategy", "memory")[: len(labelled.split())]
     assert [shape.labels[f"nvidia.com/gpu.{key}"] for key in keys] == labelled.split()
 
 
 def test_a_shared_profile_is_labelled_under_its_own_name():
-    labels = shape_of(world_of("one profile shared")).labels
+    labels = node_template_of(world_of("one profile shared")).labels
 
     assert (labels["nvidia.com/mig-1g.18gb.count"], labels["nvidia.com/mig-1g.18gb.replicas"]) == ("16", "3")
 
 
 def test_other_accelerators_get_no_nvidia_labels():
-    assert not [key for key in shape_of(world_of("neuron")).labels if "nvidia" in key]
+    assert not [key for key in node_template_of(world_of("neuron")).labels if "nvidia" in key]
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_each_groups_label_picks_its_config():
     world = World(group("plain", "g4dn.12xlarge"), group("four", "g4dn.12xlarge", user_data=nodeadm({CONFIG: "four"})))
     world.submit(helm({"whole": {"version": "v1"}, "four": shared(4)}, default="whole"))
 
-    assert [devices(shape_of(world, name)) for name in ("plain", "four")] == [{"gpu": 4}, {"gpu": 16}]
+    assert [devices(node_template_of(world, name)) for name in ("plain", "four")] == [{"gpu": 4}, {"gpu": 16}]
 
 
 def test_a_config_that_is_mounted_directly_is_read():
@@ -215,7 +215,7 @@ def test_a_config_that_is_mounted_directly_is_read():
 
     world = World(group("t4")).submit(plugin, config_map("dp", {"c.yaml": shared(3), "other": shared(9)}))
 
-    assert devices(shape_of(world)) == {"gpu": 3}
+    assert devices(node_template_of(world)) == {"gpu": 3}
 
 
 def test_a_custom_layout_slices_only_the_gpus_that_it_names():
@@ -228,7 +228,7 @@ def test_a_custom_layout_slices_only_the_gpus_that_it_names():
         operator(mig="mixed", layouts={"half": half})
     )
 
-    assert devices(shape_of(world)) == {"gpu": 4, "mig-1g.5gb": 28}
+    assert devices(node_template_of(world)) == {"gpu": 4, "mig-1g.5gb": 28}
 
 
 def test_nine_slices_of_eight_to_a_node_need_two_nodes():
@@ -240,7 +240,7 @@ def test_nine_slices_of_eight_to_a_node_need_two_nodes():
 def test_efa_counts_the_interfaces_that_the_template_attaches():
     interfaces = [{"InterfaceType": kind} for kind in ("efa", "efa-only", "interface")]
 
-    shape = shape_of(World(group("a100", "p4d.24xlarge", template={"NetworkInterfaces": interfaces})))
+    shape = node_template_of(World(group("a100", "p4d.24xlarge", template={"NetworkInterfaces": interfaces})))
 
     assert shape.allocatable["vpc.amazonaws.com/efa"] == 2
     assert shape.allocatable["hugepages-2Mi"] == 10256 * 2**20

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuscaler.model.plan import Verdict
-from tests.addons import PRESENT, daemon_set, helm, node_group, nodeadm, operator, shape_of, shared
+from tests.addons import PRESENT, daemon_set, helm, node_group, node_template_of, nodeadm, operator, shared
 from tests.builders import World, findings, group, minutes, node_affinity, pod
 
 PRODUCT, MEMORY = "nvidia.com/gpu.product", "nvidia.com/gpu.memory"
@@ -33,7 +33,7 @@ def test_a_pod_can_ask_for_a_discovered_label_from_zero(term, chosen):
 
 
 def test_no_such_label_is_promised_where_nothing_would_set_it():
-    assert PRODUCT not in shape_of(World(group("t4")).submit(helm(gfd=False))).labels
+    assert PRODUCT not in node_template_of(World(group("t4")).submit(helm(gfd=False))).labels
 
 
 @pytest.mark.parametrize("installed", [helm(), operator()], ids=["helm", "operator"])

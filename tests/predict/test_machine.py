@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuscaler.model.resources import amount
-from tests.addons import PRESENT, daemon_set, helm, node_group, nodeadm, operator, shape_of
+from gpuscaler.model.resources import parse_quantity
+from tests.addons import PRESENT, daemon_set, helm, node_group, node_template_of, nodeadm, operator
 from tests.builders import TAG, World, group, pod
 
 MIB = 2**20
@@ -28,14 +28,14 @@ def test_the_formula_is_never_above_a_real_node_and_within_3_percent(kind, user_
     world = World(group("gpu", kind, user_data=user_data, disk=disk, template=template, tags=tags if managed else {}))
     world.replies += [reply] * managed
 
-    predicted = shape_of(world).allocatable
+    predicted = node_template_of(world).allocatable
 
     for name, seen in zip(("cpu", "memory", "ephemeral-storage", "pods"), real, strict=True):
-        assert 0.97 * amount(name, seen) <= predicted[name] <= amount(name, seen), name
+        assert 0.97 * parse_quantity(name, seen) <= predicted[name] <= parse_quantity(name, seen), name
 
 
 def allocatable(user_data, kind="g5.xlarge", **more):
-    return shape_of(World(group("gpu", kind, user_data=user_data, **more))).allocatable
+    return node_template_of(World(group("gpu", kind, user_data=user_data, **more))).allocatable
 
 
 def test_amazon_linux_reserves_for_its_own_pod_count_and_bottlerocket_for_the_configured_one():
@@ -86,7 +86,7 @@ def test_a_mixed_group_promises_only_what_all_its_types_have():
     world.submit(helm(), pod("asr", memory="20Gi"))
 
     assert world.plan().launches == {"big": 1}
-    assert "nvidia.com/gpu.product" not in shape_of(world, "mix").labels
+    assert "nvidia.com/gpu.product" not in node_template_of(world, "mix").labels
 
 
 @pytest.mark.parametrize(("version", "cpu"), [("$Default", 3920), ("$Latest", 15890), ("2", 7910)])
@@ -96,7 +96,7 @@ def test_the_version_of_the_template_that_the_group_names_is_used(version, cpu):
     for number, kind in ((3, "g4dn.4xlarge"), (2, "g4dn.2xlarge")):
         world.templates.append(group("t4", kind)[1] | {"VersionNumber": number, "DefaultVersion": False})
 
-    assert shape_of(world).allocatable["cpu"] == cpu
+    assert node_template_of(world).allocatable["cpu"] == cpu
 
 
 def test_daemon_sets_that_will_run_take_their_share_and_others_do_not():
@@ -112,4 +112,4 @@ def test_a_daemons_live_requests_beat_its_templates():
     world = World(group("t4")).submit(daemon_set("logs", "ml", requests={"cpu": "100m"}))
     world.submit(pod("logs-x", gpus=0, cpu="700m", on="another-node", owner="DaemonSet"))
 
-    assert shape_of(world).daemons["cpu"] == 700
+    assert node_template_of(world).daemons["cpu"] == 700

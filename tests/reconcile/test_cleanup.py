@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gpuscaler.aws.groups import tags_of
-from gpuscaler.decide.cleanup import Inventory, Unprotection, plan_cleanup
+from gpuscaler.decide.upkeep.cleanup import Inventory, Unprotection, plan_cleanup
 from gpuscaler.errors import UnavailableError
 from gpuscaler.model.group import Group, Instance
 from gpuscaler.model.node import Node
@@ -19,7 +19,7 @@ LABEL = "k8s.amazonaws.com/accelerator"
 
 def cleanup(sim, **flags):
     said = []
-    return clean_up(sim.system, said.append, **flags), "\n".join(said)
+    return clean_up(sim.clients, said.append, **flags), "\n".join(said)
 
 
 def instances(sim, name="t4"):
@@ -50,8 +50,8 @@ def observe_only(sim):
 
 
 def record(sim, *owned):
-    seen = sim.system.store.read()
-    sim.system.store.replace(seen, seen.state.but(protected=owned))
+    seen = sim.clients.store.read()
+    sim.clients.store.replace(seen, seen.state.but(protected=owned))
 
 
 def busy(*groups, **settings):
@@ -189,7 +189,7 @@ def test_a_failure_leaves_that_groups_protection_ours_and_the_rest_is_done(call)
 
         assert not whole
         assert "AccessDenied: not you" in said
-        assert protected(sim) == instances(sim, "a10g") == list(sim.system.store.read().state.protected)
+        assert protected(sim) == instances(sim, "a10g") == list(sim.clients.store.read().state.protected)
         assert len(metadata(sim, "annotations")) == 2
 
 
@@ -200,11 +200,11 @@ def test_the_state_alone_owns_an_instance_with_no_node_and_the_users_protection_
     with world.simulated() as sim:
         ours, theirs = instances(sim)
         protect(sim)
-        dry, sim.system = sim.system, replace(sim.system, settings=World().settings)
+        dry, sim.clients = sim.clients, replace(sim.clients, settings=World().settings)
         record(sim, ours)
 
         assert clean_up(dry, print)
-        assert (protected(sim), sim.system.store.read().state.protected) == ([theirs], ())
+        assert (protected(sim), sim.clients.store.read().state.protected) == ([theirs], ())
 
 
 @pytest.mark.parametrize("tagged", [{}, {"gpuscaler:cluster": "other", "gpuscaler:own-tags": "1:"}])

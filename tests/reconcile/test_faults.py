@@ -6,14 +6,16 @@ from contextlib import suppress
 
 import pytest
 
-from gpuscaler.decide import backstop, breaker, plan
+from gpuscaler.decide import pipeline as plan
 from gpuscaler.decide.disruption import evidence, gate, repair
-from gpuscaler.decide.gang_standing import Standing
-from gpuscaler.decide.members import Member
+from gpuscaler.decide.scale_up import backstop
+from gpuscaler.decide.scale_up.gangs.status import GangStatus
+from gpuscaler.decide.view import breaker
+from gpuscaler.decide.view.node import NodeView
 from gpuscaler.errors import UnavailableError
 from gpuscaler.kube.client import KubeClient
 from gpuscaler.model.state import State
-from gpuscaler.reconcile import moving
+from gpuscaler.reconcile import instance_steps
 from gpuscaler.sim.account import SimAccount
 from gpuscaler.sim.moto_session import mocked
 from tests.builders import minutes
@@ -54,20 +56,20 @@ def always(answer):
 # By safeguard: what switches it off, the strikes and features that call for it, a likely seed, and what then breaks.
 SAFEGUARDS = {
     "the intent": ([(State, "as_intended", lambda self, group, now: group)], ["stale"], ["plain"], 4, "1: "),
-    "the last read": ([(moving.Mover, "_check_again", always([]))], ["land"], ["stop"], 0, "2: "),
+    "the last read": ([(instance_steps.InstanceStepper, "_check_again", always([]))], ["land"], ["stop"], 0, "2: "),
     "whole lists": ([(KubeClient, "pages", pages_or_nothing)], ["list_fails"], ["stop"], 0, "3: "),
     "the breaker": ([(breaker, "FAILURES", 1000)], ["bad_boots"], ["stop"], 5, "5: launches into"),
     "a gang's deadline": (
-        [(Standing, "deadline", lambda self, attempt: attempt.since + minutes(10_000))],
+        [(GangStatus, "deadline", lambda self, attempt: attempt.since + minutes(10_000))],
         ["garble"],
         ["gangs"],
         10,
         "5: .* is in no finding",
     ),
-    "waiting for a node that starts": ([(Member, "young", False)], ["garble"], ["multi_gpu"], 0, "1: group . grows"),
+    "waiting for a node that starts": ([(NodeView, "young", False)], ["garble"], ["multi_gpu"], 0, "1: group . grows"),
     "evidence": (
         [(each, "may_end", always(True)) for each in (evidence, repair)]
-        + [(each, "why_must_stay", always(None)) for each in (gate, moving)],
+        + [(each, "why_must_stay", always(None)) for each in (gate, instance_steps)],
         ["plugin_crashes", "stale_condition"],
         ["plugin_pods"],
         0,

@@ -122,4 +122,4 @@ def test_instances_of_another_cluster_are_kept_for_a_day_and_raise_an_alarm():
         sim.run(DAY)
 
         assert sim.sizes() == {"t4": 2}
-        assert sim.plans[-1].measures[Metric.UNMATCHED] == (2,)
+        assert sim.plans[-1].metrics[Metric.UNMATCHED] == (2,)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpuscaler.errors import UnavailableError
-from gpuscaler.wire.fields import stamp
+from gpuscaler.parsing.fields import rfc3339
 from tests.builders import World, group, minutes, once, our_taints, pod, seconds, submit
 
 SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
@@ -13,7 +13,7 @@ WARNING, REBALANCE = "EC2 Spot Instance Interruption Warning", "EC2 Instance Reb
 
 
 def send(sim, kind, **detail):
-    body = json.dumps({"source": "aws.ec2", "detail-type": kind, "time": stamp(sim.timeline.now()), "detail": detail})
+    body = json.dumps({"source": "aws.ec2", "detail-type": kind, "time": rfc3339(sim.timeline.now()), "detail": detail})
     sim.account.announce(body)
     sim.queue.send(body)
 

@@ -6,9 +6,9 @@ from email.utils import format_datetime
 
 import pytest
 
-from gpuscaler.model import marks
+from gpuscaler.model import well_known
+from gpuscaler.parsing.fields import rfc3339
 from gpuscaler.sim.moto_session import refusal
-from gpuscaler.wire.fields import stamp
 from tests.builders import NOW, World, group, minutes, our_taints, pod, reservation, seconds, targeting
 
 SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
@@ -36,7 +36,7 @@ def deny(sim, denied=True, code="UnauthorizedOperation", status=403):
 
 def notice(sim, kind=WARNING, age=timedelta(), **detail):
     [instance] = sim.account.aliases.values()
-    event = {"source": "aws.ec2", "detail-type": kind, "time": stamp(sim.timeline.now() - age)}
+    event = {"source": "aws.ec2", "detail-type": kind, "time": rfc3339(sim.timeline.now() - age)}
     return json.dumps(event | {"detail": {"instance-id": instance} | detail})
 
 
@@ -60,7 +60,7 @@ def reasons(*plans):
 
 
 def ends_at(sim):
-    return sim.api.all("nodes")[0]["metadata"]["annotations"].get(marks.ENDS_AT)
+    return sim.api.all("nodes")[0]["metadata"]["annotations"].get(well_known.ENDS_AT)
 
 
 def test_a_forged_warning_ends_nothing_cools_nothing_and_is_dropped_after_two_minutes():
@@ -120,7 +120,7 @@ def test_a_warning_is_asked_about_again_while_the_call_fails():
 
         sim.account.answers.clear()
         sim.run(seconds(10))
-        assert ends_at(sim) == stamp(NOW + minutes(2))
+        assert ends_at(sim) == rfc3339(NOW + minutes(2))
 
 
 def test_a_current_warning_is_believed_where_ec2_may_not_be_asked():
@@ -129,14 +129,14 @@ def test_a_current_warning_is_believed_where_ec2_may_not_be_asked():
         sim.queue.send(notice(sim))
         sim.run(seconds(10))
 
-        assert (ends_at(sim), sim.launched()) == (stamp(NOW + minutes(2)), {"t4": 1})
+        assert (ends_at(sim), sim.launched()) == (rfc3339(NOW + minutes(2)), {"t4": 1})
 
 
 def test_a_node_that_has_outlived_its_warning_is_given_back():
     with training() as sim:
         [node] = sim.api.all("nodes")
-        times = {marks.LEAVING_SINCE: stamp(NOW - minutes(12)), marks.ENDS_AT: stamp(NOW - minutes(10))}
-        taint = {"key": marks.LEAVING_TAINT, "value": "interrupted", "effect": "NoSchedule"}
+        times = {well_known.LEAVING_SINCE: rfc3339(NOW - minutes(12)), well_known.ENDS_AT: rfc3339(NOW - minutes(10))}
+        taint = {"key": well_known.LEAVING_TAINT, "value": "interrupted", "effect": "NoSchedule"}
         sim.api.patch("nodes", node, {"metadata": {"annotations": times}, "spec": {"taints": [taint]}})
         assert our_taints(sim)
         sim.run(minutes(2))
@@ -166,7 +166,7 @@ def lent(status):
 )
 def test_a_reservation_warning_has_its_own_deadline_and_needs_a_reservation_that_ends(template, reservations, believed):
     with training(template, *reservations) as sim:
-        deadline = stamp(NOW + minutes(20))
+        deadline = rfc3339(NOW + minutes(20))
         sim.queue.send(notice(sim, RECLAIM, **{"instance-termination-time": deadline}))
         sim.run(seconds(10))
 
@@ -189,7 +189,7 @@ def test_an_event_that_ends_the_instance_moves_even_pinned_work_in_its_last_hour
 def test_maintenance_is_only_reported_and_until_it_is_over(code, denied):
     with training() as sim:
         deny(sim, denied)
-        genuine(sim, health(sim, f"INSTANCE_{code}_MAINTENANCE", minutes(2), endTime=stamp(NOW + minutes(4))))
+        genuine(sim, health(sim, f"INSTANCE_{code}_MAINTENANCE", minutes(2), endTime=rfc3339(NOW + minutes(4))))
         sim.run(seconds(190))
         assert "ScheduledMaintenance" in reasons(sim.plans[-1])
 
@@ -228,12 +228,12 @@ def test_ec2s_list_moves_and_cancels_an_event_without_any_message():
         sim.account.announce(health(sim, starts=minutes(600)))
         sim.queue.send(health(sim, starts=minutes(5)))
         sim.run(seconds(10))
-        assert ends_at(sim) == stamp(NOW + minutes(600))
+        assert ends_at(sim) == rfc3339(NOW + minutes(600))
 
         sim.account.announce(health(sim, starts=minutes(900)))
         sim.queue.send(health(sim, status="closed"))
         sim.run(minutes(1))
-        assert ends_at(sim) == stamp(NOW + minutes(900))
+        assert ends_at(sim) == rfc3339(NOW + minutes(900))
 
         sim.account.announce(health(sim, status="closed"))
         sim.run(minutes(1))
@@ -255,7 +255,7 @@ def test_instance_refreshes_are_read_only_for_scale_groups_with_instances():
     world.join("watched")
     with world.simulated() as sim:
         sim.account.refreshes = {name: [{"Status": "InProgress"}] for name in sim.account.groups}
-        assert [each.name for each in sim.system.account.read().groups if each.refreshing] == ["t4"]
+        assert [each.name for each in sim.clients.account.read().groups if each.refreshing] == ["t4"]
 
         deny(sim)
-        assert not any(each.refreshing for each in sim.system.account.read().groups)
+        assert not any(each.refreshing for each in sim.clients.account.read().groups)

@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 from gpuscaler.cli import capture
 from gpuscaler.cli.anonymize import Anonymizer
 from gpuscaler.cli.main import app
-from gpuscaler.decide.plan import decide
+from gpuscaler.decide.pipeline import decide
 from gpuscaler.model.state import Fact, State
-from gpuscaler.reconcile.recording import Recording
-from gpuscaler.reconcile.redecide import differences, recordings_in
+from gpuscaler.offline.compare import differences, recordings_in
+from gpuscaler.offline.recording import Recording
 from gpuscaler.sim.moto_session import refusal
 from tests.addons import CONFIG, helm, nodeadm, shared
 from tests.builders import (
@@ -69,8 +69,8 @@ def captured(tmp_path_factory):
             sim.finish(each)
         sim.run(minutes(12))
         sim.account.answers["DescribeStacks"] = lambda _: OUTPUTS
-        patch.setattr(capture, "live_aws", lambda _: sim.system.aws)
-        patch.setattr(capture, "live_system", lambda _: sim.system)
+        patch.setattr(capture, "live_aws", lambda _: sim.clients.aws)
+        patch.setattr(capture, "live_system", lambda _: sim.clients)
         flags = {
             "plain": SINCE,
             "anonymous": (*SINCE, "--anonymize"),
@@ -168,7 +168,7 @@ def test_a_failed_write_never_stops_scaling():
         raise refusal("AccessDenied", "no", 403)
 
     with World(group("t4")).simulated() as sim:
-        sim.system, sim.account.answers["PutObject"] = replace(sim.system, bucket="gone"), refuse
+        sim.clients, sim.account.answers["PutObject"] = replace(sim.clients, bucket="gone"), refuse
         submit(sim, pod("asr"))
         sim.run(minutes(2.5))
 
@@ -255,11 +255,11 @@ def test_nodes_on_their_way_keep_the_pods_that_they_were_launched_for():
     world = World(group("t4", tags={f"{TAG}label/squad": "falcon"})).submit(
         pod("asr", nodeSelector={"squad": "falcon"})
     )
-    world.state, world.groups["t4"]["DesiredCapacity"] = State(loads=world.plan().loads), 1
+    world.state, world.groups["t4"]["DesiredCapacity"] = State(planned_pods=world.plan().loads), 1
 
     made = anonymous(world)
 
-    assert made.snapshot.state.loads == decide(made.snapshot, made.settings).loads != {}
+    assert made.snapshot.state.planned_pods == decide(made.snapshot, made.settings).loads != {}
 
 
 def test_a_mark_that_names_a_tag_no_longer_ours_is_still_out_of_date():
@@ -301,9 +301,9 @@ def bucket(tmp_path, monkeypatch):
     with World(group("t4")).simulated() as sim:
         sim.record_to("recordings")
         sim.account.answers["DescribeStacks"] = lambda _: OUTPUTS
-        monkeypatch.setattr(capture, "live_aws", lambda _: sim.system.aws)
+        monkeypatch.setattr(capture, "live_aws", lambda _: sim.clients.aws)
         yield (
-            lambda name, body: sim.system.aws.s3.put_object(Bucket="recordings", Key=f"recordings/{name}", Body=body),
+            lambda name, body: sim.clients.aws.s3.put_object(Bucket="recordings", Key=f"recordings/{name}", Body=body),
             lambda *flags: gpuscaler("capture", tmp_path / "out", "--config", tmp_path / "settings.yaml", *flags),
         )
 
@@ -360,18 +360,18 @@ def test_a_write_waits_until_the_launch_is_made_and_the_lease_is_free():
     seen = []
 
     def look(_):
-        seen.append((sim.system.store.read().state.lease, sim.system.account.groups()[0]["DesiredCapacity"]))
+        seen.append((sim.clients.store.read().state.lease, sim.clients.account.groups()[0]["DesiredCapacity"]))
         return {}
 
     with World(group("t4")).submit(pod("asr")).simulated() as sim:
-        sim.system, sim.account.answers["PutObject"] = replace(sim.system, bucket="slow"), look
+        sim.clients, sim.account.answers["PutObject"] = replace(sim.clients, bucket="slow"), look
         sim.run(minutes(0.5))
 
     assert seen[0] == (None, 1)
 
 
 def test_a_decision_that_crashes_is_recorded(monkeypatch):
-    monkeypatch.setattr("gpuscaler.reconcile.once.decide", lambda *_: 1 / 0)
+    monkeypatch.setattr("gpuscaler.reconcile.run.decide", lambda *_: 1 / 0)
     with World(group("t4")).submit(pod("asr")).simulated() as sim:
         sim.record_to("recordings")
         sim.queue.tick()

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from gpuscaler.schedule.pack import pack
-from gpuscaler.schedule.problem import Bin, Item, Limit
+from gpuscaler.binpack.pack import pack
+from gpuscaler.binpack.problem import Bin, Item, Limit
 
 GIB = 2**30
 SIZES = [(1, 4, 16, 0.526), (1, 8, 32, 0.752), (1, 16, 64, 1.204), (4, 48, 192, 3.912), (8, 96, 384, 7.824)]

@@ -15,7 +15,7 @@ def sim():
 
 
 def test_the_limits_of_a_group_hold(sim):
-    client = sim.system.aws.autoscaling
+    client = sim.clients.aws.autoscaling
     [instance] = sim.account.aliases.values()
 
     with pytest.raises(ClientError, match="is above max value"):
@@ -25,7 +25,7 @@ def test_the_limits_of_a_group_hold(sim):
 
 
 def test_a_launch_takes_time_and_leaves_an_activity_and_an_event(sim):
-    client = sim.system.aws.autoscaling
+    client = sim.clients.aws.autoscaling
     client.set_desired_capacity(AutoScalingGroupName="t4", DesiredCapacity=2)
     sim.settle()
     assert sim.sizes() == {"t4": 1}
@@ -67,7 +67,7 @@ def test_a_lowered_size_spares_a_protected_instance_until_it_loses_its_protectio
         scaling.resize(0)
         assert [each["InstanceId"] for each in scaling.in_service()] == [kept]
 
-        sim.system.aws.autoscaling.set_instance_protection(
+        sim.clients.aws.autoscaling.set_instance_protection(
             AutoScalingGroupName="t4", InstanceIds=[kept], ProtectedFromScaleIn=False
         )
         assert scaling.in_service() == []

@@ -1,6 +1,6 @@
 """The model of a cluster does what the kubelet, the API server and the controllers do."""
 
-from gpuscaler.wire.fields import stamp
+from gpuscaler.parsing.fields import rfc3339
 from tests.builders import NOW, World, budget, group, pod, pods, submit
 
 
@@ -20,7 +20,7 @@ def test_a_pod_that_starts_says_since_when_it_is_ready():
         submit(sim, pod("asr"))
         sim.settle()
 
-        assert ready(sim, "asr") == ("Running", {"type": "Ready", "status": "True", "lastTransitionTime": stamp(NOW)})
+        assert ready(sim, "asr") == ("Running", {"type": "Ready", "status": "True", "lastTransitionTime": rfc3339(NOW)})
 
 
 def test_a_pod_does_not_start_on_a_node_whose_system_pods_crash():
@@ -28,7 +28,10 @@ def test_a_pod_does_not_start_on_a_node_whose_system_pods_crash():
         submit(sim, pod("asr"))
         sim.settle()
 
-        assert ready(sim, "asr") == ("Pending", {"type": "Ready", "status": "False", "lastTransitionTime": stamp(NOW)})
+        assert ready(sim, "asr") == (
+            "Pending",
+            {"type": "Ready", "status": "False", "lastTransitionTime": rfc3339(NOW)},
+        )
 
 
 def evict(sim, name):

@@ -3,10 +3,10 @@
 import pytest
 
 from benchmarks.month import MODELS, lower_bound
-from gpuscaler.sim.trace.offers import offers_of
-from gpuscaler.sim.trace.outcome import bill
-from gpuscaler.sim.trace.workload import Job
-from gpuscaler.sim.trace.world import Conditions, World
+from gpuscaler.simulate.offers import offers_of
+from gpuscaler.simulate.outcome import bill
+from gpuscaler.simulate.workload import Job
+from gpuscaler.simulate.world import Conditions, World
 
 HOURS = 3600
 

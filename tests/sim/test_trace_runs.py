@@ -3,11 +3,11 @@ import random
 import pytest
 
 from gpuscaler.model.settings import parse_settings
-from gpuscaler.sim.trace.offers import offers_of
-from gpuscaler.sim.trace.outcome import bill, figures, means, wait
-from gpuscaler.sim.trace.scaler import Scaler
-from gpuscaler.sim.trace.workload import Job
-from gpuscaler.sim.trace.world import Conditions, World
+from gpuscaler.simulate.offers import offers_of
+from gpuscaler.simulate.outcome import bill, figures, means, wait
+from gpuscaler.simulate.scaler import Scaler
+from gpuscaler.simulate.workload import Job
+from gpuscaler.simulate.world import Conditions, World
 
 T4 = 0.526
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuscaler.errors import InputError
-from gpuscaler.sim.trace.workload import DAY, MAX_TRACE_BYTES, Job, read_trace, within
+from gpuscaler.simulate.workload import DAY, MAX_TRACE_BYTES, Job, read_trace, within
 
 HEADER = "start,duration,gpus,cpus,memory_gib\n"
 PLAIN = HEADER + "60,600,0.5,2,1.5\n0,30,2,4,8\n"

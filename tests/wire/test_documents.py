@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuscaler.errors import InputError
-from gpuscaler.wire.documents import document, documents
-from gpuscaler.wire.text import decode
+from gpuscaler.parsing.documents import document, documents
+from gpuscaler.parsing.text import decode
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.text(max_size=8),

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.failures import Cause, Failure
-from gpuscaler.wire.fields import Json, moment, part, text
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.fields import Json, get_map, get_str, get_time
+from gpuscaler.parsing.text import one_line
 
 # The code is often missing from the message, so phrases are matched too.
 _CAUSES = {
@@ -22,9 +22,9 @@ _CAUSES = {
 
 def activity_of(event: Json) -> Json | None:
     """A Launch Unsuccessful event may come before its activity can be read."""
-    if text(event, "detail-type") != "EC2 Instance Launch Unsuccessful":
+    if get_str(event, "detail-type") != "EC2 Instance Launch Unsuccessful":
         return None
-    detail = part(event, "detail")
+    detail = get_map(event, "detail")
     return {"StartTime": event.get("time"), **detail, "Description": "Launching", "StatusCode": "Failed"}
 
 
@@ -33,10 +33,10 @@ def standing_failure(activities: Sequence[Json]) -> Failure | None:
     launches = []
     for activity in activities:
         with suppress(InputError):
-            began, status = moment(activity, "StartTime"), text(activity, "StatusCode")
-            message = text(activity, "StatusMessage") or text(activity, "Description")
+            began, status = get_time(activity, "StartTime"), get_str(activity, "StatusCode")
+            message = get_str(activity, "StatusMessage") or get_str(activity, "Description")
             failed = status in ("Failed", "Cancelled")
-            if began and text(activity, "Description", "Launching").startswith("Launching"):
+            if began and get_str(activity, "Description", "Launching").startswith("Launching"):
                 launches.append((began, failed, message, str(activity.get("Details"))))
     if not launches or not max(launches)[1]:
         return None

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 from gpuscaler.model.group import InstanceType
-from gpuscaler.wire.fields import Json, integer, part, parts, required, text, texts
+from gpuscaler.parsing.fields import Json, get_int, get_map, get_maps, get_required, get_str, get_strs
 
 BUNDLED = files("gpuscaler.aws") / "catalogue.csv"
 PRICE_COLUMN = "usd_per_hour"
@@ -36,30 +36,30 @@ def read_catalogue(lines: Iterable[str]) -> Catalogue:
 
 
 def parse_instance_type(item: Json) -> InstanceType:
-    network = part(item, "NetworkInfo")
+    network = get_map(item, "NetworkInfo")
     default_card = [
         card
-        for card in parts(network, "NetworkCards")
-        if integer(card, "NetworkCardIndex") == integer(network, "DefaultNetworkCardIndex")
+        for card in get_maps(network, "NetworkCards")
+        if get_int(card, "NetworkCardIndex") == get_int(network, "DefaultNetworkCardIndex")
     ]
-    interfaces = integer(next(iter(default_card), network), "MaximumNetworkInterfaces")
-    gpus, neurons = parts(part(item, "GpuInfo"), "Gpus"), parts(part(item, "NeuronInfo"), "NeuronDevices")
+    interfaces = get_int(next(iter(default_card), network), "MaximumNetworkInterfaces")
+    gpus, neurons = get_maps(get_map(item, "GpuInfo"), "Gpus"), get_maps(get_map(item, "NeuronInfo"), "NeuronDevices")
     device = next(iter((*neurons, *gpus)), {})
-    maker = "AWS" if neurons else text(device, "Manufacturer").replace("Annapurna", "AWS")
-    architectures = texts(part(item, "ProcessorInfo"), "SupportedArchitectures")
+    maker = "AWS" if neurons else get_str(device, "Manufacturer").replace("Annapurna", "AWS")
+    architectures = get_strs(get_map(item, "ProcessorInfo"), "SupportedArchitectures")
     return InstanceType(
-        name=required(item, "InstanceType"),
+        name=get_required(item, "InstanceType"),
         arch="arm64" if any(each.startswith("arm64") for each in architectures) else "amd64",
-        vcpus=integer(part(item, "VCpuInfo"), "DefaultVCpus", None),
-        memory_mib=integer(part(item, "MemoryInfo"), "SizeInMiB", None),
-        eni_pods=interfaces * (integer(network, "Ipv4AddressesPerInterface") - 1) + 2,
+        vcpus=get_int(get_map(item, "VCpuInfo"), "DefaultVCpus", None),
+        memory_mib=get_int(get_map(item, "MemoryInfo"), "SizeInMiB", None),
+        eni_pods=interfaces * (get_int(network, "Ipv4AddressesPerInterface") - 1) + 2,
         maker=maker,
-        model=text(device, "Name"),
+        model=get_str(device, "Name"),
         # A fractional GPU has a Count of 0.
-        devices=integer(device, "Count") or integer(device, "LogicalGpuCount"),
-        device_memory_mib=integer(part(device, "MemoryInfo"), "SizeInMiB"),
-        device_cores=integer(part(device, "CoreInfo"), "Count"),
+        devices=get_int(device, "Count") or get_int(device, "LogicalGpuCount"),
+        device_memory_mib=get_int(get_map(device, "MemoryInfo"), "SizeInMiB"),
+        device_cores=get_int(get_map(device, "CoreInfo"), "Count"),
         device_share=float(device.get("GpuPartitionSize") or 1),
-        efa_interfaces=integer(part(network, "EfaInfo"), "MaximumEfaInterfaces"),
-        local_disk_gb=integer(part(item, "InstanceStorageInfo"), "TotalSizeInGB"),
+        efa_interfaces=get_int(get_map(network, "EfaInfo"), "MaximumEfaInterfaces"),
+        local_disk_gb=get_int(get_map(item, "InstanceStorageInfo"), "TotalSizeInGB"),
     )

@@ -13,7 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
 from gpuscaler.errors import RefusedError, UnavailableError
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.text import one_line
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling import AutoScalingClient
@@ -41,7 +41,7 @@ _PRICING_REGIONS = {"eu": "eu-central-1", "ap": "ap-south-1"}
 
 class Aws:
     def __init__(self, session: boto3.Session | None = None, threads: int = 8) -> None:
-        with calling("finding the AWS profile"):
+        with aws_errors("finding the AWS profile"):
             self.session = session or boto3.Session()
         self._threads = threads
         self.making = threading.Lock()
@@ -103,7 +103,7 @@ class Aws:
 
 
 @contextmanager
-def calling(what: str) -> Iterator[None]:
+def aws_errors(what: str) -> Iterator[None]:
     try:
         yield
     except ClientError as error:

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from gpuscaler.aws.clients import Aws, batches, calling, is_lasting
+from gpuscaler.aws.clients import Aws, aws_errors, batches, is_lasting
 from gpuscaler.aws.reservations import find_reservation
 from gpuscaler.errors import InputError, RefusedError, UnavailableError
 from gpuscaler.log import logger
-from gpuscaler.model.failures import WARNINGS, Confirmation, Omen, Threat
+from gpuscaler.model.failures import WARNINGS, Confirmation, InterruptionNotice, NoticeType
 from gpuscaler.model.group import Mode
 from gpuscaler.model.snapshot import Account
-from gpuscaler.wire.fields import Json, flag, moment, part, parts, text
+from gpuscaler.parsing.fields import Json, get_bool, get_map, get_maps, get_str, get_time
 
 _ENDING_CODES = ("instance-retirement", "instance-stop")
 _OVER = ("[Completed]", "[Canceled]")
@@ -26,30 +26,34 @@ _BLOCK_SLACK = timedelta(minutes=15)
 """How long before a block's clean-up its warning may name. By then its nodes are drained in any case."""
 
 
-def with_notices(account: Account, told: Sequence[Omen], instances: Sequence[Json], aws: Aws) -> Account:
+def with_notices(account: Account, told: Sequence[InterruptionNotice], instances: Sequence[Json], aws: Aws) -> Account:
     """Return the account with EC2's answer to each notice about its instances, and with their scheduled events."""
     details = {each["InstanceId"]: each for each in instances}
     modes = {each.id: group.mode for group in account.groups for each in group.instances}
     # An id that EC2 does not know would fail the whole call.
-    running = [name for name, each in details.items() if text(part(each, "State"), "Name") == "running"]
+    running = [name for name, each in details.items() if get_str(get_map(each, "State"), "Name") == "running"]
     scheduled = _scheduled_events(aws, [name for name in running if modes.get(name) is Mode.SCALE])
 
-    def answered(omen: Omen) -> Omen:
-        return replace(omen, confirmation=_ask(aws, omen, details.get(omen.instance), scheduled))
+    def answered(notice: InterruptionNotice) -> InterruptionNotice:
+        return replace(notice, confirmation=_ask(aws, notice, details.get(notice.instance), scheduled))
 
-    omens = aws.each(answered, [omen for omen in dict.fromkeys(told) if omen.instance in modes])
+    interruption_notices = aws.each(answered, [notice for notice in dict.fromkeys(told) if notice.instance in modes])
     # EC2's own entry stands for a message that it confirms, and has the time that counts.
-    omens = [each for each in omens if each.threat in WARNINGS or each.confirmation is not Confirmation.CONFIRMED]
+    interruption_notices = [
+        each
+        for each in interruption_notices
+        if each.notice_type in WARNINGS or each.confirmation is not Confirmation.CONFIRMED
+    ]
     listed = (event for events in scheduled.values() for event in events)
-    return replace(account, omens=(*omens, *listed), events_read=tuple(sorted(scheduled)))
+    return replace(account, interruption_notices=(*interruption_notices, *listed), events_read=tuple(sorted(scheduled)))
 
 
-def _scheduled_events(aws: Aws, ids: Sequence[str]) -> dict[str, list[Omen]]:
+def _scheduled_events(aws: Aws, ids: Sequence[str]) -> dict[str, list[InterruptionNotice]]:
     """Return the open events of each instance that EC2 answered for."""
-    found: dict[str, list[Omen]] = {}
+    found: dict[str, list[InterruptionNotice]] = {}
     for batch in batches(ids, 100):
         try:
-            with calling("reading scheduled events"):
+            with aws_errors("reading scheduled events"):
                 reply = aws.ec2.describe_instance_status(InstanceIds=batch, IncludeAllInstances=True)
             found |= {each["InstanceId"]: list(_open_events(each)) for each in reply["InstanceStatuses"]}
         except (UnavailableError, InputError) as error:
@@ -57,73 +61,79 @@ def _scheduled_events(aws: Aws, ids: Sequence[str]) -> dict[str, list[Omen]]:
     return found
 
 
-def _open_events(status: Json) -> Iterator[Omen]:
-    for event in parts(status, "Events"):
-        if not text(event, "Description").startswith(_OVER):
-            code = text(event, "Code")
-            threat = Threat.RETIREMENT if code in _ENDING_CODES else Threat.MAINTENANCE
-            begins, ends = moment(event, "NotBefore"), moment(event, "NotAfter")
-            yield Omen(status["InstanceId"], threat, begins, ends, code=code, confirmation=Confirmation.CONFIRMED)
+def _open_events(status: Json) -> Iterator[InterruptionNotice]:
+    for event in get_maps(status, "Events"):
+        if not get_str(event, "Description").startswith(_OVER):
+            code = get_str(event, "Code")
+            notice_type = NoticeType.RETIREMENT if code in _ENDING_CODES else NoticeType.MAINTENANCE
+            begins, ends = get_time(event, "NotBefore"), get_time(event, "NotAfter")
+            yield InterruptionNotice(
+                status["InstanceId"], notice_type, begins, ends, code=code, confirmation=Confirmation.CONFIRMED
+            )
 
 
-def _ask(aws: Aws, omen: Omen, instance: Json | None, scheduled: Mapping[str, list[Omen]]) -> Confirmation:
-    if omen.threat in (Threat.CALLED_OFF, Threat.MAINTENANCE_OVER):
+def _ask(
+    aws: Aws, notice: InterruptionNotice, instance: Json | None, scheduled: Mapping[str, list[InterruptionNotice]]
+) -> Confirmation:
+    if notice.notice_type in (NoticeType.CALLED_OFF, NoticeType.MAINTENANCE_OVER):
         return Confirmation.UNASKED
-    if omen.threat in (Threat.RETIREMENT, Threat.MAINTENANCE):
-        if omen.instance not in scheduled:
+    if notice.notice_type in (NoticeType.RETIREMENT, NoticeType.MAINTENANCE):
+        if notice.instance not in scheduled:
             return Confirmation.UNASKED
-        return _shown(any(each.threat is omen.threat for each in scheduled[omen.instance]))
+        return _shown(any(each.notice_type is notice.notice_type for each in scheduled[notice.instance]))
     if instance is None:
         return Confirmation.UNCONFIRMED
     try:
-        if omen.threat is Threat.RESERVATION_INTERRUPTION:
-            return _ask_reservation(aws, omen, instance)
-        if text(instance, "InstanceLifecycle") != "spot":
+        if notice.notice_type is NoticeType.RESERVATION_INTERRUPTION:
+            return _ask_reservation(aws, notice, instance)
+        if get_str(instance, "InstanceLifecycle") != "spot":
             return Confirmation.REFUTED
-        return _ask_spot_request(aws, instance) if omen.threat is Threat.INTERRUPTION else Confirmation.UNASKED
+        return (
+            _ask_spot_request(aws, instance) if notice.notice_type is NoticeType.INTERRUPTION else Confirmation.UNASKED
+        )
     except (UnavailableError, InputError) as error:
-        logger.warning(f"the warning about {omen.instance} cannot be checked: {error}")
+        logger.warning(f"the warning about {notice.instance} cannot be checked: {error}")
         may_pass = isinstance(error, UnavailableError) and not is_lasting(error)
         return Confirmation.UNCONFIRMED if may_pass else Confirmation.UNASKED
 
 
 def _ask_spot_request(aws: Aws, instance: Json) -> Confirmation:
-    if not (name := text(instance, "SpotInstanceRequestId")):
+    if not (name := get_str(instance, "SpotInstanceRequestId")):
         return Confirmation.UNASKED
-    with calling(f"reading the spot request {name}"):
+    with aws_errors(f"reading the spot request {name}"):
         requests = aws.ec2.describe_spot_instance_requests(SpotInstanceRequestIds=[name])["SpotInstanceRequests"]
-    codes = [text(part(each, "Status"), "Code") for each in requests]
+    codes = [get_str(get_map(each, "Status"), "Code") for each in requests]
     # A request that its owner has cancelled no longer follows its instance.
     if not codes or "request-canceled-and-instance-running" in codes:
         return Confirmation.UNASKED
     return _shown(any(code.startswith(_TAKEN) for code in codes))
 
 
-def _ask_reservation(aws: Aws, omen: Omen, instance: Json) -> Confirmation:
+def _ask_reservation(aws: Aws, notice: InterruptionNotice, instance: Json) -> Confirmation:
     """Check that the instance's reservation is being reclaimed. EC2 does not say which instances that will take."""
-    if not (name := text(instance, "CapacityReservationId")):
-        return Confirmation.UNASKED if text(instance, "InstanceLifecycle") in _RESERVED else Confirmation.REFUTED
+    if not (name := get_str(instance, "CapacityReservationId")):
+        return Confirmation.UNASKED if get_str(instance, "InstanceLifecycle") in _RESERVED else Confirmation.REFUTED
     if not (item := _reservation(aws, name)):
         return Confirmation.UNASKED
-    if flag(item, "Interruptible"):
-        return _ask_source(aws, name, text(part(item, "InterruptionInfo"), "SourceCapacityReservationId"))
-    reclaimed, ends = find_reservation(name, [item]).reclaimed, omen.ends or omen.at
+    if get_bool(item, "Interruptible"):
+        return _ask_source(aws, name, get_str(get_map(item, "InterruptionInfo"), "SourceCapacityReservationId"))
+    reclaimed, ends = find_reservation(name, [item]).reclaimed, notice.ends or notice.at
     return Confirmation.CONFIRMED if reclaimed and ends and ends >= reclaimed - _BLOCK_SLACK else Confirmation.REFUTED
 
 
 def _ask_source(aws: Aws, name: str, source: str) -> Confirmation:
     """Check the reservation that lent the capacity, which only its owner's account can read."""
     try:
-        allocation = part(_reservation(aws, source), "InterruptibleCapacityAllocation") if source else {}
+        allocation = get_map(_reservation(aws, source), "InterruptibleCapacityAllocation") if source else {}
     except RefusedError:
         return Confirmation.UNASKED
-    if text(allocation, "InterruptibleCapacityReservationId") != name:
+    if get_str(allocation, "InterruptibleCapacityReservationId") != name:
         return Confirmation.UNASKED
-    return _shown(text(allocation, "Status") in _RECLAIMING)
+    return _shown(get_str(allocation, "Status") in _RECLAIMING)
 
 
 def _reservation(aws: Aws, name: str) -> Json:
-    with calling(f"reading the reservation {name}"):
+    with aws_errors(f"reading the reservation {name}"):
         return next(
             iter(aws.ec2.describe_capacity_reservations(CapacityReservationIds=[name])["CapacityReservations"]), {}
         )

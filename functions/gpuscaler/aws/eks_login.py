@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from gpuscaler.aws.clients import RETRIED, Aws, calling
+from gpuscaler.aws.clients import RETRIED, Aws, aws_errors
 from gpuscaler.errors import UnavailableError
 
 _CLUSTER_HEADER = "x-k8s-aws-id"
@@ -11,7 +11,7 @@ _CLUSTER_HEADER = "x-k8s-aws-id"
 
 def eks_endpoint(aws: Aws, cluster: str) -> tuple[str, bytes]:
     """The server's address and its certificate authority."""
-    with calling(f"describing the EKS cluster {cluster}"):
+    with aws_errors(f"describing the EKS cluster {cluster}"):
         found = aws.eks.describe_cluster(name=cluster)["cluster"]
     authority = found.get("certificateAuthority", {}).get("data")
     if not found.get("endpoint") or not authority:
@@ -26,18 +26,18 @@ class EksTokens:
         def name_the_cluster(request: Any, **_: Any) -> None:
             request.headers[_CLUSTER_HEADER] = cluster
 
-        with calling("preparing to sign an EKS token"), aws.making:
+        with aws_errors("preparing to sign an EKS token"), aws.making:
             self._sts = aws.session.client("sts")
         self._sts.meta.events.register("before-sign.sts.GetCallerIdentity", name_the_cluster)
 
     def token(self) -> str:
-        with calling("signing an EKS token"):
+        with aws_errors("signing an EKS token"):
             url = self._sts.generate_presigned_url("get_caller_identity", ExpiresIn=60, HttpMethod="GET")
         return "k8s-aws-v1." + base64.urlsafe_b64encode(url.encode()).decode().rstrip("=")
 
 
 def read_secret(aws: Aws, name: str) -> bytes:
-    with calling(f"reading the secret {name}"), aws.making:
+    with aws_errors(f"reading the secret {name}"), aws.making:
         region = name.split(":")[3] if name.startswith("arn:") else None
         found = aws.session.client("secretsmanager", region_name=region, config=RETRIED).get_secret_value(SecretId=name)
     return found["SecretString"].encode() if "SecretString" in found else found["SecretBinary"]

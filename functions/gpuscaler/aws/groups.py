@@ -10,15 +10,26 @@ from hashlib import blake2b
 from gpuscaler.aws.activities import standing_failure
 from gpuscaler.aws.catalogue import bundled
 from gpuscaler.aws.reservations import find_reservation, reservations_in_use, targets_of
-from gpuscaler.aws.templates import TemplateRef, find_version, parse_boot, template_ref, template_refs
+from gpuscaler.aws.templates import TemplateRef, find_version, parse_bootstrap, template_ref, template_refs
 from gpuscaler.errors import InputError
 from gpuscaler.log import logger
-from gpuscaler.model import marks
-from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.group import Group, Heading, Instance, InstanceType
+from gpuscaler.model import well_known
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Group, Instance, InstanceType, StandbyPhase
 from gpuscaler.model.snapshot import Account, Unreadable
-from gpuscaler.wire.fields import Json, flag, integer, moment, part, parts, required, text, text_map, texts
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.fields import (
+    Json,
+    get_bool,
+    get_int,
+    get_map,
+    get_maps,
+    get_required,
+    get_str,
+    get_str_map,
+    get_strs,
+    get_time,
+)
+from gpuscaler.parsing.text import one_line
 
 
 @dataclass
@@ -38,13 +49,13 @@ class Replies:
 
 
 def tags_of(group: Json) -> dict[str, str]:
-    return {text(tag, "Key"): text(tag, "Value") for tag in parts(group, "Tags")}
+    return {get_str(tag, "Key"): get_str(tag, "Value") for tag in get_maps(group, "Tags")}
 
 
 def opted_in(groups: Sequence[Json], cluster: str | None) -> list[Json]:
     def cluster_of(group: Json) -> str:
         try:
-            return tags_of(group).get(marks.CLUSTER_TAG, "")
+            return tags_of(group).get(well_known.CLUSTER_TAG, "")
         except InputError:
             return ""
 
@@ -81,70 +92,74 @@ def node_group_of(group: Json) -> tuple[str, str] | None:
 
 
 def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Group:
-    name = required(item, "AutoScalingGroupName")
+    name = get_required(item, "AutoScalingGroupName")
     managed = next((each for each in replies.node_groups if _owns(each, item)), {})
     launches = [(override, ref, find_version(ref, replies.templates)) for override, ref in template_refs(item)]
     versions = [(ref, version or {}) for _, ref, version in launches]
-    templates = [part(version, "LaunchTemplateData") for _, version in versions]
+    templates = [get_map(version, "LaunchTemplateData") for _, version in versions]
     targets = targets_of(item, templates)
     reservation = targets[0] if len(targets) == 1 and not targets[0].startswith("arn:") else ""
-    members = (*parts(item, "Instances"), *replies.warmed.get(name, ()))
+    members = (*get_maps(item, "Instances"), *replies.warmed.get(name, ()))
     instances = [_instance(each, details, versions, reservation) for each in members]
-    suspended = tuple(sorted(text(each, "ProcessName") for each in parts(item, "SuspendedProcesses")))
+    suspended = tuple(sorted(get_str(each, "ProcessName") for each in get_maps(item, "SuspendedProcesses")))
     if {"ReplaceUnhealthy", "Terminate"} & set(suspended):
         # The group will neither end nor replace an instance for its health.
         instances = [replace(each, healthy=True) for each in instances]
-    choices = _choices(launches, [*texts(managed, "instanceTypes")] or _types_in_use(item, instances), replies)
-    boots = [parse_boot(data, managed) for data in choices.values()]
+    choices = _choices(launches, [*get_strs(managed, "instanceTypes")] or _types_in_use(item, instances), replies)
+    bootstraps = [parse_bootstrap(data, managed) for data in choices.values()]
     if node_group_of(item) and not managed:
         doubt = "its managed node group could not be read, or the output of eks describe-nodegroup was not given"
-        boots = [replace(boot, caps_pods=True, unreadable=True, doubts=(*boot.doubts, doubt)) for boot in boots]
-    numbers = [(ref.id or ref.name, text(version, "VersionNumber", ref.version)) for ref, version in versions]
-    launched = numbers, text_map(managed, "labels"), parts(managed, "taints"), text(managed, "releaseVersion")
+        bootstraps = [
+            replace(bootstrap, caps_pods=True, unreadable=True, warnings=(*bootstrap.warnings, doubt))
+            for bootstrap in bootstraps
+        ]
+    numbers = [(ref.id or ref.name, get_str(version, "VersionNumber", ref.version)) for ref, version in versions]
+    launched = numbers, get_str_map(managed, "labels"), get_maps(managed, "taints"), get_str(managed, "releaseVersion")
     return Group(
         name=name,
-        minimum=integer(item, "MinSize", None),
-        maximum=integer(item, "MaxSize", None),
-        desired=integer(item, "DesiredCapacity", None),
-        zones=tuple(sorted(texts(item, "AvailabilityZones"))),
-        tags=Frozen(tags_of(item)),
+        minimum=get_int(item, "MinSize", None),
+        maximum=get_int(item, "MaxSize", None),
+        desired=get_int(item, "DesiredCapacity", None),
+        zones=tuple(sorted(get_strs(item, "AvailabilityZones"))),
+        tags=FrozenDict(tags_of(item)),
         instances=tuple(sorted(instances, key=lambda instance: instance.id)),
         types=tuple(choices),
-        boots=tuple(boots),
+        bootstraps=tuple(bootstraps),
         revision=blake2b(json.dumps(launched, sort_keys=True).encode(), digest_size=6).hexdigest(),
-        spot=text(managed, "capacityType") == "SPOT" or _is_spot(item, part(versions[0][1], "LaunchTemplateData")),
+        spot=get_str(managed, "capacityType") == "SPOT"
+        or _is_spot(item, get_map(versions[0][1], "LaunchTemplateData")),
         managed=bool(managed or node_group_of(item)),
-        updating=text(managed, "status") == "UPDATING",
+        updating=get_str(managed, "status") == "UPDATING",
         refreshing=any(
             _waits_for_protected(each) for each in replies.refreshes if each.get("AutoScalingGroupName") == name
         ),
-        protects_new=flag(item, "NewInstancesProtectedFromScaleIn"),
-        max_lifetime=timedelta(seconds=min(integer(item, "MaxInstanceLifetime"), 2**31)) or None,
+        protects_new=get_bool(item, "NewInstancesProtectedFromScaleIn"),
+        max_lifetime=timedelta(seconds=min(get_int(item, "MaxInstanceLifetime"), 2**31)) or None,
         tags_instances=_tags_instances(item, templates),
         mixes_markets=_mixes_markets(item),
         reservation=reservation,
         vague_reservation=bool(targets and not reservation),
         failure=standing_failure([each for each in replies.activities if each.get("AutoScalingGroupName") == name]),
         suspended=suspended,
-        deleting=bool(text(item, "Status")) or text(managed, "status") == "DELETING",
+        deleting=bool(get_str(item, "Status")) or get_str(managed, "status") == "DELETING",
         weighted=_is_weighted(item),
         unknown_because="" if choices else _why_no_type(*launches[0][1:], replies),
     )
 
 
 def _waits_for_protected(refresh: Json) -> bool:
-    under_way = text(refresh, "Status") in ("Pending", "InProgress", "RollbackInProgress", "Baking")
-    return under_way and text(part(refresh, "Preferences"), "ScaleInProtectedInstances", "Wait") == "Wait"
+    under_way = get_str(refresh, "Status") in ("Pending", "InProgress", "RollbackInProgress", "Baking")
+    return under_way and get_str(get_map(refresh, "Preferences"), "ScaleInProtectedInstances", "Wait") == "Wait"
 
 
 def _owns(node_group: Json, group: Json) -> bool:
-    owned = [each.get("name") for each in parts(part(node_group, "resources"), "autoScalingGroups")]
+    owned = [each.get("name") for each in get_maps(get_map(node_group, "resources"), "autoScalingGroups")]
     names = node_group.get("clusterName"), node_group.get("nodegroupName")
     return group["AutoScalingGroupName"] in owned or names == node_group_of(group)
 
 
 def _types_in_use(group: Json, instances: Sequence[Instance]) -> list[str]:
-    tagged = tags_of(group).get(marks.LABEL_TAG + marks.INSTANCE_TYPE)
+    tagged = tags_of(group).get(well_known.LABEL_TAG + well_known.INSTANCE_TYPE)
     return [tagged] if tagged else sorted({each.type for each in instances} - {""})
 
 
@@ -154,8 +169,8 @@ def _choices(
     """By instance type, the template data that it is launched with."""
     if any(ref in replies.refusals for _, ref, _ in launches):
         return {}
-    data = [(override, part(version or {}, "LaunchTemplateData")) for override, _, version in launches]
-    choices = {override or text(each, "InstanceType"): each for override, each in data}
+    data = [(override, get_map(version or {}, "LaunchTemplateData")) for override, _, version in launches]
+    choices = {override or get_str(each, "InstanceType"): each for override, each in data}
     if all(choices):
         return choices
     return dict.fromkeys(stand_ins, data[0][1]) if launches[0][2] is None else {}
@@ -174,86 +189,87 @@ def _why_no_type(ref: TemplateRef, data: Json | None, replies: Replies) -> str:
 def _instance(
     member: Json, details: Mapping[str, Json], versions: Sequence[tuple[TemplateRef, Json]], target: str
 ) -> Instance:
-    detail = details.get(required(member, "InstanceId"), {})
+    detail = details.get(get_required(member, "InstanceId"), {})
     tags = tags_of(detail)
-    heading, _, since = tags.get(marks.HEADING_TAG, "").partition(" ")
+    standby_phase, _, since = tags.get(well_known.STANDBY_PHASE_TAG, "").partition(" ")
     began = None
     with suppress(InputError):
-        began = moment({"since": since}, "since")
+        began = get_time({"since": since}, "since")
     current = any(_came_from(member, detail, ref, version) for ref, version in versions)
     # EC2 names the reservation of a running instance that it describes in full. Any other is taken to be as targeted.
-    told = "CapacityReservationSpecification" in detail and text(part(detail, "State"), "Name") == "running"
-    held = text(detail, "CapacityReservationId") or (target if current and not told else "")
+    told = "CapacityReservationSpecification" in detail and get_str(get_map(detail, "State"), "Name") == "running"
+    held = get_str(detail, "CapacityReservationId") or (target if current and not told else "")
     return Instance(
-        id=required(member, "InstanceId"),
-        type=text(member, "InstanceType") or text(detail, "InstanceType"),
-        zone=text(member, "AvailabilityZone"),
-        lifecycle=text(member, "LifecycleState", "InService"),
-        healthy=text(member, "HealthStatus").lower() != "unhealthy",
-        power=text(part(detail, "State"), "Name"),
-        launched=moment(detail, "LaunchTime"),
-        private_dns=text(detail, "PrivateDnsName"),
-        private_ip=text(detail, "PrivateIpAddress"),
+        id=get_required(member, "InstanceId"),
+        type=get_str(member, "InstanceType") or get_str(detail, "InstanceType"),
+        zone=get_str(member, "AvailabilityZone"),
+        lifecycle=get_str(member, "LifecycleState", "InService"),
+        healthy=get_str(member, "HealthStatus").lower() != "unhealthy",
+        power=get_str(get_map(detail, "State"), "Name"),
+        launched=get_time(detail, "LaunchTime"),
+        private_dns=get_str(detail, "PrivateDnsName"),
+        private_ip=get_str(detail, "PrivateIpAddress"),
         other_addresses=_other_addresses(detail),
-        spot=text(detail, "InstanceLifecycle") == "spot" if "InstanceLifecycle" in detail else None,
-        image=text(detail, "ImageId"),
-        template_version=text(part(member, "LaunchTemplate"), "Version"),
-        protected=flag(member, "ProtectedFromScaleIn"),
-        heading=Heading(heading) if heading in tuple(Heading) else None,
-        heading_since=began,
-        lacks_cluster_tag=bool(tags) and marks.CLUSTER_TAG not in tags,
-        reservation=held if held == target or text(detail, "InstanceLifecycle") == "capacity-block" else "",
+        spot=get_str(detail, "InstanceLifecycle") == "spot" if "InstanceLifecycle" in detail else None,
+        image=get_str(detail, "ImageId"),
+        template_version=get_str(get_map(member, "LaunchTemplate"), "Version"),
+        protected=get_bool(member, "ProtectedFromScaleIn"),
+        standby_phase=StandbyPhase(standby_phase) if standby_phase in tuple(StandbyPhase) else None,
+        standby_phase_since=began,
+        lacks_cluster_tag=bool(tags) and well_known.CLUSTER_TAG not in tags,
+        reservation=held if held == target or get_str(detail, "InstanceLifecycle") == "capacity-block" else "",
         current=current,
     )
 
 
 def _other_addresses(detail: Json) -> tuple[str, ...]:
     """Leave out each interface's secondary addresses, which the VPC CNI gives to pods by the hundred."""
-    addresses = {text(detail, key) for key in ("PublicIpAddress", "PublicDnsName", "Ipv6Address")}
-    for interface in parts(detail, "NetworkInterfaces"):
-        addresses |= {text(interface, "PrivateIpAddress"), text(interface, "PrivateDnsName")}
-        addresses |= {text(each, "Ipv6Address") for each in parts(interface, "Ipv6Addresses")[:1]}
-    return tuple(sorted(addresses - {"", text(detail, "PrivateIpAddress"), text(detail, "PrivateDnsName")}))
+    addresses = {get_str(detail, key) for key in ("PublicIpAddress", "PublicDnsName", "Ipv6Address")}
+    for interface in get_maps(detail, "NetworkInterfaces"):
+        addresses |= {get_str(interface, "PrivateIpAddress"), get_str(interface, "PrivateDnsName")}
+        addresses |= {get_str(each, "Ipv6Address") for each in get_maps(interface, "Ipv6Addresses")[:1]}
+    return tuple(sorted(addresses - {"", get_str(detail, "PrivateIpAddress"), get_str(detail, "PrivateDnsName")}))
 
 
 def _came_from(member: Json, detail: Json, wanted: TemplateRef, version: Json) -> bool:
-    used = template_ref(part(member, "LaunchTemplate"))
-    if (used.id and wanted.id and used.id != wanted.id) or text(member, "LaunchConfigurationName"):
+    used = template_ref(get_map(member, "LaunchTemplate"))
+    if (used.id and wanted.id and used.id != wanted.id) or get_str(member, "LaunchConfigurationName"):
         return not wanted.id and not wanted.name
     if used.version.isdecimal():
-        return used.version == text(version, "VersionNumber", wanted.version)
-    launched, created = moment(detail, "LaunchTime"), moment(version, "CreateTime")
+        return used.version == get_str(version, "VersionNumber", wanted.version)
+    launched, created = get_time(detail, "LaunchTime"), get_time(version, "CreateTime")
     return not launched or not created or launched >= created
 
 
 def _is_spot(group: Json, template: Json) -> bool:
-    if shares := part(group, "MixedInstancesPolicy", "InstancesDistribution"):
-        past_the_base = len(parts(group, "Instances")) >= integer(shares, "OnDemandBaseCapacity")
-        return past_the_base and integer(shares, "OnDemandPercentageAboveBaseCapacity", 100) == 0
-    return text(part(template, "InstanceMarketOptions"), "MarketType") == "spot"
+    if shares := get_map(group, "MixedInstancesPolicy", "InstancesDistribution"):
+        past_the_base = len(get_maps(group, "Instances")) >= get_int(shares, "OnDemandBaseCapacity")
+        return past_the_base and get_int(shares, "OnDemandPercentageAboveBaseCapacity", 100) == 0
+    return get_str(get_map(template, "InstanceMarketOptions"), "MarketType") == "spot"
 
 
 def _tags_instances(group: Json, templates: Sequence[Json]) -> bool:
     propagated = any(
-        tag.get("Key") == marks.CLUSTER_TAG and flag(tag, "PropagateAtLaunch") for tag in parts(group, "Tags")
+        tag.get("Key") == well_known.CLUSTER_TAG and get_bool(tag, "PropagateAtLaunch")
+        for tag in get_maps(group, "Tags")
     )
     return propagated or all(
         any(
-            each.get("ResourceType") == "instance" and marks.CLUSTER_TAG in tags_of(each)
-            for each in parts(data, "TagSpecifications")
+            each.get("ResourceType") == "instance" and well_known.CLUSTER_TAG in tags_of(each)
+            for each in get_maps(data, "TagSpecifications")
         )
         for data in templates
     )
 
 
 def _mixes_markets(group: Json) -> bool:
-    shares = part(group, "MixedInstancesPolicy", "InstancesDistribution")
-    on_demand = integer(shares, "OnDemandPercentageAboveBaseCapacity", 100)
-    return on_demand < 100 and (on_demand > 0 or integer(shares, "OnDemandBaseCapacity") > 0)
+    shares = get_map(group, "MixedInstancesPolicy", "InstancesDistribution")
+    on_demand = get_int(shares, "OnDemandPercentageAboveBaseCapacity", 100)
+    return on_demand < 100 and (on_demand > 0 or get_int(shares, "OnDemandBaseCapacity") > 0)
 
 
 def _is_weighted(group: Json) -> bool:
-    overrides = parts(part(group, "MixedInstancesPolicy", "LaunchTemplate"), "Overrides")
-    return text(group, "DesiredCapacityType", "units") != "units" or any(
-        text(each, "WeightedCapacity", "1") != "1" for each in overrides
+    overrides = get_maps(get_map(group, "MixedInstancesPolicy", "LaunchTemplate"), "Overrides")
+    return get_str(group, "DesiredCapacityType", "units") != "units" or any(
+        get_str(each, "WeightedCapacity", "1") != "1" for each in overrides
     )

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from gpuscaler.aws.clients import Aws, calling
+from gpuscaler.aws.clients import Aws, aws_errors
 
 
 class Queue(Protocol):
@@ -19,17 +19,17 @@ class SqsQueue:
         self._aws, self._url, self._dead_letter_url = aws, url, dead_letter_url
 
     def send(self, body: str) -> None:
-        with calling("sending to the queue"):
+        with aws_errors("sending to the queue"):
             self._aws.sqs.send_message(QueueUrl=self._url, MessageBody=body)
 
     def give_back(self, receipt: str, seconds: int) -> None:
-        with calling("returning a message to the queue"):
+        with aws_errors("returning a message to the queue"):
             self._aws.sqs.change_message_visibility(
                 QueueUrl=self._url, ReceiptHandle=receipt, VisibilityTimeout=seconds
             )
 
     def dead_letter(self, body: str, cause: str) -> None:
-        with calling("sending to the dead-letter queue"):
+        with aws_errors("sending to the dead-letter queue"):
             self._aws.sqs.send_message(
                 QueueUrl=self._dead_letter_url,
                 # The cause counts towards SQS's limit of 1 MiB, and a character takes up to four bytes.

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from gpuscaler.aws.activities import activity_of
 from gpuscaler.aws.catalogue import parse_instance_type
-from gpuscaler.aws.clients import Aws, batches, calling, is_lasting
+from gpuscaler.aws.clients import Aws, aws_errors, batches, is_lasting
 from gpuscaler.aws.confirmation import with_notices
 from gpuscaler.aws.groups import Replies, build_account, node_group_of, opted_in, tags_of
-from gpuscaler.aws.omens import omens_in
+from gpuscaler.aws.interruptions import notices_in
 from gpuscaler.aws.reservations import find_reservation
 from gpuscaler.aws.templates import TemplateRef, template_refs
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.log import logger
 from gpuscaler.model.group import InstanceType, Mode
-from gpuscaler.model.marks import CLUSTER_TAG, MODE_TAG
 from gpuscaler.model.reservation import Reservation
 from gpuscaler.model.snapshot import Account
-from gpuscaler.wire.fields import Json
+from gpuscaler.model.well_known import CLUSTER_TAG, MODE_TAG
+from gpuscaler.parsing.fields import Json
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import FilterTypeDef
@@ -32,7 +32,7 @@ class AccountReader:
         self._types: dict[str, InstanceType] = {}
         self._asked: set[str] = set()
 
-    def read(self, news: Sequence[Json] = ()) -> Account:
+    def read(self, notice_events: Sequence[Json] = ()) -> Account:
         replies = Replies(groups=self.groups())
         self._read_templates(replies)
         self._read_node_groups(replies)
@@ -41,13 +41,13 @@ class AccountReader:
         replies.instances = self._instances(ids)
         self._read_activities(replies)
         self._read_refreshes(replies)
-        replies.activities += filter(None, map(activity_of, news))
+        replies.activities += filter(None, map(activity_of, notice_events))
         account = build_account(replies, self._types)
         if missing := sorted({name for group in account.groups for name in group.types} - self._asked):
             self._read_types(missing)
             account = build_account(replies, self._types)
         reservations = {each.id: each for each in self._aws.each(self._read_reservation, list(account.reservations))}
-        told = [omen for event in news for omen in omens_in(event)]
+        told = [notice for event in notice_events for notice in notices_in(event)]
         return with_notices(replace(account, reservations=reservations), told, replies.instances, self._aws)
 
     def power_of(self, ids: Sequence[str]) -> dict[str, str]:
@@ -56,7 +56,7 @@ class AccountReader:
     def groups(self, *names: str) -> list[Json]:
         """The opted-in groups, or those of them that are named."""
         tagged: FilterTypeDef = {"Name": "tag-key", "Values": [CLUSTER_TAG]}
-        with calling("reading the Auto Scaling groups"):
+        with aws_errors("reading the Auto Scaling groups"):
             paginator = self._aws.autoscaling.get_paginator("describe_auto_scaling_groups")
             if names:
                 pages = paginator.paginate(AutoScalingGroupNames=names)
@@ -69,13 +69,13 @@ class AccountReader:
         for group in replies.groups:
             with suppress(InputError):
                 refs |= {ref for _, ref in template_refs(group) if ref.id or ref.name}
-        with calling("reading launch templates"):
+        with aws_errors("reading launch templates"):
             ec2 = self._aws.ec2
 
         def read(ref: TemplateRef) -> None:
             which: dict[str, Any] = {"LaunchTemplateId": ref.id} if ref.id else {"LaunchTemplateName": ref.name}
             try:
-                with calling(f"reading its {ref}"):
+                with aws_errors(f"reading its {ref}"):
                     reply = ec2.describe_launch_template_versions(Versions=[ref.version], **which)
                 replies.templates.extend(reply["LaunchTemplateVersions"])
             except UnavailableError as error:
@@ -93,7 +93,7 @@ class AccountReader:
 
         def read(name: tuple[str, str]) -> None:
             try:
-                with calling(f"reading the managed node group {name[1]}"):
+                with aws_errors(f"reading the managed node group {name[1]}"):
                     replies.node_groups.append(
                         eks.describe_nodegroup(clusterName=name[0], nodegroupName=name[1])["nodegroup"]
                     )
@@ -107,7 +107,7 @@ class AccountReader:
     def _read_reservation(self, name: str) -> Reservation:
         """One to a call, since an id that EC2 has forgotten fails the whole call."""
         try:
-            with calling(f"reading the reservation {name}"):
+            with aws_errors(f"reading the reservation {name}"):
                 reply = self._aws.ec2.describe_capacity_reservations(CapacityReservationIds=[name])
         except UnavailableError as error:
             if not is_lasting(error):
@@ -118,13 +118,13 @@ class AccountReader:
     def _read_warm_pools(self, replies: Replies) -> None:
         """A warming instance may register a Node, and only this call tells whose it is."""
         for name in (group["AutoScalingGroupName"] for group in replies.groups if group.get("WarmPoolConfiguration")):
-            with calling(f"reading the warm pool of group {name}"):
+            with aws_errors(f"reading the warm pool of group {name}"):
                 pages = self._aws.autoscaling.get_paginator("describe_warm_pool").paginate(AutoScalingGroupName=name)
                 replies.warmed[name] = [each for page in pages for each in page.get("Instances", ())]
 
     def _instances(self, ids: Sequence[str]) -> list[Json]:
         found: list[Json] = []
-        with calling("reading the instances"):
+        with aws_errors("reading the instances"):
             for batch in batches(ids, 200):
                 # A filter, since InstanceIds fails the whole call for an instance too new to be known.
                 pages = self._aws.ec2.get_paginator("describe_instances").paginate(
@@ -138,7 +138,7 @@ class AccountReader:
 
         def read(name: str) -> None:
             try:
-                with calling(f"reading the activities of group {name}"):
+                with aws_errors(f"reading the activities of group {name}"):
                     reply = self._aws.autoscaling.describe_scaling_activities(AutoScalingGroupName=name, MaxRecords=100)
                 replies.activities.extend(reply["Activities"])
             except UnavailableError as error:
@@ -159,7 +159,7 @@ class AccountReader:
 
         def read(name: str) -> None:
             try:
-                with calling(f"reading the instance refreshes of group {name}"):
+                with aws_errors(f"reading the instance refreshes of group {name}"):
                     reply = self._aws.resizing.describe_instance_refreshes(AutoScalingGroupName=name, MaxRecords=10)
                 replies.refreshes.extend(reply["InstanceRefreshes"])
             except UnavailableError as error:
@@ -170,7 +170,7 @@ class AccountReader:
 
     def _read_types(self, names: list[str]) -> None:
         try:
-            with calling("reading instance types"):
+            with aws_errors("reading instance types"):
                 for batch in batches(names, 100):
                     pages = self._aws.ec2.get_paginator("describe_instance_types").paginate(
                         Filters=[{"Name": "instance-type", "Values": batch}]

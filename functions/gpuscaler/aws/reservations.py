@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpuscaler.errors import InputError
 from gpuscaler.model.group import Group
 from gpuscaler.model.reservation import Reservation
-from gpuscaler.wire.fields import Json, integer, moment, part, text, texts
+from gpuscaler.parsing.fields import Json, get_int, get_map, get_str, get_strs, get_time
 
 _SPECIFICATION, _TARGET = "CapacityReservationSpecification", "CapacityReservationTarget"
 _NOT_GIVEN = "it was not given; add the output of ec2 describe-capacity-reservations"
@@ -13,13 +13,14 @@ _NOT_GIVEN = "it was not given; add the output of ec2 describe-capacity-reservat
 
 def targets_of(group: Json, templates: Sequence[Json]) -> tuple[str, ...]:
     """Ids of reservations, and ARNs of groups of them. A target on the group replaces its templates'."""
-    target = part(group, _SPECIFICATION, _TARGET)
-    own = (*texts(target, "CapacityReservationIds"), *texts(target, "CapacityReservationResourceGroupArns"))
-    if own or text(part(group, _SPECIFICATION), "CapacityReservationPreference") == "none":
+    target = get_map(group, _SPECIFICATION, _TARGET)
+    own = (*get_strs(target, "CapacityReservationIds"), *get_strs(target, "CapacityReservationResourceGroupArns"))
+    if own or get_str(get_map(group, _SPECIFICATION), "CapacityReservationPreference") == "none":
         return own
-    targets = [part(data, _SPECIFICATION, _TARGET) for data in templates]
+    targets = [get_map(data, _SPECIFICATION, _TARGET) for data in templates]
     named = {
-        text(each, "CapacityReservationId") or text(each, "CapacityReservationResourceGroupArn") for each in targets
+        get_str(each, "CapacityReservationId") or get_str(each, "CapacityReservationResourceGroupArn")
+        for each in targets
     }
     return tuple(sorted(named)) if any(named) else ()
 
@@ -38,14 +39,14 @@ def find_reservation(name: str, items: Sequence[Json], why_missing: str = _NOT_G
     try:
         return Reservation(
             id=name,
-            state=text(item, "State"),
-            block=text(item, "ReservationType") == "capacity-block",
-            type=text(item, "InstanceType"),
-            zone=text(item, "AvailabilityZone"),
-            total=integer(item, "TotalInstanceCount", None),
-            available=integer(item, "AvailableInstanceCount", None),
-            starts=moment(item, "StartDate"),
-            ends=moment(item, "EndDate"),
+            state=get_str(item, "State"),
+            block=get_str(item, "ReservationType") == "capacity-block",
+            type=get_str(item, "InstanceType"),
+            zone=get_str(item, "AvailabilityZone"),
+            total=get_int(item, "TotalInstanceCount", None),
+            available=get_int(item, "AvailableInstanceCount", None),
+            starts=get_time(item, "StartDate"),
+            ends=get_time(item, "EndDate"),
         )
     except InputError as error:
         return Reservation(name, unknown_because=str(error))

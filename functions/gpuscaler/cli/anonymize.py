@@ -16,21 +16,21 @@ from typing import Any
 
 import gpuscaler
 from gpuscaler.aws.catalogue import BUNDLED
-from gpuscaler.decide.demand import Kind
-from gpuscaler.decide.plan import decide
-from gpuscaler.model.frozen import Frozen
+from gpuscaler.decide.pipeline import decide
+from gpuscaler.decide.placement.pod_classes import PodClass
+from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Group
-from gpuscaler.model.marks import OWN_TAGS_TAG, RESOURCE_TAG
 from gpuscaler.model.own_tags import mark_for, own_tags
 from gpuscaler.model.plan_format import plan_document
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Cluster, Snapshot
 from gpuscaler.model.state import State
+from gpuscaler.model.well_known import OWN_TAGS_TAG, RESOURCE_TAG
 from gpuscaler.model.why import Why
+from gpuscaler.offline.recording import Recording, parse_recording
+from gpuscaler.parsing.fields import Json
 from gpuscaler.predict.learning import plugin_digest
-from gpuscaler.reconcile.recording import Recording, parse_recording
 from gpuscaler.schedule.volumes import Volumes
-from gpuscaler.wire.fields import Json
 
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,11}([A-Za-z]{1,2}|[hms][0-9hms]+)?|0[xX][0-9A-Fa-f]{8}")
@@ -61,7 +61,7 @@ class Anonymizer:
             return group
         is_stale = before.tags[OWN_TAGS_TAG] != mark_for(ours)
         mark = mark_for(self._value(ours) | ({"": ""} if is_stale else {}))
-        return replace(group, tags=Frozen(group.tags | {OWN_TAGS_TAG: mark}))
+        return replace(group, tags=FrozenDict(group.tags | {OWN_TAGS_TAG: mark}))
 
     def _state(self, before: Snapshot, new: Snapshot) -> State:
         was, now = self._value(plugin_digest(before.cluster)), plugin_digest(new.cluster)
@@ -71,9 +71,9 @@ class Anonymizer:
         kinds = dict(zip(map(self._value, _kinds(before.cluster)), _kinds(new.cluster), strict=True))
         loads = {
             name: tuple(each.but(pods={kinds.get(key, key): n for key, n in each.pods.items()}) for each in many)
-            for name, many in new.state.loads.items()
+            for name, many in new.state.planned_pods.items()
         }
-        return new.state.but(learned=learned, loads=loads)
+        return new.state.but(learned=learned, planned_pods=loads)
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -108,7 +108,7 @@ def _kinds(cluster: Cluster) -> Iterator[str]:
     volumes = Volumes(cluster)
     for pod in cluster.pods:
         if not pod.is_daemon and not isinstance(reach := volumes.reach(pod), Why):
-            yield Kind(replace(pod.needs, volumes=reach), pod.priority, None).digest
+            yield PodClass(replace(pod.requirements, volumes=reach), pod.priority, None).digest
 
 
 def _outline(plan: Json) -> Counter[tuple[str, ...]]:
@@ -137,7 +137,11 @@ def _vocabulary() -> frozenset[str]:
     catalogue = BUNDLED.read_text(encoding="utf-8")
     texts = [catalogue, catalogue.lower(), _REGION_WORDS]
     package = Path(gpuscaler.__file__).parent
-    for path in (each for each in package.rglob("*.py") if each.relative_to(package).parts[0] not in ("cli", "sim")):
+    for path in (
+        each
+        for each in package.rglob("*.py")
+        if each.relative_to(package).parts[0] not in ("cli", "deploy", "sim", "simulate")
+    ):
         tree = ast.parse(path.read_text(encoding="utf-8"))
         prose = {each.value for each in ast.walk(tree) if isinstance(each, ast.Expr)}
         for each in ast.walk(tree):

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 
-from gpuscaler.aws.clients import RETRIED, Aws, calling
+from gpuscaler.aws.clients import RETRIED, Aws, aws_errors
 from gpuscaler.cli.anonymize import Anonymizer
-from gpuscaler.cli.live import live_aws, live_system, snapshot_of
-from gpuscaler.decide.plan import decide
+from gpuscaler.cli.live import live_aws, live_clients, snapshot_of
+from gpuscaler.decide.pipeline import decide
 from gpuscaler.errors import InputError
-from gpuscaler.model.marks import stack_name
+from gpuscaler.model.formatting import pluralize
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.words import counted
-from gpuscaler.reconcile.recording import PREFIX, Recording, parse_recording
-from gpuscaler.reconcile.saved import MAX_FILE_BYTES
-from gpuscaler.wire.documents import document
-from gpuscaler.wire.fields import stamp
-from gpuscaler.wire.text import decode, one_line
+from gpuscaler.model.well_known import stack_name
+from gpuscaler.offline.dump import MAX_FILE_BYTES
+from gpuscaler.offline.recording import PREFIX, Recording, parse_recording
+from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.fields import rfc3339
+from gpuscaler.parsing.text import decode, one_line
 
 
 def capture(folder: Path, settings: Settings, since: datetime | None, until: datetime | None, anonymize: bool) -> None:
@@ -31,7 +31,7 @@ def capture(folder: Path, settings: Settings, since: datetime | None, until: dat
     elif until:
         raise InputError("--until needs --since")
     else:
-        snapshot = snapshot_of(live_system(settings), everything=True)
+        snapshot = snapshot_of(live_clients(settings), everything=True)
         recordings = [Recording.of([], settings, snapshot, decide(snapshot, settings))]
     count = 0
     for recording in _anonymous(recordings) if anonymize else recordings:
@@ -43,10 +43,10 @@ def capture(folder: Path, settings: Settings, since: datetime | None, until: dat
         count += 1
     if since and not count:
         raise InputError(
-            f"the stack has no recording from {stamp(since)} {f'to {stamp(until)}' if until else 'on'}; "
+            f"the stack has no recording from {rfc3339(since)} {f'to {rfc3339(until)}' if until else 'on'}; "
             "it keeps only decisions that act or change something, and only for stack.recordingDays"
         )
-    print(f"{counted(count, 'recording')} saved in {folder}")
+    print(f"{pluralize(count, 'recording')} saved in {folder}")
 
 
 def _anonymous(recordings: Iterable[Recording]) -> Iterator[Recording]:
@@ -65,7 +65,7 @@ def _warn(message: str) -> None:
 def stored(aws: Aws, settings: Settings, since: datetime, until: datetime | None) -> Iterator[Recording]:
     if not settings.cluster:
         raise InputError("--since needs the setting cluster, to find the stack")
-    with calling("reading the recordings"):
+    with aws_errors("reading the recordings"):
         stacks = aws.session.client("cloudformation", config=RETRIED).describe_stacks(
             StackName=stack_name(settings.cluster)
         )

@@ -1,14 +1,14 @@
 """One pod's or one node's story, for people."""
 
 from gpuscaler.cli.plan_tables import make_console, print_table
-from gpuscaler.decide.explain import by_group, diagnosis
-from gpuscaler.decide.plan import decide
+from gpuscaler.decide.pipeline import decide
+from gpuscaler.decide.report.explain import by_group, diagnosis
 from gpuscaler.errors import InputError
 from gpuscaler.model.resources import PODS, rounded
 from gpuscaler.model.role import Role
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.text import one_line
 
 
 def print_explanation(subject: str, snapshot: Snapshot, settings: Settings) -> None:
@@ -58,7 +58,9 @@ def _explain_pod(subject: str, snapshot: Snapshot, settings: Settings) -> None:
         return
     console.print(one_line(report.why.message, 2000), end="\n\n")
     if pod:
-        asks = ", ".join(f"{rounded(name, value)} {name}" for name, value in pod.needs.requests.items() if name != PODS)
+        asks = ", ".join(
+            f"{rounded(name, value)} {name}" for name, value in pod.requirements.requests.items() if name != PODS
+        )
         console.print(one_line(f"It asks for {asks or 'nothing'}.", 2000))
         console.print(one_line(f"The scheduler says: {pod.refusal}", 2000) + "\n" if pod.refusal else "")
         whys = by_group(pod, report, plan, snapshot, settings)

@@ -8,8 +8,8 @@ from gpuscaler.clock import Clock
 from gpuscaler.errors import InputError
 from gpuscaler.model.settings import MAX_SETTINGS_BYTES, Settings, parse_settings
 from gpuscaler.model.snapshot import Snapshot
-from gpuscaler.reconcile.saved import Saved, read_bytes
-from gpuscaler.wire.fields import moment
+from gpuscaler.offline.dump import ClusterDump, read_bytes
+from gpuscaler.parsing.fields import get_time
 
 
 def read_settings(path: Path | None) -> Settings:
@@ -20,20 +20,20 @@ def read_settings(path: Path | None) -> Settings:
 
 
 def read_time(flag: str, value: str | None) -> datetime | None:
-    return moment({flag: value}, flag)
+    return get_time({flag: value}, flag)
 
 
-def read_moment(
+def read_snapshot(
     files: Sequence[Path], config: Path | None, at: str | None, everything: bool = False
 ) -> tuple[Snapshot, Settings]:
     settings = read_settings(config)
     if files:
-        saved, now = Saved(files), read_time("--at", at)
+        saved, now = ClusterDump(files), read_time("--at", at)
         if saved.recording:
             settings, now = settings if config else saved.recording.settings, now or saved.recording.snapshot.now
         return saved.snapshot(settings, now or Clock().now()), settings
     if at:
         raise InputError("--at sets the clock for saved files, and none were given")
-    from gpuscaler.cli.live import live_system, snapshot_of
+    from gpuscaler.cli.live import live_clients, snapshot_of
 
-    return snapshot_of(live_system(settings), everything), settings
+    return snapshot_of(live_clients(settings), everything), settings

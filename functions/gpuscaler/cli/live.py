@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import boto3
 
-from gpuscaler.aws.clients import Aws, calling
-from gpuscaler.aws.facts import refreshed_facts
+from gpuscaler.aws.clients import Aws, aws_errors
+from gpuscaler.aws.prices_and_quotas import refreshed_facts
 from gpuscaler.clock import Clock
 from gpuscaler.errors import RefusedError
 from gpuscaler.kube import kubeconfig
@@ -16,30 +16,30 @@ from gpuscaler.log import logger
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
+from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.observe import observe
-from gpuscaler.reconcile.system import System
 
 
 def live_aws(settings: Settings) -> Aws:
-    with calling("finding the AWS profile"):
+    with aws_errors("finding the AWS profile"):
         # The AWS CLI reads AWS_REGION, and boto3 alone does not.
         return Aws(boto3.Session(region_name=settings.stack.region or os.environ.get("AWS_REGION") or None))
 
 
-def live_system(settings: Settings) -> System:
+def live_clients(settings: Settings) -> Clients:
     clock = Clock()
     kube = KubeClient(HttpTransport(kubeconfig.from_environment(clock)), clock)
-    return System(settings, kube, live_aws(settings), clock)
+    return Clients(settings, kube, live_aws(settings), clock)
 
 
-def snapshot_of(system: System, everything: bool = False) -> Snapshot:
+def snapshot_of(clients: Clients, everything: bool = False) -> Snapshot:
     try:
-        state = system.store.read().state
+        state = clients.store.read().state
     except RefusedError as error:
         if error.code != FORBIDDEN:
             raise
         logger.warning(f"planning without the stored state: {error}")
         state = State()
-    snapshot = observe(system, state, everything=everything)
-    facts = refreshed_facts(system.aws, snapshot.account.groups, state.facts, snapshot.now, lambda: True)
+    snapshot = observe(clients, state, everything=everything)
+    facts = refreshed_facts(clients.aws, snapshot.account.groups, state.facts, snapshot.now, lambda: True)
     return replace(snapshot, state=state.but(facts=facts))

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from gpuscaler.errors import GpuscalerError, InputError
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.text import one_line
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -41,12 +41,12 @@ def _about() -> None:
 def plan(files: Files = None, config: Config = None, at: At = None, output: Format = Output.TABLE) -> None:
     """Show what one reconcile would do now, and why. It changes nothing."""
     from gpuscaler.cli import inputs
-    from gpuscaler.decide.plan import decide
+    from gpuscaler.decide.pipeline import decide
 
     # Nothing here makes cycles, and on a large dump the collector would take a third of the time.
     gc.disable()
     with _exit_on_error():
-        made = decide(*inputs.read_moment(files or [], config, at), advise=True)
+        made = decide(*inputs.read_snapshot(files or [], config, at), advise=True)
     if output is Output.JSON:
         from gpuscaler.model.plan_format import plan_json
 
@@ -70,17 +70,17 @@ def explain(
     from gpuscaler.cli.explain import print_explanation
 
     with _exit_on_error():
-        print_explanation(subject, *inputs.read_moment(files or [], config, at, everything=True))
+        print_explanation(subject, *inputs.read_snapshot(files or [], config, at, everything=True))
 
 
 @app.command()
 def doctor(config: Config = None) -> None:
     """Check an installation, and say how to mend each failure. It changes nothing."""
     from gpuscaler.cli import inputs
-    from gpuscaler.cli.doctor.checkup import print_checkup
+    from gpuscaler.cli.doctor.checks import print_checks
 
     with _exit_on_error():
-        sound = print_checkup(inputs.read_settings(config), str(config or "settings.yaml"))
+        sound = print_checks(inputs.read_settings(config), str(config or "settings.yaml"))
     raise typer.Exit(0 if sound else 1)
 
 
@@ -105,12 +105,12 @@ def cleanup(
 ) -> None:
     """Lift gpuscaler's scale-in protection, taints, annotations, label and tags, for uninstalling."""
     from gpuscaler.cli import inputs
-    from gpuscaler.cli.live import live_system
+    from gpuscaler.cli.live import live_clients
     from gpuscaler.reconcile.cleanup import clean_up
 
     with _exit_on_error():
-        system = live_system(inputs.read_settings(config))
-        whole = clean_up(system, typer.echo, dry_run=dry_run, keep_tags=keep_tags, force=force)
+        clients = live_clients(inputs.read_settings(config))
+        whole = clean_up(clients, typer.echo, dry_run=dry_run, keep_tags=keep_tags, force=force)
     raise typer.Exit(0 if whole else 1)
 
 
@@ -138,8 +138,8 @@ def replay(
 ) -> None:
     """Run a scenario through the real handlers and print its timeline, or decide a capture again."""
     from gpuscaler.cli import inputs
-    from gpuscaler.cli.redecide import print_differences
-    from gpuscaler.reconcile.recording import SUFFIX
+    from gpuscaler.cli.compare import print_differences
+    from gpuscaler.offline.recording import SUFFIX
 
     with _exit_on_error():
         if any(folder.glob(f"*{SUFFIX}")) and not (folder / "scenario.yaml").exists():

@@ -8,10 +8,10 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuscaler.model.actions import Launch
+from gpuscaler.model.formatting import abbreviate, hourly
 from gpuscaler.model.plan import GroupReport, Plan
 from gpuscaler.model.resources import is_extended, rounded
-from gpuscaler.model.words import hourly, some
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.text import one_line
 
 _COLOURS = {
     "green": ("launch", "ready", "fits"),
@@ -57,11 +57,15 @@ def _group_rows(groups: Iterable[GroupReport]) -> Iterator[tuple[str, ...]]:
     for group in groups:
         figures = defaultdict(list)
         for name, value in (
-            sorted(group.shape.allocatable.items(), key=lambda each: not is_extended(each[0])) if group.shape else ()
+            sorted(group.node_template.allocatable.items(), key=lambda each: not is_extended(each[0]))
+            if group.node_template
+            else ()
         ):
-            figures[group.shape.sources[name] if group.shape else ""].append(f"{rounded(name, value)} {name}")
+            figures[group.node_template.sources[name] if group.node_template else ""].append(
+                f"{rounded(name, value)} {name}"
+            )
         price = "unknown" if group.hourly_price is None else hourly(group.hourly_price)
-        head = group.name, group.mode, some(group.types), f"{group.size}/{group.maximum}", price
+        head = group.name, group.mode, abbreviate(group.types), f"{group.size}/{group.maximum}", price
         for index, (source, shown) in enumerate((figures or {"": ["unknown"]}).items()):
             yield *(("",) * len(head) if index else head), ", ".join(shown), source
 
@@ -73,7 +77,7 @@ def _pod_rows(plan: Plan) -> list[tuple[str, str, str]]:
         alike[pod.verdict, pod.why.message.removeprefix(f"{pod.name} ").removeprefix(f"is {pod.verdict}: ")].append(
             pod.name
         )
-    return [(verdict, some(names, 2), message) for (verdict, message), names in sorted(alike.items())]
+    return [(verdict, abbreviate(names, 2), message) for (verdict, message), names in sorted(alike.items())]
 
 
 def _summary(plan: Plan) -> str:

@@ -7,10 +7,10 @@ from pathlib import Path
 from gpuscaler.cli.plan_tables import make_console, print_table
 from gpuscaler.errors import InputError
 from gpuscaler.log import logger
-from gpuscaler.model.words import counted
-from gpuscaler.reconcile.recording import SUFFIX
+from gpuscaler.model.formatting import pluralize
+from gpuscaler.offline.recording import SUFFIX
+from gpuscaler.parsing.text import one_line
 from gpuscaler.sim.scenario import FILE, replay
-from gpuscaler.wire.text import one_line
 
 
 def print_replay(folder: Path) -> bool:
@@ -29,9 +29,9 @@ def print_replay(folder: Path) -> bool:
         minutes, seconds = divmod(int((entry.at - result.scenario.start).total_seconds()), 60)
         rows.append((f"{minutes}:{seconds:02}", entry.actor, entry.text))
     print_table(console, ("TIME", "WHO", "WHAT"), rows)
-    launched = counted(sum(result.launched.values()), "node")
-    running = counted(len(result.running), "pod")
-    console.print(f"{running} running, {launched} launched, {counted(result.reconciles, 'reconcile')}.")
+    launched = pluralize(sum(result.launched.values()), "node")
+    running = pluralize(len(result.running), "pod")
+    console.print(f"{running} running, {launched} launched, {pluralize(result.reconciles, 'reconcile')}.")
     for failure in result.failures:
         console.print(f"NOT AS EXPECTED: {one_line(failure)}", style="red")
     return not result.failures

@@ -4,16 +4,16 @@ import signal
 import threading
 from datetime import UTC, datetime, timedelta
 
-from gpuscaler.cli.live import live_system
-from gpuscaler.handlers.batch import handle_batch
-from gpuscaler.handlers.bells import watchers
+from gpuscaler.cli.live import live_clients
+from gpuscaler.handlers.memory_queue import MemoryQueue
+from gpuscaler.handlers.sqs_batch import handle_batch
+from gpuscaler.handlers.watch_filters import watchers
 from gpuscaler.log import logger
+from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.plan import NodeState, Plan, Severity
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.state import State
-from gpuscaler.model.words import some
 from gpuscaler.reconcile.observe import observe
-from gpuscaler.sim.queue import MemoryQueue
 
 TICK = timedelta(minutes=1)
 EAGER_TICK = timedelta(seconds=10)
@@ -24,29 +24,29 @@ _POLL_SECONDS = 0.2
 
 def run_until_interrupted(settings: Settings) -> None:
     stop = _stop_on_signal()
-    system = live_system(settings)
+    clients = live_clients(settings)
     # A wrong kubeconfig or account should end the command now. Later failures are retried.
-    system.store.read()
-    snapshot = observe(system, State())
+    clients.store.read()
+    snapshot = observe(clients, State())
     groups = [group.name for group in snapshot.account.groups]
-    logger.info(f"watching for unschedulable pods; opted-in groups: {some(groups, 10) or 'none yet'}")
+    logger.info(f"watching for unschedulable pods; opted-in groups: {abbreviate(groups, 10) or 'none yet'}")
 
-    queue = MemoryQueue(system.clock)
-    for watcher in watchers(live_system(settings), queue):
+    queue = MemoryQueue(clients.clock)
+    for watcher in watchers(live_clients(settings), queue):
         threading.Thread(target=watcher.run, args=(_FOR_EVER,), daemon=True).start()
-    next_tick, said = system.clock.now(), set[str]()
+    next_tick, said = clients.clock.now(), set[str]()
     while not stop:
-        if system.clock.now() >= next_tick:
-            next_tick = system.clock.now() + TICK
+        if clients.clock.now() >= next_tick:
+            next_tick = clients.clock.now() + TICK
             queue.tick()
         queue.arrived.clear()
         if event := queue.receive():
-            outcome = handle_batch(event, system, queue)
+            outcome = handle_batch(event, clients, queue)
             queue.settle(event, outcome.response())
             if plan := outcome.plan:
                 said = _log_news(plan, said)
                 if any(node.state not in (NodeState.READY, NodeState.STOPPED) for node in plan.nodes):
-                    next_tick = min(next_tick, system.clock.now() + EAGER_TICK)
+                    next_tick = min(next_tick, clients.clock.now() + EAGER_TICK)
         else:
             queue.arrived.wait(_POLL_SECONDS)
     logger.info("stopped")

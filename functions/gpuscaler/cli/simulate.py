@@ -12,15 +12,15 @@ from rich.text import Text
 
 from gpuscaler.cli.inputs import read_settings
 from gpuscaler.errors import InputError
-from gpuscaler.model.words import counted, parse_duration
-from gpuscaler.reconcile.saved import read_bytes
-from gpuscaler.sim.trace.offers import DEFAULT_TYPES, offers_of
-from gpuscaler.sim.trace.outcome import figures
-from gpuscaler.sim.trace.report import report
-from gpuscaler.sim.trace.scaler import Scaler
-from gpuscaler.sim.trace.workload import MAX_TRACE_BYTES, Job, read_trace, within
-from gpuscaler.sim.trace.world import Conditions, World
-from gpuscaler.wire.text import one_line
+from gpuscaler.model.formatting import parse_duration, pluralize
+from gpuscaler.offline.dump import read_bytes
+from gpuscaler.parsing.text import one_line
+from gpuscaler.simulate.offers import DEFAULT_TYPES, offers_of
+from gpuscaler.simulate.outcome import figures
+from gpuscaler.simulate.report import report
+from gpuscaler.simulate.scaler import Scaler
+from gpuscaler.simulate.workload import MAX_TRACE_BYTES, Job, read_trace, within
+from gpuscaler.simulate.world import Conditions, World
 
 
 def read_conditions(slices: int, boot: str, plugin: str, shortage: float, spot_loss: float, seed: int) -> Conditions:
@@ -64,8 +64,8 @@ def print_simulation(
         for name, world in runs.items():
             world.run(scalers[name], _advancing(bar, bar.add_task(escape(name), total=len(world.tasks))))
     about = (
-        f"{counted(len(jobs), 'GPU job')} on {counted(len(offers), 'instance type')} at list prices, "
-        f"{counted(given.slices, 'slice')} a GPU. Boot {given.boot:g}s, plugin {given.plugin:g}s, "
+        f"{pluralize(len(jobs), 'GPU job')} on {pluralize(len(offers), 'instance type')} at list prices, "
+        f"{pluralize(given.slices, 'slice')} a GPU. Boot {given.boot:g}s, plugin {given.plugin:g}s, "
         f"shortage {given.shortage:g}, spot loss {given.spot_loss:g}, seed {given.seed}."
     )
     columns = [figures(world) for world in runs.values()]

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
+from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.pod import Container, Pod
 from gpuscaler.model.why import Why
-from gpuscaler.model.words import some
 
 SEVERAL = 3
 WINDOW = timedelta(minutes=15)
 """Such pods recover for minutes at a time, so their state at one moment says little."""
-LEAST_RESTARTS = 3
+MIN_RESTARTS = 3
 
 
 class Crashes:
@@ -37,7 +37,7 @@ class Crashes:
         if len(looping) < SEVERAL or len(well) < SEVERAL - 1:
             return None
         worst = sorted(looping.values(), key=lambda pair: -pair[1].restarts)
-        names = some([f"{pod.name} ({container.restarts} restarts)" for pod, container in worst], 8)
+        names = abbreviate([f"{pod.name} ({container.restarts} restarts)" for pod, container in worst], 8)
         pod, container = worst[0]
         return Why(
             "SystemPodsCrashing",
@@ -49,7 +49,7 @@ class Crashes:
         return next((each for each in pod.containers if self._is_looping(pod, each)), None)
 
     def _is_looping(self, pod: Pod, container: Container) -> bool:
-        if container.restarts < LEAST_RESTARTS:
+        if container.restarts < MIN_RESTARTS:
             return False
         if container.waiting == "CrashLoopBackOff":
             return True

@@ -4,18 +4,18 @@ import json
 from collections.abc import Sequence
 
 from gpuscaler.aws.activities import activity_of
-from gpuscaler.aws.omens import instances_in, omens_in
+from gpuscaler.aws.interruptions import instances_in, notices_in
 from gpuscaler.errors import InputError
 from gpuscaler.model.failures import WARNINGS
-from gpuscaler.model.words import some
-from gpuscaler.wire.fields import Json, part, text, texts
-from gpuscaler.wire.text import one_line
+from gpuscaler.model.formatting import abbreviate
+from gpuscaler.parsing.fields import Json, get_map, get_str, get_strs
+from gpuscaler.parsing.text import one_line
 
 VERSION = 1
 _NAMED = 10
 
 
-def ring(kind: str, names: Sequence[str]) -> str:
+def wake_message(kind: str, names: Sequence[str]) -> str:
     """Our own message."""
     return json.dumps({"gpuscaler": VERSION, "kind": kind, "count": len(names), "names": names[:_NAMED]})
 
@@ -33,26 +33,26 @@ def parse_message(body: str) -> Json:
 
 def describe(message: Json) -> str:
     if "gpuscaler" in message:
-        return one_line(f"{text(message, 'kind')} {some(texts(message, 'names'))}")
+        return one_line(f"{get_str(message, 'kind')} {abbreviate(get_strs(message, 'names'))}")
     if "detail-type" in message and "source" in message:
-        return one_line(text(message, "detail-type"))
-    if about := part(message, "involvedObject") or part(message, "regarding"):
-        return one_line(f"{text(message, 'reason', 'Event')} {text(about, 'namespace')}/{text(about, 'name')}")
+        return one_line(get_str(message, "detail-type"))
+    if about := get_map(message, "involvedObject") or get_map(message, "regarding"):
+        return one_line(f"{get_str(message, 'reason', 'Event')} {get_str(about, 'namespace')}/{get_str(about, 'name')}")
     if message.get("kind") == "Pod":
-        return one_line(f"Pod {text(part(message, 'metadata'), 'name')}")
+        return one_line(f"Pod {get_str(get_map(message, 'metadata'), 'name')}")
     raise InputError("it is not a gpuscaler message, a Kubernetes Event or an EventBridge event")
 
 
-def is_news(message: Json) -> bool:
+def carries_notice(message: Json) -> bool:
     """Whether it carries a fact, which the rest do not."""
-    return activity_of(message) is not None or bool(omens_in(message))
+    return activity_of(message) is not None or bool(notices_in(message))
 
 
 def warned_in(message: Json) -> set[str]:
     """Return the instances that a message warns of an interruption."""
-    return {omen.instance for omen in omens_in(message) if omen.threat in WARNINGS}
+    return {notice.instance for notice in notices_in(message) if notice.notice_type in WARNINGS}
 
 
 def subjects(message: Json) -> set[str]:
     """The instances or the group that an AWS event is about."""
-    return {*instances_in(message), text(part(message, "detail"), "AutoScalingGroupName")} - {""}
+    return {*instances_in(message), get_str(get_map(message, "detail"), "AutoScalingGroupName")} - {""}

@@ -3,13 +3,13 @@
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
 from gpuscaler.errors import LeaseError
-from gpuscaler.handlers.batch import Outcome
+from gpuscaler.handlers.sqs_batch import BatchOutcome
 from gpuscaler.model.metrics import DIMENSION, NAMESPACE, Metric
 
 
-def publish(outcome: Outcome, cluster: str) -> None:
+def publish(outcome: BatchOutcome, cluster: str) -> None:
     if outcome.plan:
-        values = {Metric.RECONCILES: (1.0,), **outcome.plan.measures}
+        values = {Metric.RECONCILES: (1.0,), **outcome.plan.metrics}
     elif outcome.error and not isinstance(outcome.error, LeaseError):
         values = {Metric.FAILURES: (1.0,)}
     else:

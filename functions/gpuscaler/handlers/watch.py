@@ -6,8 +6,8 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from gpuscaler.handlers.bells import watchers
-from gpuscaler.handlers.wiring import wired
+from gpuscaler.handlers.dependencies import dependencies
+from gpuscaler.handlers.watch_filters import watchers
 from gpuscaler.log import logger
 
 MARGIN = timedelta(seconds=10)
@@ -17,7 +17,7 @@ PAGE_SIZE = 100
 
 @logger.inject_lambda_context(log_event=False)
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
-    system, queue = wired(PAGE_SIZE)
-    until = system.clock.now() + timedelta(milliseconds=context.get_remaining_time_in_millis()) - MARGIN
+    clients, queue = dependencies(PAGE_SIZE)
+    until = clients.clock.now() + timedelta(milliseconds=context.get_remaining_time_in_millis()) - MARGIN
     with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda watcher: watcher.run(until), watchers(system, queue)))
+        list(threads.map(lambda watcher: watcher.run(until), watchers(clients, queue)))

@@ -11,11 +11,11 @@ from datetime import datetime, timedelta
 
 from gpuscaler.aws.queue import Queue
 from gpuscaler.errors import InputError, RefusedError, UnavailableError
-from gpuscaler.handlers.messages import ring
+from gpuscaler.handlers.messages import wake_message
 from gpuscaler.kube.client import GONE
 from gpuscaler.log import logger
-from gpuscaler.reconcile.system import System
-from gpuscaler.wire.fields import Json, part, text
+from gpuscaler.parsing.fields import Json, get_map, get_str
+from gpuscaler.reconcile.clients import Clients
 
 QUIET = timedelta(seconds=1)
 LONGEST_REQUEST = 60
@@ -24,18 +24,18 @@ _LONGEST_PAUSE = 5.0
 
 
 @dataclass(frozen=True)
-class Bell:
+class WatchSpec:
     kind: str
     path: str
     fields: str
-    rings_for: Callable[[Json], bool]
+    matches: Callable[[Json], bool]
 
 
 class Watcher:
-    def __init__(self, bell: Bell, system: System, queue: Queue) -> None:
-        self._bell, self._kube, self._clock, self._queue = bell, system.kube, system.clock, queue
+    def __init__(self, spec: WatchSpec, clients: Clients, queue: Queue) -> None:
+        self._spec, self._kube, self._clock, self._queue = spec, clients.kube, clients.clock, queue
         self._version = ""
-        self._rung: set[str] = set()
+        self._announced: set[str] = set()
         self._held: list[str] = []
         self._quiet_until = self._clock.now()
         self._failures = 0
@@ -56,7 +56,7 @@ class Watcher:
             else:
                 self._list()
             if self._held and self._clock.now() >= self._quiet_until:
-                self._queue.send(ring(self._bell.kind, self._held))
+                self._queue.send(wake_message(self._spec.kind, self._held))
                 self._held, self._quiet_until = [], self._clock.now() + QUIET
         except UnavailableError as error:
             self._failures += 1
@@ -64,42 +64,42 @@ class Watcher:
             if gone or self._failures > 2:
                 self._version = ""
             if not gone:
-                logger.warning(f"the watch for {self._bell.kind} will be taken up again: {error}")
+                logger.warning(f"the watch for {self._spec.kind} will be taken up again: {error}")
             return min(0.1 * 2 ** min(self._failures, 10), _LONGEST_PAUSE)
         self._failures = 0
         return 0
 
     def _list(self) -> None:
-        known, listed = self._rung, set()
-        for page in self._kube.pages(self._bell.path, self._bell.fields):
+        known, listed = self._announced, set()
+        for page in self._kube.pages(self._spec.path, self._spec.fields):
             for item in page["items"]:
                 listed.add(self._note("ADDED", item))
-        self._rung = known & listed
-        self._version = text(part(page, "metadata"), "resourceVersion")
+        self._announced = known & listed
+        self._version = get_str(get_map(page, "metadata"), "resourceVersion")
 
     def _watch(self, seconds: int) -> None:
         began = self._clock.now()
         quiet = bool(self._held) or began < self._quiet_until
-        events = self._kube.watch(self._bell.path, self._bell.fields, self._version, 1 if quiet else seconds)
+        events = self._kube.watch(self._spec.path, self._spec.fields, self._version, 1 if quiet else seconds)
         with closing(events):
             for event in events:
-                item = part(event, "object")
+                item = get_map(event, "object")
                 if event.get("type") != "BOOKMARK":
-                    self._note(text(event, "type"), item)
-                self._version = text(part(item, "metadata"), "resourceVersion", self._version)
+                    self._note(get_str(event, "type"), item)
+                self._version = get_str(get_map(item, "metadata"), "resourceVersion", self._version)
                 if self._held and self._clock.now() >= self._quiet_until:
                     return
 
     def _note(self, change: str, item: Json) -> str:
-        metadata = part(item, "metadata")
-        uid = text(metadata, "uid")
+        metadata = get_map(item, "metadata")
+        uid = get_str(metadata, "uid")
         try:
-            wanted = change != "DELETED" and self._bell.rings_for(item)
+            wanted = change != "DELETED" and self._spec.matches(item)
         except InputError:
             wanted = False
         if not wanted:
-            self._rung.discard(uid)
-        elif uid not in self._rung:
-            self._rung.add(uid)
-            self._held.append("/".join(filter(None, (text(metadata, "namespace"), text(metadata, "name")))))
+            self._announced.discard(uid)
+        elif uid not in self._announced:
+            self._announced.add(uid)
+            self._held.append("/".join(filter(None, (get_str(metadata, "namespace"), get_str(metadata, "name")))))
         return uid

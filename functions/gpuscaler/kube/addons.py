@@ -7,13 +7,13 @@ from datetime import datetime
 from functools import lru_cache
 
 from gpuscaler.errors import InputError
-from gpuscaler.kube.needs import parse_needs
-from gpuscaler.model.addons import CONFIG_LABEL, ConfigMap, ConfigSource, DaemonSet, PeerStatus
-from gpuscaler.model.frozen import Frozen
+from gpuscaler.kube.pod_requirements import parse_pod_requirements
+from gpuscaler.model.addons import CONFIG_LABEL, ClusterAutoscalerStatus, ConfigMap, ConfigSource, DaemonSet
+from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.role import Role
-from gpuscaler.wire.fields import Json, moment, part, parts, required, text, text_map, texts
+from gpuscaler.parsing.fields import Json, get_map, get_maps, get_required, get_str, get_str_map, get_strs, get_time
 
-PEER_STATUS = "cluster-autoscaler-status"
+CLUSTER_AUTOSCALER_STATUS = "cluster-autoscaler-status"
 
 _ROLES = (
     ("node-feature-discovery|nfd-worker", Role.NFD),
@@ -34,7 +34,9 @@ _ROLES = (
 
 
 def role_of(name: str, spec: Json) -> Role:
-    words = " ".join([name, *(f"{text(each, 'name')} {text(each, 'image')}" for each in parts(spec, "containers"))])
+    words = " ".join(
+        [name, *(f"{get_str(each, 'name')} {get_str(each, 'image')}" for each in get_maps(spec, "containers"))]
+    )
     return _role_in(words)
 
 
@@ -44,49 +46,51 @@ def _role_in(words: str) -> Role:
 
 
 def parse_daemon_set(item: Json) -> DaemonSet:
-    metadata, spec = part(item, "metadata"), part(item, "spec", "template", "spec")
-    namespace, name = text(metadata, "namespace", "default"), required(metadata, "name")
+    metadata, spec = get_map(item, "metadata"), get_map(item, "spec", "template", "spec")
+    namespace, name = get_str(metadata, "namespace", "default"), get_required(metadata, "name")
     role = role_of(name, spec)
     source = _config_source(namespace, spec, role) if role in (Role.PLUGIN, Role.MIG_MANAGER) else ConfigSource()
-    labels = Frozen(text_map(part(item, "spec", "template", "metadata"), "labels"))
-    return DaemonSet(namespace, name, parse_needs(spec), role, source, labels)
+    labels = FrozenDict(get_str_map(get_map(item, "spec", "template", "metadata"), "labels"))
+    return DaemonSet(namespace, name, parse_pod_requirements(spec), role, source, labels)
 
 
 def config_map_key(item: Json) -> str:
-    metadata = part(item, "metadata")
-    return f"{text(metadata, 'namespace', 'default')}/{text(metadata, 'name')}"
+    metadata = get_map(item, "metadata")
+    return f"{get_str(metadata, 'namespace', 'default')}/{get_str(metadata, 'name')}"
 
 
 def parse_config_map(item: Json) -> ConfigMap:
-    return ConfigMap(config_map_key(item), Frozen(text_map(item, "data")))
+    return ConfigMap(config_map_key(item), FrozenDict(get_str_map(item, "data")))
 
 
-def parse_peer_status(item: Json) -> PeerStatus:
+def parse_cluster_autoscaler_status(item: Json) -> ClusterAutoscalerStatus:
     """It has been YAML since Cluster Autoscaler 1.30, and was prose before; both name a group on a line of its own."""
-    status = text(part(item, "data"), "status")
+    status = get_str(get_map(item, "data"), "status")
     listed = re.split(r"(?im)^nodegroups:", status, maxsplit=1)[1:]
     names = re.findall(r"(?im)^[- ]{0,8}name: +(.+)$", "".join(listed))
-    updated = text(part(item, "metadata", "annotations"), "cluster-autoscaler.kubernetes.io/last-updated")
-    return PeerStatus(tuple(name.strip(" \r\"'") for name in names), _go_time(updated) or _go_time(status))
+    updated = get_str(get_map(item, "metadata", "annotations"), "cluster-autoscaler.kubernetes.io/last-updated")
+    return ClusterAutoscalerStatus(tuple(name.strip(" \r\"'") for name in names), _go_time(updated) or _go_time(status))
 
 
 def _go_time(content: str) -> datetime | None:
     found = re.search(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)[.\d]* ?(Z|[-+]\d\d:?\d\d)", content)
     try:
-        return moment({"time": f"{found[1]}T{found[2]}{found[3]}"}, "time") if found else None
+        return get_time({"time": f"{found[1]}T{found[2]}{found[3]}"}, "time") if found else None
     except InputError:
         return None
 
 
 def _config_source(namespace: str, spec: Json, role: Role) -> ConfigSource:
-    containers = [*parts(spec, "initContainers"), *parts(spec, "containers")]
+    containers = [*get_maps(spec, "initContainers"), *get_maps(spec, "containers")]
     options = _options(containers)
-    config_maps = {text(each, "name"): text(part(each, "configMap"), "name") for each in parts(spec, "volumes")}
+    config_maps = {
+        get_str(each, "name"): get_str(get_map(each, "configMap"), "name") for each in get_maps(spec, "volumes")
+    }
     mounts = {
-        text(mount, "mountPath").rstrip("/"): (config_maps[text(mount, "name")], text(mount, "subPath"))
+        get_str(mount, "mountPath").rstrip("/"): (config_maps[get_str(mount, "name")], get_str(mount, "subPath"))
         for container in containers
-        for mount in parts(container, "volumeMounts")
-        if config_maps.get(text(mount, "name"))
+        for mount in get_maps(container, "volumeMounts")
+        if config_maps.get(get_str(mount, "name"))
     }
     folder, file = posixpath.split(options.get("CONFIG_FILE", ""))
     name, fixed_key = mounts.get(options.get("CONFIG_FILE_SRCDIR", "/available-configs"), ("", ""))
@@ -94,7 +98,7 @@ def _config_source(namespace: str, spec: Json, role: Role) -> ConfigSource:
         name = config_maps.get("mig-parted-config", "")
     elif not name and file:
         name, fixed_key = mounts.get(f"{folder}/{file}") or (mounts.get(folder, ("", ""))[0], file)
-    images = " ".join(text(each, "image") for each in containers if "plugin" in text(each, "image"))
+    images = " ".join(get_str(each, "image") for each in containers if "plugin" in get_str(each, "image"))
     version = re.search(r":v(\d{1,4})\.(\d{1,4})", images)
     return ConfigSource(
         config_map=f"{namespace}/{name}" if name else "",
@@ -109,9 +113,11 @@ def _config_source(namespace: str, spec: Json, role: Role) -> ConfigSource:
 
 def _options(containers: Sequence[Json]) -> dict[str, str]:
     """The environment, overlaid with the flags that mean the same."""
-    options = {text(each, "name"): text(each, "value") for container in containers for each in parts(container, "env")}
+    options = {
+        get_str(each, "name"): get_str(each, "value") for container in containers for each in get_maps(container, "env")
+    }
     for container in containers:
-        words = " ".join((*texts(container, "command"), *texts(container, "args")))
+        words = " ".join((*get_strs(container, "command"), *get_strs(container, "args")))
         for name, value in re.findall(r"--(mig-strategy|config-file)[= ]+([-\w./]+)", words):
             options[name.upper().replace("-", "_")] = value
     return options

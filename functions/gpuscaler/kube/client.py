@@ -6,14 +6,14 @@ from urllib.parse import quote
 from gpuscaler.clock import Clock
 from gpuscaler.errors import RefusedError, UnavailableError
 from gpuscaler.kube.transport import Transport
-from gpuscaler.wire.fields import Json, part, text
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.fields import Json, get_map, get_str
+from gpuscaler.parsing.text import one_line
 
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
 DAEMON_SETS = "/apis/apps/v1/daemonsets"
 STORAGE_CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
-BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+PDBS = "/apis/policy/v1/poddisruptionbudgets"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 UNBOUND = f"spec.nodeName=,{UNFINISHED}"
 
@@ -38,10 +38,10 @@ class KubeClient:
         query = {"limit": str(self._page_size)} | ({"fieldSelector": fields} if fields else {})
         while True:
             page = self._read(path, query)
-            if not text(page, "kind").endswith("List") or not isinstance(page.get("items", False), list | None):
+            if not get_str(page, "kind").endswith("List") or not isinstance(page.get("items", False), list | None):
                 raise UnavailableError(f"the API server's reply to GET {path} is not a list")
             yield {**page, "items": page["items"] or []}
-            if not (token := text(part(page, "metadata"), "continue")):
+            if not (token := get_str(get_map(page, "metadata"), "continue")):
                 return
             query["continue"] = token
 
@@ -64,8 +64,8 @@ class KubeClient:
         query = {"resourceVersion": version, "allowWatchBookmarks": "true"}
         for event in self._transport.stream(path, query | ({"fieldSelector": fields} if fields else {}), seconds):
             if event.get("type") == "ERROR":
-                status = part(event, "object")
-                raise RefusedError(_refusal("WATCH", path, text(status, "code"), status), text(status, "code"))
+                status = get_map(event, "object")
+                raise RefusedError(_refusal("WATCH", path, get_str(status, "code"), status), get_str(status, "code"))
             yield event
 
     def _read(self, path: str, query: Mapping[str, str]) -> Json:

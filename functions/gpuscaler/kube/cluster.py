@@ -6,24 +6,36 @@ from contextlib import suppress
 from typing import Any
 
 from gpuscaler.errors import InputError
-from gpuscaler.kube.addons import PEER_STATUS, config_map_key, parse_config_map, parse_daemon_set, parse_peer_status
-from gpuscaler.kube.batch import parse_pod_group, parse_queue
+from gpuscaler.kube.addons import (
+    CLUSTER_AUTOSCALER_STATUS,
+    config_map_key,
+    parse_cluster_autoscaler_status,
+    parse_config_map,
+    parse_daemon_set,
+)
 from gpuscaler.kube.nodes import instance_of, parse_node
-from gpuscaler.kube.pods import is_bound_daemon, parse_budget, parse_pod
+from gpuscaler.kube.pod_groups import parse_pod_group, parse_queue
+from gpuscaler.kube.pods import is_bound_daemon, parse_pdb, parse_pod
 from gpuscaler.kube.storage import parse_claim, parse_storage_class, parse_volume
-from gpuscaler.model.addons import ConfigMap, PeerStatus
-from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.addons import ClusterAutoscalerStatus, ConfigMap
+from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.snapshot import Cluster, Namespace, Unreadable
-from gpuscaler.wire.fields import Json, part, text, text_map
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.fields import Json, get_map, get_str, get_str_map
+from gpuscaler.parsing.text import one_line
 
 
-def _parse_config_map(item: Json) -> ConfigMap | PeerStatus:
-    return parse_peer_status(item) if config_map_key(item).endswith(f"/{PEER_STATUS}") else parse_config_map(item)
+def _parse_config_map(item: Json) -> ConfigMap | ClusterAutoscalerStatus:
+    return (
+        parse_cluster_autoscaler_status(item)
+        if config_map_key(item).endswith(f"/{CLUSTER_AUTOSCALER_STATUS}")
+        else parse_config_map(item)
+    )
 
 
 def _parse_namespace(item: Json) -> Namespace:
-    return Namespace(text(part(item, "metadata"), "name"), Frozen(text_map(part(item, "metadata"), "labels")))
+    return Namespace(
+        get_str(get_map(item, "metadata"), "name"), FrozenDict(get_str_map(get_map(item, "metadata"), "labels"))
+    )
 
 
 PARSERS: dict[str, Callable[[Json], Any]] = {
@@ -34,7 +46,7 @@ PARSERS: dict[str, Callable[[Json], Any]] = {
     "PersistentVolumeClaim": parse_claim,
     "PersistentVolume": parse_volume,
     "StorageClass": parse_storage_class,
-    "PodDisruptionBudget": parse_budget,
+    "PodDisruptionBudget": parse_pdb,
     "Namespace": _parse_namespace,
     "PodGroup": parse_pod_group,
     "Queue": parse_queue,
@@ -74,11 +86,15 @@ class ClusterBuilder:
             nodes=self._by_name("Node"),
             daemon_sets=tuple(sorted(self.parsed["DaemonSet"], key=lambda daemon: daemon.key)),
             config_maps=tuple(sorted(config_maps, key=lambda each: each.key)),
-            peers=tuple(sorted((each for each in self.parsed["ConfigMap"] if isinstance(each, PeerStatus)), key=repr)),
+            cluster_autoscalers=tuple(
+                sorted(
+                    (each for each in self.parsed["ConfigMap"] if isinstance(each, ClusterAutoscalerStatus)), key=repr
+                )
+            ),
             claims=tuple(sorted(self.parsed["PersistentVolumeClaim"], key=lambda claim: claim.key)),
             volumes=self._by_name("PersistentVolume"),
             storage_classes=self._by_name("StorageClass"),
-            budgets=tuple(sorted(self.parsed["PodDisruptionBudget"], key=lambda each: (each.namespace, each.name))),
+            pdbs=tuple(sorted(self.parsed["PodDisruptionBudget"], key=lambda each: (each.namespace, each.name))),
             namespaces=self._by_name("Namespace"),
             pod_groups=tuple(sorted(self.parsed["PodGroup"], key=repr)),
             queues=self._by_name("Queue"),
@@ -89,8 +105,8 @@ class ClusterBuilder:
 def _unreadable(kind: str, item: Json, error: InputError) -> Unreadable:
     name, host, bound = "?", "", False
     with suppress(InputError):
-        metadata = part(item, "metadata")
-        name = "/".join(filter(None, (text(metadata, "namespace"), text(metadata, "name", "?"))))
-        host = instance_of(item) if kind == "Node" else text(part(item, "spec"), "nodeName")
+        metadata = get_map(item, "metadata")
+        name = "/".join(filter(None, (get_str(metadata, "namespace"), get_str(metadata, "name", "?"))))
+        host = instance_of(item) if kind == "Node" else get_str(get_map(item, "spec"), "nodeName")
         bound = kind == "Pod" and is_bound_daemon(item)
     return Unreadable(kind, one_line(name), one_line(str(error)), "" if bound else host, bound)

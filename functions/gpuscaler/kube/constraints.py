@@ -2,26 +2,26 @@
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.constraints import OPERATORS, NodeTerm, Requirement, Selector, Taint, Toleration
-from gpuscaler.model.frozen import NOTHING, Frozen
-from gpuscaler.model.marks import KEPT_ANNOTATIONS
-from gpuscaler.model.resources import amount
-from gpuscaler.wire.fields import Json, part, parts, required, text, text_map, texts
+from gpuscaler.model.frozen import EMPTY, FrozenDict
+from gpuscaler.model.resources import parse_quantity
+from gpuscaler.model.well_known import KEPT_ANNOTATIONS
+from gpuscaler.parsing.fields import Json, get_map, get_maps, get_required, get_str, get_str_map, get_strs
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def parse_resources(parent: Json, key: str) -> dict[str, int]:
-    return {name: amount(name, value) for name, value in text_map(parent, key).items()}
+    return {name: parse_quantity(name, value) for name, value in get_str_map(parent, key).items()}
 
 
 def parse_equalities(parent: Json, key: str) -> Selector:
-    return tuple(Requirement(name, "In", (value,)) for name, value in sorted(text_map(parent, key).items()))
+    return tuple(Requirement(name, "In", (value,)) for name, value in sorted(get_str_map(parent, key).items()))
 
 
 def parse_requirements(parent: Json, key: str) -> Selector:
     found = tuple(
-        Requirement(required(each, "key"), required(each, "operator"), texts(each, "values"))
-        for each in parts(parent, key)
+        Requirement(get_required(each, "key"), get_required(each, "operator"), get_strs(each, "values"))
+        for each in get_maps(parent, key)
     )
     for requirement in found:
         if requirement.operator not in OPERATORS:
@@ -34,31 +34,36 @@ def parse_node_terms(selector: Json) -> tuple[NodeTerm, ...] | None:
         return None
     return tuple(
         NodeTerm(parse_requirements(term, "matchExpressions"), parse_requirements(term, "matchFields"))
-        for term in parts(selector, "nodeSelectorTerms")
+        for term in get_maps(selector, "nodeSelectorTerms")
     )
 
 
 def parse_tolerations(spec: Json) -> tuple[Toleration, ...]:
     return tuple(
-        Toleration(text(each, "key"), text(each, "operator", "Equal"), text(each, "value"), text(each, "effect"))
-        for each in parts(spec, "tolerations")
+        Toleration(
+            get_str(each, "key"), get_str(each, "operator", "Equal"), get_str(each, "value"), get_str(each, "effect")
+        )
+        for each in get_maps(spec, "tolerations")
     )
 
 
 def parse_taints(spec: Json) -> tuple[Taint, ...]:
     return tuple(
-        Taint(required(each, "key"), text(each, "value"), text(each, "effect")) for each in parts(spec, "taints")
+        Taint(get_required(each, "key"), get_str(each, "value"), get_str(each, "effect"))
+        for each in get_maps(spec, "taints")
     )
 
 
-def parse_annotations(metadata: Json) -> Frozen[str]:
-    given = part(metadata, "annotations")
-    return Frozen({key: text(given, key) for key in given if key.startswith(KEPT_ANNOTATIONS)}) if given else NOTHING
+def parse_annotations(metadata: Json) -> FrozenDict[str]:
+    given = get_map(metadata, "annotations")
+    return (
+        FrozenDict({key: get_str(given, key) for key in given if key.startswith(KEPT_ANNOTATIONS)}) if given else EMPTY
+    )
 
 
 def parse_selector(parent: Json, key: str) -> Selector | None:
     if parent.get(key) is None:
         return None
-    return parse_equalities(part(parent, key), "matchLabels") + parse_requirements(
-        part(parent, key), "matchExpressions"
+    return parse_equalities(get_map(parent, key), "matchLabels") + parse_requirements(
+        get_map(parent, key), "matchExpressions"
     )

@@ -17,9 +17,9 @@ from gpuscaler.clock import Clock
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.kube.transport import Endpoint, Identity
 from gpuscaler.log import logger
-from gpuscaler.wire.documents import document
-from gpuscaler.wire.fields import Json, flag, moment, part, parts, required, text, texts
-from gpuscaler.wire.text import decode, one_line
+from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.fields import Json, get_bool, get_map, get_maps, get_required, get_str, get_strs, get_time
+from gpuscaler.parsing.text import decode, one_line
 
 MAX_BYTES = 8 * 2**20
 _PLUGIN_SECONDS = 60
@@ -34,12 +34,12 @@ class _Entry:
     """Of the file that holds it. A kubeconfig with no folder may name no file and run no program."""
 
     def content(self, key: str) -> bytes:
-        if data := text(self.fields, f"{key}-data"):
+        if data := get_str(self.fields, f"{key}-data"):
             try:
                 return base64.b64decode(data)
             except ValueError:
                 raise InputError(f"{key}-data is not base64") from None
-        if not (name := text(self.fields, key)):
+        if not (name := get_str(self.fields, key)):
             return b""
         if self.folder is None:
             raise InputError(f"{key} names a file; a kubeconfig in a secret must hold the data itself")
@@ -85,18 +85,18 @@ def trusting(authority: bytes) -> ssl.SSLContext:
 def _endpoint(files: Sequence[tuple[Json, Path | None]], clock: Clock) -> Endpoint:
     def find(kind: str, name: str) -> _Entry:
         for config, folder in files:
-            for entry in parts(config, f"{kind}s"):
-                if text(entry, "name") == name:
-                    return _Entry(part(entry, kind), folder)
+            for entry in get_maps(config, f"{kind}s"):
+                if get_str(entry, "name") == name:
+                    return _Entry(get_map(entry, kind), folder)
         raise InputError(f"it has no {kind} named {name!r}")
 
-    current = next(filter(None, (text(config, "current-context") for config, _ in files)), None)
+    current = next(filter(None, (get_str(config, "current-context") for config, _ in files)), None)
     if not current:
         raise InputError("it has no current-context")
     context = find("context", current).fields
-    cluster = find("cluster", required(context, "cluster"))
-    user = find("user", text(context, "user")) if text(context, "user") else _Entry({}, None)
-    server = required(cluster.fields, "server")
+    cluster = find("cluster", get_required(context, "cluster"))
+    user = find("user", get_str(context, "user")) if get_str(context, "user") else _Entry({}, None)
+    server = get_required(cluster.fields, "server")
     try:
         host = urlsplit(server).hostname or ""
     except ValueError:
@@ -110,7 +110,10 @@ def _endpoint(files: Sequence[tuple[Json, Path | None]], clock: Clock) -> Endpoi
     login.identify(False)
     usual_proxy = "" if host in _LOOPBACK or proxy_bypass(host) else getproxies().get("https", "")
     return Endpoint(
-        server, login.identify, text(cluster.fields, "tls-server-name"), text(cluster.fields, "proxy-url", usual_proxy)
+        server,
+        login.identify,
+        get_str(cluster.fields, "tls-server-name"),
+        get_str(cluster.fields, "proxy-url", usual_proxy),
     )
 
 
@@ -132,20 +135,20 @@ class _Login:
         return self._identity
 
     def _log_in(self) -> Identity:
-        token = text(self._user.fields, "token") or self._user.content("tokenFile").decode(errors="replace")
+        token = get_str(self._user.fields, "token") or self._user.content("tokenFile").decode(errors="replace")
         certificate, key = self._user.content("client-certificate"), self._user.content("client-key")
-        if plugin := part(self._user.fields, "exec"):
+        if plugin := get_map(self._user.fields, "exec"):
             status = self._run(plugin)
-            token, self._expires = text(status, "token"), moment(status, "expirationTimestamp")
-            certificate = text(status, "clientCertificateData").encode() or certificate
-            key = text(status, "clientKeyData").encode() or key
+            token, self._expires = get_str(status, "token"), get_time(status, "expirationTimestamp")
+            certificate = get_str(status, "clientCertificateData").encode() or certificate
+            key = get_str(status, "clientKeyData").encode() or key
         if not (token.strip().isascii() and token.strip().isprintable()):
             raise InputError("the token holds characters that a header cannot carry")
         return Identity(self._tls(certificate, key), token.strip())
 
     def _tls(self, certificate: bytes, key: bytes) -> ssl.SSLContext:
         tls = trusting(self._cluster.content("certificate-authority"))
-        if flag(self._cluster.fields, "insecure-skip-tls-verify"):
+        if get_bool(self._cluster.fields, "insecure-skip-tls-verify"):
             if self._cluster.folder is None:
                 raise InputError("insecure-skip-tls-verify is refused; give certificate-authority-data")
             logger.warning("the kubeconfig sets insecure-skip-tls-verify, so the API server is not verified")
@@ -163,16 +166,19 @@ class _Login:
     def _run(self, plugin: Json) -> Json:
         if self._user.folder is None:
             raise InputError("a kubeconfig in a secret cannot run an exec plugin; give a token or a certificate")
-        command = required(plugin, "command")
+        command = get_required(plugin, "command")
         request: dict[str, object] = {"interactive": False}
-        if flag(plugin, "provideClusterInfo"):
+        if get_bool(plugin, "provideClusterInfo"):
             authority = base64.b64encode(self._cluster.content("certificate-authority")).decode()
             request["cluster"] = {"server": self._cluster.fields["server"], "certificate-authority-data": authority}
-        info = {"apiVersion": text(plugin, "apiVersion"), "kind": "ExecCredential", "spec": request}
-        variables = {required(each, "name"): text(each, "value") for each in parts(plugin, "env")}
+        info = {"apiVersion": get_str(plugin, "apiVersion"), "kind": "ExecCredential", "spec": request}
+        variables = {get_required(each, "name"): get_str(each, "value") for each in get_maps(plugin, "env")}
         try:
             done = subprocess.run(
-                [str(self._user.folder.absolute() / command) if os.sep in command else command, *texts(plugin, "args")],
+                [
+                    str(self._user.folder.absolute() / command) if os.sep in command else command,
+                    *get_strs(plugin, "args"),
+                ],
                 env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(info)},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -185,7 +191,7 @@ class _Login:
         if done.returncode:
             raise InputError(f"its exec plugin {command} failed: {one_line(done.stderr.decode(errors='replace'))}")
         try:
-            status = part(document(decode(done.stdout, MAX_BYTES)), "status")
+            status = get_map(document(decode(done.stdout, MAX_BYTES)), "status")
         except InputError:
             status = {}
         if not status:

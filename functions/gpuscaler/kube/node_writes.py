@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from gpuscaler.errors import RefusedError
 from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient, path_of
 from gpuscaler.model.pod import Pod
-from gpuscaler.wire.fields import Json, part, parts
+from gpuscaler.parsing.fields import Json, get_map, get_maps
 
 _TRIES = 3
 
@@ -27,7 +27,7 @@ def set_taints(
     for tries_left in reversed(range(_TRIES)):
         if (node := kube.get(path_of("nodes", name=name))) is None:
             return
-        taints = [each for each in parts(part(node, "spec"), "taints") if each.get("key") not in values]
+        taints = [each for each in get_maps(get_map(node, "spec"), "taints") if each.get("key") not in values]
         taints += [{"key": key, "value": value, "effect": effect} for key, value in values.items() if value]
         metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "annotations": annotations}
         with _unless(CONFLICT if tries_left else ""):

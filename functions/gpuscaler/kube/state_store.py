@@ -8,14 +8,14 @@ from pydantic import ValidationError
 from gpuscaler.errors import InputError, LeaseError, RefusedError, UnavailableError
 from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient, path_of
 from gpuscaler.log import logger
-from gpuscaler.model.marks import NAMESPACE
 from gpuscaler.model.state import State
-from gpuscaler.wire.documents import document
-from gpuscaler.wire.fields import Json, integer, part, text
+from gpuscaler.model.well_known import NAMESPACE
+from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.fields import Json, get_int, get_map, get_str
 
 KEY = "state.json"
 MAX_BYTES = 512 * 1024
-_EXPENDABLE = ("loads", "told", "learned", "facts")
+_EXPENDABLE = ("planned_pods", "posted_events", "learned", "facts")
 """What is dropped, in this order, to stay within the limit. Each can be worked out again."""
 
 
@@ -26,8 +26,8 @@ def state_name(dry_run: bool) -> str:
 def parse_state(config_map: Json) -> State:
     """Damaged state counts as lost. A later release's is refused, since writing it back would destroy it."""
     try:
-        fields = document(text(part(config_map, "data"), KEY))
-        version = integer(fields, "version", 1)
+        fields = document(get_str(get_map(config_map, "data"), KEY))
+        version = get_int(fields, "version", 1)
         if version <= 1:
             return State.model_validate(fields)
     except (InputError, ValidationError):
@@ -49,7 +49,7 @@ class StateStore:
 
     def read(self) -> Version:
         found = self._kube.get(path_of("configmaps", NAMESPACE, self._name)) or {}
-        return Version(parse_state(found), part(found, "metadata"))
+        return Version(parse_state(found), get_map(found, "metadata"))
 
     def replace(self, old: Version, state: State) -> Version:
         """Raises LeaseError if anyone has written or deleted it since `old` was read."""
@@ -65,7 +65,7 @@ class StateStore:
             if error.code in (CONFLICT, NOT_FOUND):
                 raise LeaseError("another writer changed the state ConfigMap") from None
             raise
-        return Version(state, part(written, "metadata"))
+        return Version(state, get_map(written, "metadata"))
 
     def _create(self, body: Json) -> Json:
         try:

@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 import urllib3
 
 from gpuscaler.errors import UnavailableError
-from gpuscaler.wire.fields import Json
-from gpuscaler.wire.text import one_line
+from gpuscaler.parsing.fields import Json
+from gpuscaler.parsing.text import one_line
 
 CONNECT_SECONDS = 3
 READ_SECONDS = 15

@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import ClassVar, TypeAlias
 
-from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.frozen import EMPTY, FrozenDict
 from gpuscaler.model.why import Why
 
 
@@ -93,7 +93,7 @@ class Unprotect:
 
 
 @dataclass(frozen=True, slots=True)
-class Move:
+class InstanceStep:
     """One step of one instance's way out of service, or back into it."""
 
     kind: ClassVar[str]
@@ -110,20 +110,20 @@ class Move:
     grounds: Grounds = Grounds()
 
 
-class Remove(Move):
+class Remove(InstanceStep):
     kind = "remove"
 
 
-class Stop(Move):
+class Stop(InstanceStep):
     kind = "stop"
 
 
-class Start(Move):
+class Start(InstanceStep):
     kind = "start"
 
 
 @dataclass(frozen=True, slots=True)
-class Restore:
+class Untaint:
     """Lift our taints, which undoes a removal that has not reached AWS."""
 
     kind: ClassVar[str] = "restore"
@@ -144,7 +144,7 @@ class Quarantine:
 
 
 @dataclass(frozen=True, slots=True)
-class Steer:
+class SetSparseTaint:
     """Set or lift the taint that makes a node the scheduler's last choice."""
 
     kind: ClassVar[str] = "steer"
@@ -174,23 +174,34 @@ class DeleteNode:
 class Tag:
     kind: ClassVar[str] = "tag"
     group: str
-    set: Frozen[str]
+    set: FrozenDict[str]
     delete: tuple[str, ...]
     why: Why
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class PatchNode:
     """Labels and annotations for a node; None removes one."""
 
     kind: ClassVar[str] = "mark"
     group: str
     node: str
     why: Why
-    labels: Frozen[str | None] = NOTHING
-    annotations: Frozen[str | None] = NOTHING
+    labels: FrozenDict[str | None] = EMPTY
+    annotations: FrozenDict[str | None] = EMPTY
 
 
 Action: TypeAlias = (
-    Launch | Cancel | Protect | Unprotect | Move | Restore | Quarantine | Steer | DeletePod | DeleteNode | Tag | Mark
+    Launch
+    | Cancel
+    | Protect
+    | Unprotect
+    | InstanceStep
+    | Untaint
+    | Quarantine
+    | SetSparseTaint
+    | DeletePod
+    | DeleteNode
+    | Tag
+    | PatchNode
 )

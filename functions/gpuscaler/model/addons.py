@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Annotated
 
-from gpuscaler.model.frozen import NOTHING, Frozen
-from gpuscaler.model.pod import Needs
+from pydantic import Field
+
+from gpuscaler.model.frozen import EMPTY, FrozenDict
+from gpuscaler.model.pod import PodRequirements
 from gpuscaler.model.role import Role
 
 CONFIG_LABEL = "nvidia.com/device-plugin.config"
@@ -31,10 +34,10 @@ class ConfigSource:
 class DaemonSet:
     namespace: str
     name: str
-    needs: Needs
+    requirements: Annotated[PodRequirements, Field(alias="needs")]
     role: Role = Role.OTHER
     source: ConfigSource = ConfigSource()
-    labels: Frozen[str] = NOTHING
+    labels: FrozenDict[str] = EMPTY
     """Of its pods."""
 
     @property
@@ -44,18 +47,18 @@ class DaemonSet:
     @property
     def is_operand(self) -> bool:
         """Whether the GPU Operator manages it."""
-        return any(each.key.startswith("nvidia.com/gpu.deploy.") for each in self.needs.node_selector)
+        return any(each.key.startswith("nvidia.com/gpu.deploy.") for each in self.requirements.node_selector)
 
 
 @dataclass(frozen=True, slots=True)
 class ConfigMap:
     key: str
-    data: Frozen[str] = NOTHING
+    data: FrozenDict[str] = EMPTY
     forbidden: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class PeerStatus:
+class ClusterAutoscalerStatus:
     """What Cluster Autoscaler last wrote about itself."""
 
     groups: tuple[str, ...]

@@ -9,7 +9,7 @@ from hashlib import blake2b
 
 from gpuscaler.model.addons import ConfigMap, DaemonSet
 from gpuscaler.model.constraints import NodeTerm, PodTerm, Selector
-from gpuscaler.model.pod import Needs
+from gpuscaler.model.pod import PodRequirements
 
 PLUGINS_VERSION = "2:"
 
@@ -19,15 +19,15 @@ def digest(value: object, size: int) -> str:
     return blake2b(json.dumps(value, separators=(",", ":"), sort_keys=True).encode(), digest_size=size).hexdigest()
 
 
-def pod_class_digest(needs: Needs, priority: int) -> str:
-    return digest([_requirements(needs), priority], 5)
+def pod_class_digest(requirements: PodRequirements, priority: int) -> str:
+    return digest([_requirements(requirements), priority], 5)
 
 
 def plugins_digest(daemon_sets: Sequence[DaemonSet], config_maps: Sequence[ConfigMap]) -> str:
     plugins = [
         [
             daemon_set.key,
-            _requirements(daemon_set.needs),
+            _requirements(daemon_set.requirements),
             [source.config_map, source.fixed_key, source.node_label, source.default_key],
             [source.fallbacks, source.mig_strategy, source.version],
         ]
@@ -37,21 +37,21 @@ def plugins_digest(daemon_sets: Sequence[DaemonSet], config_maps: Sequence[Confi
     return PLUGINS_VERSION + digest([plugins, [[each.key, each.data] for each in config_maps]], 5)
 
 
-def _requirements(needs: Needs) -> list[object]:
+def _requirements(requirements: PodRequirements) -> list[object]:
     return [
-        needs.requests,
-        needs.most_to_a_container,
-        _selector(needs.node_selector),
-        _node_terms(needs.node_affinity),
-        [[each.key, each.operator, each.value, each.effect] for each in needs.tolerations],
-        [[port.number, port.protocol, port.address] for port in needs.ports],
-        [_pod_term(term) for term in needs.affinity],
-        [_pod_term(term) for term in needs.anti_affinity],
+        requirements.requests,
+        requirements.most_to_a_container,
+        _selector(requirements.node_selector),
+        _node_terms(requirements.node_affinity),
+        [[each.key, each.operator, each.value, each.effect] for each in requirements.tolerations],
+        [[port.number, port.protocol, port.address] for port in requirements.ports],
+        [_pod_term(term) for term in requirements.affinity],
+        [_pod_term(term) for term in requirements.anti_affinity],
         [
             [_pod_term(each.term), each.max_skew, each.min_domains, each.honours_affinity, each.honours_taints]
-            for each in needs.spread
+            for each in requirements.spread
         ],
-        [_node_terms(terms) for terms in needs.volumes],
+        [_node_terms(terms) for terms in requirements.volumes],
     ]
 
 

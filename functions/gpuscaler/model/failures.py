@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
 
 _QUOTAS = {
     "G and VT": (r"(g|gr|vt)[0-9]", "L-DB2E81BA", "L-3819A6DF"),
@@ -46,7 +49,7 @@ def quota_of(instance_type: str, spot: bool) -> Quota | None:
     return None
 
 
-class Threat(StrEnum):
+class NoticeType(StrEnum):
     INTERRUPTION = "interruption"
     RESERVATION_INTERRUPTION = "reservation-interruption"
     REBALANCE = "rebalance"
@@ -58,7 +61,7 @@ class Threat(StrEnum):
     MAINTENANCE_OVER = "maintenance-over"
 
 
-WARNINGS = (Threat.INTERRUPTION, Threat.RESERVATION_INTERRUPTION)
+WARNINGS = (NoticeType.INTERRUPTION, NoticeType.RESERVATION_INTERRUPTION)
 
 
 class Confirmation(StrEnum):
@@ -74,11 +77,11 @@ class Confirmation(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Omen:
+class InterruptionNotice:
     """A notice about an instance, from the queue or from EC2's list of scheduled events."""
 
     instance: str
-    threat: Threat
+    notice_type: Annotated[NoticeType, Field(alias="threat")]
     at: datetime | None
     """When a warning was given, or when a scheduled event begins."""
     ends: datetime | None = None

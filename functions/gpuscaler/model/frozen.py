@@ -9,7 +9,7 @@ from pydantic_core import CoreSchema, core_schema
 V = TypeVar("V")
 
 
-class Frozen(dict[str, V]):
+class FrozenDict(dict[str, V]):
     """A dict, for the speed of its lookups, that cannot be changed."""
 
     __slots__ = ()
@@ -18,7 +18,7 @@ class Frozen(dict[str, V]):
         return hash(frozenset(self.items()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frozen, (dict(self),)
+        return FrozenDict, (dict(self),)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
@@ -33,4 +33,4 @@ class Frozen(dict[str, V]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
 
-NOTHING: Frozen[Any] = Frozen()
+EMPTY: FrozenDict[Any] = FrozenDict()

@@ -4,11 +4,14 @@ import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Annotated
 
-from gpuscaler.model import marks
-from gpuscaler.model.boot import Boot
+from pydantic import Field
+
+from gpuscaler.model import well_known
+from gpuscaler.model.bootstrap import NodeBootstrap
 from gpuscaler.model.failures import Failure
-from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.frozen import EMPTY, FrozenDict
 from gpuscaler.model.own_tags import own_tags
 from gpuscaler.model.resources import is_extended, may_be_device
 
@@ -22,7 +25,7 @@ class Mode(StrEnum):
 _MODES = {mode.value: mode for mode in Mode}
 
 
-class Heading(StrEnum):
+class StandbyPhase(StrEnum):
     """Which way an instance that we stop and start is going."""
 
     STOP = "stop"
@@ -69,8 +72,8 @@ class Instance:
     template_version: str = ""
     spot: bool | None = None
     protected: bool = False
-    heading: Heading | None = None
-    heading_since: datetime | None = None
+    standby_phase: Annotated[StandbyPhase | None, Field(alias="heading")] = None
+    standby_phase_since: Annotated[datetime | None, Field(alias="heading_since")] = None
     lacks_cluster_tag: bool = False
     reservation: str = ""
     """The one that its group targets, or a Capacity Block, if it runs in it."""
@@ -85,7 +88,7 @@ class Instance:
 
     @property
     def restarting(self) -> bool:
-        return self.heading is Heading.START and self.lifecycle == "Standby"
+        return self.standby_phase is StandbyPhase.START and self.lifecycle == "Standby"
 
     @property
     def billed(self) -> bool:
@@ -115,10 +118,10 @@ class Group:
     maximum: int
     desired: int
     zones: tuple[str, ...] = ()
-    tags: Frozen[str] = NOTHING
+    tags: FrozenDict[str] = EMPTY
     instances: tuple[Instance, ...] = ()
     types: tuple[str, ...] = ()
-    boots: tuple[Boot, ...] = ()
+    bootstraps: Annotated[tuple[NodeBootstrap, ...], Field(alias="boots")] = ()
     """One for each of `types`."""
     revision: str = ""
     """Changes when what the group launches does."""
@@ -151,7 +154,7 @@ class Group:
     @property
     def mode(self) -> Mode:
         """A misspelt mode is the safest one."""
-        return _MODES.get(self.tags.get(marks.MODE_TAG, ""), Mode.OBSERVE)
+        return _MODES.get(self.tags.get(well_known.MODE_TAG, ""), Mode.OBSERVE)
 
     @property
     def region(self) -> str:
@@ -173,7 +176,9 @@ class Group:
 
     @property
     def declared_resources(self) -> frozenset[str]:
-        return frozenset(name for name in self.tagged(marks.RESOURCE_TAG) if is_extended(name) and may_be_device(name))
+        return frozenset(
+            name for name in self.tagged(well_known.RESOURCE_TAG) if is_extended(name) and may_be_device(name)
+        )
 
     def tagged(self, prefix: str) -> dict[str, str]:
         """The operator's tags under a prefix."""

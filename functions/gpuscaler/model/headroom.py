@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.keys import Count, Keys
-from gpuscaler.model.resources import PODS, amount
+from gpuscaler.model.resources import PODS, parse_quantity
+from gpuscaler.model.settings_base import Count, SettingsModel
 
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _SHORT_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -58,7 +58,7 @@ def _checked_zone(name: str) -> str:
 
 def _checked_requests(requests: dict[str, str]) -> dict[str, str]:
     try:
-        amounts = [amount(name, quantity) for name, quantity in requests.items()]
+        amounts = [parse_quantity(name, quantity) for name, quantity in requests.items()]
     except InputError as error:
         raise ValueError(str(error)) from None
     if not any(amounts):
@@ -70,7 +70,7 @@ def _joined(value: object) -> object:
     return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
-class Headroom(Keys):
+class Headroom(SettingsModel):
     pods: Annotated[Count, Field(le=10_000)]
     requests: Annotated[dict[str, str], AfterValidator(_checked_requests)]
     days: Annotated[str, BeforeValidator(_joined), AfterValidator(_checked_days)] = "Mon-Sun"
@@ -79,7 +79,7 @@ class Headroom(Keys):
 
     @property
     def size(self) -> dict[str, int]:
-        asked = {name: amount(name, quantity) for name, quantity in self.requests.items()}
+        asked = {name: parse_quantity(name, quantity) for name, quantity in self.requests.items()}
         return {name: value for name, value in asked.items() if value} | {PODS: 1}
 
     def applies(self, now: datetime) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gpuscaler.model.constraints import Taint
-from gpuscaler.model.frozen import NOTHING, Frozen
+from gpuscaler.model.frozen import EMPTY, FrozenDict
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +23,11 @@ class Node:
     internal_ip: str = ""
     other_addresses: tuple[str, ...] = ()
     """Read only of a Node that names no instance."""
-    labels: Frozen[str] = NOTHING
-    annotations: Frozen[str] = NOTHING
+    labels: FrozenDict[str] = EMPTY
+    annotations: FrozenDict[str] = EMPTY
     taints: tuple[Taint, ...] = ()
-    allocatable: Frozen[int] = NOTHING
-    capacity: Frozen[int] = NOTHING
+    allocatable: FrozenDict[int] = EMPTY
+    capacity: FrozenDict[int] = EMPTY
     conditions: tuple[Condition, ...] = ()
     created: datetime | None = None
     cordoned: bool = False

@@ -8,7 +8,7 @@ import base64
 from collections.abc import Mapping
 from hashlib import sha256
 
-from gpuscaler.model.marks import OWN_TAGS_TAG, TEMPLATE_TAG
+from gpuscaler.model.well_known import OWN_TAGS_TAG, TEMPLATE_TAG
 
 _VERSION = "1:"
 _WIDTH = 5

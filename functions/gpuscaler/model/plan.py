@@ -9,8 +9,16 @@ from typing import Any
 from gpuscaler.model.actions import Action, Launch
 from gpuscaler.model.group import Mode
 from gpuscaler.model.metrics import Metric
-from gpuscaler.model.shape import Shape
-from gpuscaler.model.state import Backoff, GangRecord, LaunchCount, Learned, Load, Record, Standoff
+from gpuscaler.model.node_template import NodeTemplate
+from gpuscaler.model.state import (
+    Backoff,
+    GangRecord,
+    LaunchCount,
+    LaunchHistory,
+    Learned,
+    PlannedPods,
+    SchedulerMismatch,
+)
 from gpuscaler.model.why import Why
 
 
@@ -46,7 +54,7 @@ class GroupReport:
     size: int
     maximum: int
     hourly_price: float | None
-    shape: Shape | None
+    node_template: NodeTemplate | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +84,7 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class KubeEvent:
     """A Kubernetes Event, which is posted unless its subject has been told the same gist."""
 
     kind: str
@@ -85,7 +93,7 @@ class Notice:
     reason: str
     message: str
     warning: bool
-    gist: str
+    dedupe_key: str
     topic: str = ""
     """A subject is told of each topic apart."""
 
@@ -101,14 +109,14 @@ class Plan:
     pods: tuple[PodReport, ...] = ()
     nodes: tuple[NodeReport, ...] = ()
     findings: tuple[Finding, ...] = ()
-    notices: tuple[Notice, ...] = ()
-    measures: Mapping[Metric, tuple[float, ...]] = field(default_factory=dict)
-    loads: Mapping[str, tuple[Load, ...]] = field(default_factory=dict)
+    events: tuple[KubeEvent, ...] = ()
+    metrics: Mapping[Metric, tuple[float, ...]] = field(default_factory=dict)
+    planned_pods: Mapping[str, tuple[PlannedPods, ...]] = field(default_factory=dict)
     """By group, what its nodes on their way are meant for once the actions are taken."""
     learned: Mapping[str, Learned] = field(default_factory=dict)
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)
-    standoffs: Mapping[str, Standoff] = field(default_factory=dict)
-    records: Mapping[str, Record] = field(default_factory=dict)
+    scheduler_mismatches: Mapping[str, SchedulerMismatch] = field(default_factory=dict)
+    launch_histories: Mapping[str, LaunchHistory] = field(default_factory=dict)
     gangs: Mapping[str, GangRecord] = field(default_factory=dict)
     protected: tuple[str, ...] = ()
     launch_counts: Mapping[str, LaunchCount] = field(default_factory=dict)
@@ -118,7 +126,7 @@ class Plan:
     @property
     def memory(self) -> dict[str, Any]:
         """The parts of the state that the decision owns."""
-        names = "loads", "learned", "backoffs", "standoffs", "records", "gangs", "protected"
+        names = "planned_pods", "learned", "backoffs", "scheduler_mismatches", "launch_histories", "gangs", "protected"
         return {name: getattr(self, name) for name in (*names, "launch_counts", "launched", "leaving")}
 
     @property

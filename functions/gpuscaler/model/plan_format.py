@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuscaler.model.actions import Action
 from gpuscaler.model.plan import GroupReport, Plan
-from gpuscaler.model.resources import quantity
+from gpuscaler.model.resources import format_quantity
 
 VERSION = 1
 _INTERNAL = ("why", "despite", "grounds")
@@ -48,7 +48,7 @@ def plan_json(plan: Plan) -> str:
 
 
 def _group(group: GroupReport) -> dict[str, Any]:
-    shape = group.shape
+    node_template = group.node_template
     return {
         "name": group.name,
         "mode": group.mode,
@@ -56,13 +56,15 @@ def _group(group: GroupReport) -> dict[str, Any]:
         "size": group.size,
         "maxSize": group.maximum,
         "hourlyPrice": group.hourly_price,
-        "allocatable": {name: quantity(name, value) for name, value in sorted(shape.allocatable.items())}
-        if shape
+        "allocatable": {name: format_quantity(name, value) for name, value in sorted(node_template.allocatable.items())}
+        if node_template
         else {},
-        "labels": dict(sorted(shape.labels.items())) if shape else {},
-        "daemonSets": {name: quantity(name, value) for name, value in sorted(shape.daemons.items())} if shape else {},
-        "sources": dict(sorted(shape.sources.items())) if shape else {},
-        "taints": [str(taint) for taint in shape.taints] if shape else [],
+        "labels": dict(sorted(node_template.labels.items())) if node_template else {},
+        "daemonSets": {name: format_quantity(name, value) for name, value in sorted(node_template.daemons.items())}
+        if node_template
+        else {},
+        "sources": dict(sorted(node_template.sources.items())) if node_template else {},
+        "taints": [str(taint) for taint in node_template.taints] if node_template else [],
     }
 
 

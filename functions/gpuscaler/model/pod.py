@@ -3,27 +3,30 @@
 from collections.abc import Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Annotated
+
+from pydantic import Field
 
 from gpuscaler.model.constraints import HostPort, NodeTerm, PodTerm, Selector, Spread, Toleration
-from gpuscaler.model.frozen import NOTHING, Frozen
-from gpuscaler.model.marks import COSCHEDULING_GROUP, VOLCANO_GROUP
+from gpuscaler.model.frozen import EMPTY, FrozenDict
 from gpuscaler.model.resources import is_accelerator, may_be_device
 from gpuscaler.model.role import Role
 from gpuscaler.model.storage import Claim
+from gpuscaler.model.well_known import COSCHEDULING_GROUP, VOLCANO_GROUP
 
 DEFAULT_SCHEDULER = "default-scheduler"
-_LEAST_PRIORITY = -10
+_MIN_PRIORITY = -10
 """Cluster Autoscaler's default cutoff. Placeholder pods are made to sit exactly on it."""
 _VALIDATORS = ("nvidia-cuda-validator", "nvidia-device-plugin-validator", "nvidia-operator-validator")
 
 
 @dataclass(frozen=True, slots=True)
-class Needs:
+class PodRequirements:
     """What a pod asks of a node."""
 
-    requests: Frozen[int]
+    requests: FrozenDict[int]
     """As the scheduler counts them, with one of `pods` and no zeros."""
-    most_to_a_container: Frozen[int] = NOTHING
+    most_to_a_container: FrozenDict[int] = EMPTY
     """Of each accelerator."""
     node_selector: Selector = ()
     node_affinity: tuple[NodeTerm, ...] | None = None
@@ -65,9 +68,9 @@ class Container:
 class Pod:
     namespace: str
     name: str
-    needs: Needs
+    requirements: Annotated[PodRequirements, Field(alias="needs")]
     uid: str = ""
-    labels: Frozen[str] = NOTHING
+    labels: FrozenDict[str] = EMPTY
     owner: Owner | None = None
     node: str = ""
     phase: str = "Pending"
@@ -90,7 +93,7 @@ class Pod:
     """When it was given its node. Read only of pods whose marks make that matter."""
     ends: datetime | None = None
     """The end of its grace period, once it is being deleted."""
-    annotations: Frozen[str] = NOTHING
+    annotations: FrozenDict[str] = EMPTY
     local_volumes: tuple[str, ...] = ()
     gates: tuple[str, ...] = ()
     claims: tuple[Claim, ...] = ()
@@ -121,7 +124,7 @@ class Pod:
 
     @property
     def is_expendable(self) -> bool:
-        return self.priority < _LEAST_PRIORITY
+        return self.priority < _MIN_PRIORITY
 
     @property
     def volcano_group(self) -> str:
@@ -145,12 +148,12 @@ class Pod:
         return self.ends is not None and now - self.ends > timedelta(minutes=1)
 
     def wants_device(self, declared: Set[str]) -> bool:
-        return bool(self.resource_claims or self.needs.devices(declared))
+        return bool(self.resource_claims or self.requirements.devices(declared))
 
     @property
     def uses_device(self) -> bool:
         """Whether it may be using an accelerator, by any means. This is wider than what we launch nodes for."""
-        return self.sees_devices or bool(self.resource_claims) or any(map(may_be_device, self.needs.requests))
+        return self.sees_devices or bool(self.resource_claims) or any(map(may_be_device, self.requirements.requests))
 
     def unready_for(self, now: datetime) -> timedelta:
         return timedelta() if self.ready else now - (self.ready_changed or self.created or now)
@@ -167,7 +170,7 @@ class Pod:
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class Pdb:
     namespace: str
     name: str
     selector: Selector | None

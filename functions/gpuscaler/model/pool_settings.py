@@ -11,8 +11,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.constraints import EFFECTS, Taint
-from gpuscaler.model.keys import Count, Keys
-from gpuscaler.model.resources import GIB, MEMORY, amount
+from gpuscaler.model.resources import GIB, MEMORY, parse_quantity
+from gpuscaler.model.settings_base import Count, SettingsModel
 
 POOL_LABEL = "gpuscaler/pool"
 NAME = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
@@ -45,7 +45,7 @@ def _ipv4_range(value: str) -> str:
 
 def _gpu_memory(value: str) -> str:
     try:
-        if amount(MEMORY, value) >= GIB // 2:
+        if parse_quantity(MEMORY, value) >= GIB // 2:
             return value
     except InputError:
         pass
@@ -79,7 +79,7 @@ TagKey = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_tag
 Replicas = Annotated[int, Field(ge=2, le=1000)]
 
 
-class JoinSettings(Keys):
+class JoinSettings(SettingsModel):
     """What `aws eks describe-cluster` says of the cluster."""
 
     kubernetes_version: Annotated[str, _like(r"1\.\d\d", 'a version in quotes, such as "1.34"')]
@@ -92,7 +92,7 @@ class JoinSettings(Keys):
     security_groups: Annotated[list[SecurityGroup], Field(min_length=1, max_length=16)]
 
 
-class SharingSettings(Keys):
+class SharingSettings(SettingsModel):
     """Into how many devices each GPU is divided, and by what means."""
 
     time_slicing: Replicas | None = None
@@ -106,7 +106,7 @@ class SharingSettings(Keys):
         return self
 
 
-class PoolSettings(Keys):
+class PoolSettings(SettingsModel):
     families: list[str] = []
     types: list[str] = []
     min_gpu_memory: Annotated[str, AfterValidator(_gpu_memory)] | None = None

@@ -38,7 +38,7 @@ _QUANTITY = re.compile(
 
 
 @lru_cache(maxsize=4096)
-def amount(resource: str, quantity: str) -> int:
+def parse_quantity(resource: str, quantity: str) -> int:
     match = _QUANTITY.fullmatch(quantity.strip())
     if not match:
         raise InputError(f"{resource}: {quantity[:40]!r} is not a quantity such as 2, 500m or 4Gi")
@@ -48,7 +48,7 @@ def amount(resource: str, quantity: str) -> int:
     return min(math.ceil(Fraction(number) * scale * (1000 if resource == CPU else 1)), 2**63 - 1)
 
 
-def quantity(resource: str, value: int) -> str:
+def format_quantity(resource: str, value: int) -> str:
     """The exact amount, as Kubernetes would write it."""
     if resource == CPU:
         return f"{value}m" if value % 1000 else str(value // 1000)
@@ -62,7 +62,7 @@ def quantity(resource: str, value: int) -> str:
 def rounded(resource: str, value: int) -> str:
     """The amount for a person to read, rounded down."""
     if not _is_bytes(resource) or value < MIB:
-        return quantity(resource, value)
+        return format_quantity(resource, value)
     return f"{value // MIB}Mi" if value < GIB else f"{value * 10 // GIB / 10:g}Gi"
 
 

@@ -9,11 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.headroom import Headroom
-from gpuscaler.model.keys import Count, Dollars, Duration, Keys
 from gpuscaler.model.pool_settings import PoolSettings
+from gpuscaler.model.settings_base import Count, Dollars, Duration, SettingsModel
 from gpuscaler.model.stack_settings import StackSettings
-from gpuscaler.wire.documents import document
-from gpuscaler.wire.text import decode, one_line
+from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.text import decode, one_line
 
 MAX_SETTINGS_BYTES = 256 * 1024
 
@@ -26,7 +26,7 @@ def _not_zero(span: timedelta) -> timedelta:
     return span
 
 
-class _Timings(Keys):
+class _Timings(SettingsModel):
     startup_timeout: Duration | None = None
     idle_timeout: Duration = timedelta(minutes=5)
     unhealthy_timeout: Duration = timedelta(minutes=10)

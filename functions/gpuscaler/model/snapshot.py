@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
-from gpuscaler.model.addons import ConfigMap, DaemonSet, PeerStatus
-from gpuscaler.model.batch import PodGroup, Queue
-from gpuscaler.model.failures import Omen
-from gpuscaler.model.frozen import Frozen
+from gpuscaler.model.addons import ClusterAutoscalerStatus, ConfigMap, DaemonSet
+from gpuscaler.model.failures import InterruptionNotice
+from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Group, InstanceType
 from gpuscaler.model.node import Node
-from gpuscaler.model.pod import Budget, Pod
+from gpuscaler.model.pod import Pdb, Pod
+from gpuscaler.model.pod_groups import PodGroup, VolcanoQueue
 from gpuscaler.model.reservation import Reservation
 from gpuscaler.model.state import State
 from gpuscaler.model.storage import Claim, StorageClass, Volume
@@ -33,7 +34,7 @@ class Unreadable:
 @dataclass(frozen=True, slots=True)
 class Namespace:
     name: str
-    labels: Frozen[str]
+    labels: FrozenDict[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +44,14 @@ class Cluster:
     daemon_sets: tuple[DaemonSet, ...] = ()
     config_maps: tuple[ConfigMap, ...] = ()
     """Only those that configure a device plugin or a MIG manager."""
-    peers: tuple[PeerStatus, ...] = ()
+    cluster_autoscalers: Annotated[tuple[ClusterAutoscalerStatus, ...], Field(alias="peers")] = ()
     claims: tuple[Claim, ...] = ()
     volumes: tuple[Volume, ...] = ()
     storage_classes: tuple[StorageClass, ...] = ()
-    budgets: tuple[Budget, ...] = ()
+    pdbs: Annotated[tuple[Pdb, ...], Field(alias="budgets")] = ()
     namespaces: tuple[Namespace, ...] = ()
     pod_groups: tuple[PodGroup, ...] = ()
-    queues: tuple[Queue, ...] = ()
+    queues: tuple[VolcanoQueue, ...] = ()
     unreadable: tuple[Unreadable, ...] = ()
 
 
@@ -63,10 +64,10 @@ class Account:
     """The bundled on-demand prices, which stand in where the state holds no live one."""
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
     """Each that a group or an instance names."""
-    omens: tuple[Omen, ...] = ()
+    interruption_notices: Annotated[tuple[InterruptionNotice, ...], Field(alias="omens")] = ()
     events_read: tuple[str, ...] = ()
-    """The instances whose scheduled events EC2 has listed. Those that are open are among `omens`."""
-    strays: Mapping[str, str] = field(default_factory=dict)
+    """The instances whose scheduled events EC2 has listed. Those that are open are among `interruption_notices`."""
+    orphan_states: Annotated[Mapping[str, str], Field(alias="strays")] = field(default_factory=dict)
     """EC2's state of each instance whose Node has our taint, but which is in no group of ours."""
     unreadable: tuple[Unreadable, ...] = ()
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from gpuscaler.model.keys import Count, Duration, Keys
+from gpuscaler.model.settings_base import Count, Duration, SettingsModel
 
 
 def _shaped(pattern: str, what: str) -> AfterValidator:
@@ -38,7 +38,7 @@ _Topic = Annotated[str, _shaped(r"arn:[a-z-]+:sns:[a-z\d-]+:\d{12}:[\w-]{1,256}"
 _Megabytes = Annotated[int, Field(ge=128, le=10240)]
 
 
-class NetworkSettings(Keys):
+class NetworkSettings(SettingsModel):
     vpc: Annotated[str, _id_of("vpc")]
     subnets: Annotated[list[_Subnet], Field(min_length=1, max_length=16), AfterValidator(_distinct)]
     cluster_security_group: Annotated[str, _id_of("sg")] | None = None
@@ -46,7 +46,7 @@ class NetworkSettings(Keys):
     port: Annotated[Count, Field(ge=1, le=65535)] = 443
 
 
-class AlarmSettings(Keys):
+class AlarmSettings(SettingsModel):
     emails: Annotated[list[_Email], AfterValidator(_distinct)] = []
     topics: Annotated[list[_Topic], Field(max_length=4), AfterValidator(_distinct)] = []
     """Told as well as the stack's own topic. An alarm can have five actions."""
@@ -54,7 +54,7 @@ class AlarmSettings(Keys):
     stranded_for: Annotated[Duration, AfterValidator(_within_a_day)] = timedelta(hours=1)
 
 
-class StackSettings(Keys):
+class StackSettings(SettingsModel):
     account: Annotated[str, _shaped(r"\d{12}", "an account's 12 digits, in quotes")] | None = None
     region: Annotated[str, _shaped(r"[a-z]+(-[a-z]+)+-\d+", "a region like eu-west-1")] | None = None
     network: NetworkSettings | None = None

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from gpuscaler.model.group import Group, Heading
+from gpuscaler.model.group import Group, StandbyPhase
 
 INTENT_LIFE = timedelta(seconds=90)
 _MOVES_FROM = {"Terminating": ("InService", "Standby"), "EnteringStandby": ("InService",), "Pending": ("Standby",)}
@@ -49,7 +49,7 @@ class Intent(Stored):
     """Of a decrease that may never have been sent, the size before it. That size counts, so it is sent again."""
 
 
-class Load(Stored):
+class PlannedPods(Stored):
     """The pods that some nodes were launched for, so that the next plan need not find the same packing again."""
 
     nodes: int
@@ -80,7 +80,7 @@ class Outcome(Stored):
     traits: dict[str, str] = {}
 
 
-class Record(Stored):
+class LaunchHistory(Stored):
     """How a group's last nodes fared, newest first, and its breaker."""
 
     revision: str
@@ -90,7 +90,7 @@ class Record(Stored):
     opened: int = 0
 
 
-class Standoff(Stored):
+class SchedulerMismatch(Stored):
     """A pod that we think fits, and that the scheduler refuses."""
 
     since: AwareDatetime
@@ -149,7 +149,7 @@ class GangRecord(Stored):
     whole_at: AwareDatetime | None = None
 
 
-class Lesson(Stored):
+class ObservedNode(Stored):
     """What healthy nodes of one instance type have shown."""
 
     allocatable: dict[str, int]
@@ -161,28 +161,28 @@ class Learned(Stored):
     """Of the group's launch settings. Lessons of another revision are dropped."""
     plugins: str = ""
     """A digest of the device plugins and their configs. What was learned of devices is dropped when it changes."""
-    types: dict[str, Lesson]
+    types: dict[str, ObservedNode]
 
 
 class State(Stored):
     version: Literal[1] = 1
     lease: Lease | None = None
     finished: Finished | None = None
-    gist: str = ""
+    plan_digest: Annotated[str, Field(alias="gist")] = ""
     """A digest of the last plan, by which the recorder tells that something has changed."""
     intents: dict[str, Intent] = {}
-    loads: dict[str, tuple[Load, ...]] = {}
+    planned_pods: Annotated[dict[str, tuple[PlannedPods, ...]], Field(alias="loads")] = {}
     learned: dict[str, Learned] = {}
     facts: dict[str, Fact] = {}
     backoffs: dict[str, Backoff] = {}
-    records: dict[str, Record] = {}
+    launch_histories: Annotated[dict[str, LaunchHistory], Field(alias="records")] = {}
     starts: dict[str, AwareDatetime] = {}
     """By instance, when it was told to start."""
     marks: dict[str, dict[str, str]] = {}
     """By node, the annotations that a dry run would have written."""
     protected: tuple[str, ...] = ()
     """The instances whose scale-in protection is ours."""
-    standoffs: dict[str, Standoff] = {}
+    scheduler_mismatches: Annotated[dict[str, SchedulerMismatch], Field(alias="standoffs")] = {}
     """By pod uid."""
     gangs: dict[str, GangRecord] = {}
     launch_counts: dict[str, LaunchCount] = {}
@@ -193,7 +193,7 @@ class State(Stored):
     """By instance, when it was first seen leaving."""
     failed_actions: dict[str, FailedAction] = {}
     """By the action's kind and subject."""
-    told: dict[str, str] = {}
+    posted_events: Annotated[dict[str, str], Field(alias="told")] = {}
     """By uid, a digest of the last Event."""
 
     def fact(self, key: str) -> float | list[str] | None:
@@ -211,10 +211,10 @@ class State(Stored):
                 each = replace(each, lifecycle="Terminating:Wait" if to == "Terminating" else to)
             if (
                 (began := self.starts.get(each.id))
-                and each.heading in (Heading.STOP, None)
+                and each.standby_phase in (StandbyPhase.STOP, None)
                 and now - began < INTENT_LIFE
             ):
-                each = replace(each, heading=Heading.START, heading_since=began)
+                each = replace(each, standby_phase=StandbyPhase.START, standby_phase_since=began)
             instances.append(each)
         size = intent.size if group.desired in intent.replaces else group.desired
         if intent.unsure is not None and size == intent.size:

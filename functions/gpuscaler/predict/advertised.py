@@ -3,7 +3,7 @@
 from collections import Counter
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.boot import Sharing
+from gpuscaler.model.bootstrap import Sharing
 from gpuscaler.model.group import InstanceType
 from gpuscaler.model.resources import NVIDIA_GPU
 from gpuscaler.predict.gpus import Gpu, slice_memory_mib
@@ -27,9 +27,9 @@ def advertised(sharing: Sharing, layout: Layout, gpu: Gpu | None) -> tuple[dict[
     return resources, shared
 
 
-def discovered_labels(kind: InstanceType, gpu: Gpu | None, sharing: Sharing, layout: Layout) -> dict[str, str]:
-    labels: dict[str, object] = {"gpu.machine": kind.name, "mps.capable": sharing.strategy == "mps"}
-    labels["vgpu.present"] = kind.device_share < 1
+def discovered_labels(instance_type: InstanceType, gpu: Gpu | None, sharing: Sharing, layout: Layout) -> dict[str, str]:
+    labels: dict[str, object] = {"gpu.machine": instance_type.name, "mps.capable": sharing.strategy == "mps"}
+    labels["vgpu.present"] = instance_type.device_share < 1
     if sharing.mig_strategy != "none":
         labels["mig.strategy"] = sharing.mig_strategy
     if gpu is None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Set
 
-from gpuscaler.model.pod import Needs, Pod
+from gpuscaler.model.pod import Pod, PodRequirements
 from gpuscaler.model.resources import Resources, total
 from gpuscaler.predict.draft import NodeDraft
 
@@ -16,17 +16,19 @@ class LiveDaemons:
         for pod in pods:
             if pod.node and pod.owner and pod.owner.kind in ("DaemonSet", "Node") and not pod.finished:
                 name = pod.name.removesuffix(f"-{pod.node}") if pod.owner.kind == "Node" else pod.owner.name
-                self._nodes[f"{pod.namespace}/{name}"][pod.needs.requests].add(pod.node)
+                self._nodes[f"{pod.namespace}/{name}"][pod.requirements.requests].add(pod.node)
 
     def share(self, node: NodeDraft, peers: Set[str]) -> dict[str, int]:
         """`peers` names the group's own nodes, whose pods are the best evidence."""
         known = {daemon.key: daemon for daemon in node.cluster.daemon_sets}
         # Static pods, and the pods of a DaemonSet that a dump leaves out.
         shares: list[Resources] = [self._live(key, peers) for key in self._nodes if key not in known]
-        shares += [self._requests(key, each.needs, peers) for key, each in known.items() if not node.why_not(each)]
+        shares += [
+            self._requests(key, each.requirements, peers) for key, each in known.items() if not node.why_not(each)
+        ]
         return total(shares)
 
-    def _requests(self, key: str, template: Needs, peers: Set[str]) -> Resources:
+    def _requests(self, key: str, template: PodRequirements, peers: Set[str]) -> Resources:
         return self._live(key, peers) or self._live(key, None) or template.requests
 
     def _live(self, key: str, peers: Set[str] | None) -> dict[str, int]:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpuscaler.model.addons import DaemonSet
-from gpuscaler.model.boot import Boot
+from gpuscaler.model.bootstrap import NodeBootstrap
 from gpuscaler.model.constraints import Taint
 from gpuscaler.model.group import InstanceType
-from gpuscaler.model.marks import ZONE_LABELS
 from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster
+from gpuscaler.model.well_known import ZONE_LABELS
 from gpuscaler.model.why import Why
-from gpuscaler.schedule.fit import Host, why_barred
+from gpuscaler.schedule.filters import NodeInfo, why_constraints_fail
 
 FORMULA = "formula"
 HARDWARE = "hardware"
@@ -22,8 +22,8 @@ NODE = "a healthy node"
 
 @dataclass
 class NodeDraft:
-    kind: InstanceType
-    boot: Boot
+    instance_type: InstanceType
+    bootstrap: NodeBootstrap
     zones: tuple[str, ...]
     cluster: Cluster
     taints: tuple[Taint, ...]
@@ -37,8 +37,8 @@ class NodeDraft:
     sliced_by_manager: bool = False
     builds_driver: bool = False
     one_at_most: tuple[str, ...] = ()
-    futile: Why | None = None
-    doubts: list[Why] = field(default_factory=list)
+    why_no_devices: Why | None = None
+    warnings: list[Why] = field(default_factory=list)
 
     def label(self, labels: Mapping[str, str], source: str, *, override: bool = True) -> None:
         for key, value in labels.items():
@@ -49,15 +49,18 @@ class NodeDraft:
         self.resources |= resources
         self.sources |= dict.fromkeys(resources, source)
 
-    def doubt(self, reason: str, message: str) -> None:
-        self.doubts.append(Why(reason, message))
+    def warn(self, reason: str, message: str) -> None:
+        self.warnings.append(Why(reason, message))
 
     def variants(self) -> list[dict[str, str]]:
         return [self.labels | dict.fromkeys(ZONE_LABELS if zone else (), zone) for zone in self.zones or ("",)]
 
     def why_not(self, daemon: DaemonSet) -> Why | None:
         """Why the DaemonSet has no pod here. One that would have one in some of the zones counts as running."""
-        whys = [why_barred(daemon.needs, Host("", (labels,), self.taints, {})) for labels in self.variants()]
+        whys = [
+            why_constraints_fail(daemon.requirements, NodeInfo("", (labels,), self.taints, {}))
+            for labels in self.variants()
+        ]
         return whys[0] if all(whys) else None
 
     def installed(self, role: Role) -> list[DaemonSet]:
@@ -69,14 +72,14 @@ class NodeDraft:
     def require(self, role: Role) -> None:
         """Give up on the devices if this is installed and is known not to run here."""
         daemons = self.installed(role)
-        if not daemons or self.running(role) or self.proven or self.futile:
+        if not daemons or self.running(role) or self.proven or self.why_no_devices:
             return
         whys = [(why, daemon) for daemon in daemons if (why := self.why_not(daemon))]
         why, daemon = min(whys, key=lambda each: each[0].reason != "TaintNotTolerated")
         tainted = why.reason == "TaintNotTolerated"
         cause = f"the {role}, DaemonSet {daemon.key}, cannot run on a node that {why.message.replace('the pod', 'it')}"
-        if tainted or (self.boot.image and not self.boot.doubts):
-            cure = "add the toleration to the DaemonSet" if tainted else "label the group's nodes, or install what does"
-            self.futile = Why("PluginCannotRun", f"would never get its devices: {cause}; {cure}")
+        if tainted or (self.bootstrap.image and not self.bootstrap.warnings):
+            fix = "add the toleration to the DaemonSet" if tainted else "label the group's nodes, or install what does"
+            self.why_no_devices = Why("PluginCannotRun", f"would never get its devices: {cause}; {fix}")
         else:
-            self.doubt("PluginUnseen", f"{cause}, unless its image sets labels that we cannot see")
+            self.warn("PluginUnseen", f"{cause}, unless its image sets labels that we cannot see")

@@ -83,8 +83,8 @@ _GPUS = {
 _SLICE_MIB = {"1g.5gb": 4864, "1g.10gb": 9984, "2g.10gb": 9984, "2g.20gb": 20096, "3g.40gb": 40320}
 
 
-def gpu_of(kind: InstanceType) -> Gpu | None:
-    return _GPUS.get((kind.model, kind.device_memory_mib)) or _GPUS.get((kind.model, 0))
+def gpu_of(instance_type: InstanceType) -> Gpu | None:
+    return _GPUS.get((instance_type.model, instance_type.device_memory_mib)) or _GPUS.get((instance_type.model, 0))
 
 
 def slice_memory_mib(profile: str) -> int:

@@ -2,9 +2,9 @@
 
 import math
 
-from gpuscaler.model.boot import Boot, Image
+from gpuscaler.model.bootstrap import Image, NodeBootstrap
 from gpuscaler.model.group import InstanceType
-from gpuscaler.model.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE, amount
+from gpuscaler.model.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE, parse_quantity
 
 VM_SHARE = 0.043
 """Of nominal memory. Real GPU nodes lose 1.7 to 4.2%."""
@@ -21,33 +21,35 @@ def reserved_cpu(vcpus: int) -> int:
     return 60 + 10 * (vcpus > 1) + 5 * min(2, max(0, vcpus - 2)) + 5 * max(0, vcpus - 4) // 2
 
 
-def volume_gib(kind: InstanceType, boot: Boot) -> int:
+def volume_gib(instance_type: InstanceType, bootstrap: NodeBootstrap) -> int:
     """Of the volume that holds pods' files; 0 where the instance's own disks do."""
-    if boot.uses_local_disks and kind.local_disk_gb:
+    if bootstrap.uses_local_disks and instance_type.local_disk_gb:
         return 0
-    return boot.volume_gib or (18 if boot.image is Image.BOTTLEROCKET else 20)
+    return bootstrap.volume_gib or (18 if bootstrap.image is Image.BOTTLEROCKET else 20)
 
 
-def allocatable(kind: InstanceType, boot: Boot, huge_pages: int) -> dict[str, int]:
-    cap = (110 if kind.vcpus < 30 else 250) if boot.caps_pods else kind.eni_pods
-    pods = boot.max_pods or min(kind.eni_pods, cap)
+def allocatable(instance_type: InstanceType, bootstrap: NodeBootstrap, huge_pages: int) -> dict[str, int]:
+    cap = (110 if instance_type.vcpus < 30 else 250) if bootstrap.caps_pods else instance_type.eni_pods
+    pods = bootstrap.max_pods or min(instance_type.eni_pods, cap)
     # Amazon Linux reserves for the pods that its network allows, whatever the kubelet is told.
-    reserved_for = pods if boot.image is Image.BOTTLEROCKET else kind.eni_pods
+    reserved_for = pods if bootstrap.image is Image.BOTTLEROCKET else instance_type.eni_pods
     reserved = {
-        CPU: reserved_cpu(kind.vcpus),
+        CPU: reserved_cpu(instance_type.vcpus),
         MEMORY: (255 + 11 * reserved_for) * MIB,
         STORAGE: GIB,
-    } | boot.kube_reserved
-    volume = volume_gib(kind, boot) * GIB * (1 - _FILE_SYSTEM_SHARE[boot.image])
+    } | bootstrap.kube_reserved
+    volume = volume_gib(instance_type, bootstrap) * GIB * (1 - _FILE_SYSTEM_SHARE[bootstrap.image])
     capacity = {
-        CPU: kind.vcpus * 1000,
-        MEMORY: int(kind.memory_mib * MIB * (1 - VM_SHARE)) - _ARM_FIRMWARE * (kind.arch == "arm64"),
-        STORAGE: int(volume or kind.local_disk_gb * 10**9 * (1 - _LOCAL_DISK_SHARE)) - _PARTITIONS,
+        CPU: instance_type.vcpus * 1000,
+        MEMORY: int(instance_type.memory_mib * MIB * (1 - VM_SHARE)) - _ARM_FIRMWARE * (instance_type.arch == "arm64"),
+        STORAGE: int(volume or instance_type.local_disk_gb * 10**9 * (1 - _LOCAL_DISK_SHARE)) - _PARTITIONS,
     }
     left = {PODS: pods}
     for name, whole in capacity.items():
-        threshold = (_EVICTION | boot.eviction).get(name, "0")
-        evicted = math.ceil(whole * float(threshold[:-1]) / 100) if "%" in threshold else amount(name, threshold)
-        taken = reserved[name] + boot.system_reserved.get(name, 0) + evicted + huge_pages * (name == MEMORY)
+        threshold = (_EVICTION | bootstrap.eviction).get(name, "0")
+        evicted = (
+            math.ceil(whole * float(threshold[:-1]) / 100) if "%" in threshold else parse_quantity(name, threshold)
+        )
+        taken = reserved[name] + bootstrap.system_reserved.get(name, 0) + evicted + huge_pages * (name == MEMORY)
         left[name] = max(0, whole - taken) if name == CPU else max(0, whole - taken) // MIB * MIB
     return left

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from gpuscaler.model import marks
+from gpuscaler.model import well_known
 from gpuscaler.model.addons import CONFIG_LABEL
 from gpuscaler.model.digests import PLUGINS_VERSION, plugins_digest
 from gpuscaler.model.group import InstanceType
@@ -10,15 +10,15 @@ from gpuscaler.model.node import Node
 from gpuscaler.model.resources import NEURON_CORE, Resources, is_accelerator
 from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster
-from gpuscaler.model.state import Learned, Lesson
+from gpuscaler.model.state import Learned, ObservedNode
 from gpuscaler.predict.mig import LAYOUT_LABEL
 
 STEERING_LABELS = (CONFIG_LABEL, LAYOUT_LABEL)
 """People set these on single nodes, so one node's say nothing of the next."""
 
 _OF_ONE_NODE = (
-    *(marks.HOSTNAME, marks.ACCELERATOR_LABEL, "nvidia.com/gfd.timestamp", "nvidia.com/gpu-driver-upgrade"),
-    *("nvidia.com/gpu.clique", "topology.k8s.aws/", "gpuscaler/", *marks.ZONE_LABELS),
+    *(well_known.HOSTNAME, well_known.ACCELERATOR_LABEL, "nvidia.com/gfd.timestamp", "nvidia.com/gpu-driver-upgrade"),
+    *("nvidia.com/gpu.clique", "topology.k8s.aws/", "gpuscaler/", *well_known.ZONE_LABELS),
 )
 
 
@@ -26,9 +26,11 @@ def accelerators(resources: Resources) -> dict[str, int]:
     return {name: count for name, count in resources.items() if count and is_accelerator(name)}
 
 
-def lesson_from(nodes: Sequence[Node], kind: InstanceType, earlier: Lesson | None) -> Lesson | None:
+def observe_nodes(
+    nodes: Sequence[Node], instance_type: InstanceType, earlier: ObservedNode | None
+) -> ObservedNode | None:
     """The least that these nodes offer, the labels that they agree on, and the most devices that any has shown."""
-    whole = [node for node in nodes if _has_every_device(node, kind) and not node.complaints]
+    whole = [node for node in nodes if _has_every_device(node, instance_type) and not node.complaints]
     if not whole:
         return earlier
     offered = {
@@ -38,25 +40,27 @@ def lesson_from(nodes: Sequence[Node], kind: InstanceType, earlier: Lesson | Non
     }
     devices = max((accelerators(node.allocatable) for node in whole), key=_count)
     # A lost GPU can look like fewer replicas. Only the plain hardware count shows that sharing was switched off.
-    if earlier and kind.devices != _count(devices) < _count(accelerators(earlier.allocatable)):
+    if earlier and instance_type.devices != _count(devices) < _count(accelerators(earlier.allocatable)):
         devices = accelerators(earlier.allocatable)
     labels = {
         key: value
         for key, value in whole[0].labels.items()
         if not key.startswith(_OF_ONE_NODE) and all(node.labels.get(key) == value for node in whole)
     }
-    return Lesson(allocatable={name: value for name, value in (offered | devices).items() if value}, labels=labels)
+    return ObservedNode(
+        allocatable={name: value for name, value in (offered | devices).items() if value}, labels=labels
+    )
 
 
 def _count(devices: Mapping[str, int]) -> int:
     return sum(count for name, count in devices.items() if name != NEURON_CORE)
 
 
-def _has_every_device(node: Node, kind: InstanceType) -> bool:
+def _has_every_device(node: Node, instance_type: InstanceType) -> bool:
     devices = accelerators(node.allocatable)
-    if devices != accelerators(node.capacity or node.allocatable) or _count(devices) < kind.devices:
+    if devices != accelerators(node.capacity or node.allocatable) or _count(devices) < instance_type.devices:
         return False
-    return not kind.devices or len(devices) > 1 or _count(devices) % kind.devices == 0
+    return not instance_type.devices or len(devices) > 1 or _count(devices) % instance_type.devices == 0
 
 
 def plugin_digest(cluster: Cluster) -> str:
@@ -65,14 +69,14 @@ def plugin_digest(cluster: Cluster) -> str:
     return plugins_digest(installed, [each for each in cluster.config_maps if each.key in mounted])
 
 
-def still_true(learned: Learned | None, revision: str, plugins: str) -> dict[str, Lesson]:
+def still_true(learned: Learned | None, revision: str, plugins: str) -> dict[str, ObservedNode]:
     if learned is None or learned.revision != revision:
         return {}
     # A digest with no version cannot be compared. It is taken to be current, and this reconcile stores its successor.
     if learned.plugins == plugins or (learned.plugins and not learned.plugins.startswith(PLUGINS_VERSION)):
         return learned.types
     return {
-        name: Lesson(
+        name: ObservedNode(
             allocatable={key: value for key, value in each.allocatable.items() if not is_accelerator(key)},
             labels={key: value for key, value in each.labels.items() if not key.startswith("nvidia.com/")},
         )

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.addons import ConfigMap
+from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.fields import Json, get_bool, get_int, get_map, get_maps, get_str, get_strs
 from gpuscaler.predict.gpus import Gpu
-from gpuscaler.wire.documents import document
-from gpuscaler.wire.fields import Json, flag, integer, part, parts, text, texts
 
 LAYOUT_LABEL = "nvidia.com/mig.config"
 STATE_LABEL = "nvidia.com/mig.config.state"
@@ -23,9 +23,9 @@ _ONE_TO_A_GPU = ("+me", "+me.all")
 
 def named_layout(name: str, gpu: Gpu, count: int, custom: ConfigMap | None) -> Layout:
     if custom is not None:
-        configs = part(document(custom.data.get("config.yaml", "")), "mig-configs")
+        configs = get_map(document(custom.data.get("config.yaml", "")), "mig-configs")
         if name in configs:
-            return _custom(parts(configs, name), gpu, count)
+            return _custom(get_maps(configs, name), gpu, count)
         if not custom.key.endswith("/default-mig-parted-config") and name != DISABLED:
             raise InputError(f"the ConfigMap {custom.key} has no such layout")
     fixed: dict[str, Mapping[str, int] | None] = {DISABLED: None, "all-enabled": {}}
@@ -58,19 +58,19 @@ def _custom(entries: Sequence[Json], gpu: Gpu, count: int) -> Layout:
     for entry in entries:
         if not _is_for(entry, gpu):
             continue
-        wanted = part(entry, "mig-devices")
-        slices = {_profile(name, gpu)[0]: integer(wanted, name) for name in wanted if integer(wanted, name) > 0}
+        wanted = get_map(entry, "mig-devices")
+        slices = {_profile(name, gpu)[0]: get_int(wanted, name) for name in wanted if get_int(wanted, name) > 0}
         units = sum(int(name[0]) * number for name, number in slices.items())
         if units > int(list(gpu.profiles)[-1][0]) or any(n > _profile(name, gpu)[1] for name, n in slices.items()):
             raise InputError(f"its slices do not fit on one {gpu.product}")
         indexes = [str(index) for index in range(count)]
-        for index in indexes if entry.get("devices") == "all" else texts(entry, "devices"):
+        for index in indexes if entry.get("devices") == "all" else get_strs(entry, "devices"):
             if index in indexes:
-                layout[int(index)] = slices if flag(entry, "mig-enabled") else None
+                layout[int(index)] = slices if get_bool(entry, "mig-enabled") else None
     return layout
 
 
 def _is_for(entry: Json, gpu: Gpu) -> bool:
     key = "device-filter"
-    filters = texts(entry, key) if isinstance(entry.get(key), list) else tuple(filter(None, [text(entry, key)]))
+    filters = get_strs(entry, key) if isinstance(entry.get(key), list) else tuple(filter(None, [get_str(entry, key)]))
     return not filters or any(each.upper().startswith(f"0X{gpu.pci_id}") for each in filters)

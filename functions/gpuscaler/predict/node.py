@@ -1,12 +1,12 @@
 """The next node of one instance type, from each source of evidence in its order of trust."""
 
-from gpuscaler.model import marks
-from gpuscaler.model.boot import Boot
+from gpuscaler.model import well_known
+from gpuscaler.model.bootstrap import NodeBootstrap
 from gpuscaler.model.group import Group, InstanceType, Mode
 from gpuscaler.model.resources import EFA, MEMORY, MIB, NEURON_CORE, PLAIN_DEVICE, is_accelerator
 from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster
-from gpuscaler.model.state import Lesson
+from gpuscaler.model.state import ObservedNode
 from gpuscaler.predict import kubelet
 from gpuscaler.predict.draft import FORMULA, HARDWARE, NODE, TAG, TEMPLATE, NodeDraft
 from gpuscaler.predict.learning import STEERING_LABELS, accelerators
@@ -21,74 +21,93 @@ _SET_BY_THE_CONFIG = (".sharing-strategy", ".replicas", "/mps.capable", "/mig.st
 
 
 def draft_node(
-    group: Group, kind: InstanceType, boot: Boot, tagged: Tagged, lesson: Lesson | None, cluster: Cluster
+    group: Group,
+    instance_type: InstanceType,
+    bootstrap: NodeBootstrap,
+    tagged: Tagged,
+    observed: ObservedNode | None,
+    cluster: Cluster,
 ) -> NodeDraft:
-    proven = lesson is not None and bool(accelerators(lesson.allocatable))
+    proven = observed is not None and bool(accelerators(observed.allocatable))
     node = NodeDraft(
-        kind, boot, group.zones, cluster, tagged.taints_over(boot.taints), proven, group.mode is not Mode.OBSERVE
+        instance_type,
+        bootstrap,
+        group.zones,
+        cluster,
+        tagged.taints_over(bootstrap.taints),
+        proven,
+        group.mode is not Mode.OBSERVE,
     )
-    node.label(_kubelet_labels(kind, group), HARDWARE)
-    node.label(boot.labels, TEMPLATE)
+    node.label(_kubelet_labels(instance_type, group), HARDWARE)
+    node.label(bootstrap.labels, TEMPLATE)
     node.label(tagged.labels, TAG)
-    if lesson:
-        kept_out = STEERING_LABELS if boot.image and not boot.doubts else ()
-        early = {key: value for key, value in lesson.labels.items() if not key.startswith(_FOLLOW_THE_CONFIG)}
-        early |= {key: value for key, value in lesson.labels.items() if key in STEERING_LABELS or ".deploy." in key}
+    if observed:
+        kept_out = STEERING_LABELS if bootstrap.image and not bootstrap.warnings else ()
+        early = {key: value for key, value in observed.labels.items() if not key.startswith(_FOLLOW_THE_CONFIG)}
+        early |= {key: value for key, value in observed.labels.items() if key in STEERING_LABELS or ".deploy." in key}
         node.label({key: value for key, value in early.items() if key not in kept_out}, NODE)
     _offer_the_machine(node, tagged)
     _offer_the_devices(node, tagged)
-    if lesson:
-        _apply_lesson(node, lesson)
+    if observed:
+        _apply_observed(node, observed)
     return node
 
 
-def _kubelet_labels(kind: InstanceType, group: Group) -> dict[str, str]:
-    labels = {"kubernetes.io/os": "linux", "kubernetes.io/arch": kind.arch, marks.INSTANCE_TYPE: kind.name}
+def _kubelet_labels(instance_type: InstanceType, group: Group) -> dict[str, str]:
+    labels = {
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": instance_type.arch,
+        well_known.INSTANCE_TYPE: instance_type.name,
+    }
     labels |= {f"beta.kubernetes.io/{key.partition('/')[2]}": value for key, value in labels.items()}
-    return labels | dict.fromkeys(marks.REGION_LABELS if group.region else (), group.region)
+    return labels | dict.fromkeys(well_known.REGION_LABELS if group.region else (), group.region)
 
 
 def _offer_the_machine(node: NodeDraft, tagged: Tagged) -> None:
-    pages = (_EFA_HUGE_PAGES if node.boot.efa_interfaces else {}) | node.boot.huge_pages
+    pages = (_EFA_HUGE_PAGES if node.bootstrap.efa_interfaces else {}) | node.bootstrap.huge_pages
     node.offer(pages, TEMPLATE)
     pages |= {name: size for name, size in tagged.resources.items() if name.startswith("hugepages-")}
-    node.offer(kubelet.allocatable(node.kind, node.boot, sum(pages.values())), FORMULA)
+    node.offer(kubelet.allocatable(node.instance_type, node.bootstrap, sum(pages.values())), FORMULA)
     node.offer({name: value for name, value in tagged.resources.items() if not is_accelerator(name)}, TAG)
-    if MEMORY in tagged.resources and tagged.resources[MEMORY] >= node.kind.memory_mib * MIB:
-        node.doubt("BadTag", f"its memory tag gives all of a {node.kind.name}'s memory or more, which no pod can have")
+    if MEMORY in tagged.resources and tagged.resources[MEMORY] >= node.instance_type.memory_mib * MIB:
+        node.warn(
+            "BadTag", f"its memory tag gives all of a {node.instance_type.name}'s memory or more, which no pod can have"
+        )
 
 
 def _offer_the_devices(node: NodeDraft, tagged: Tagged) -> None:
-    kind = node.kind
-    if kind.maker == "NVIDIA":
+    instance_type = node.instance_type
+    if instance_type.maker == "NVIDIA":
         start_nvidia(node)
-    elif kind.maker in _PLUGINS:
-        node.require(_PLUGINS[kind.maker])
-        if not node.installed(_PLUGINS[kind.maker]) and not node.proven:
-            node.doubt("PluginUnseen", f"no {_PLUGINS[kind.maker]} can be seen; it must run on the host")
-        cores = {NEURON_CORE: kind.devices * kind.device_cores} if kind.device_cores else {}
-        node.offer({} if node.futile else {PLAIN_DEVICE[kind.maker]: kind.devices} | cores, HARDWARE)
-    if node.boot.efa_interfaces and EFA not in tagged.resources:
+    elif instance_type.maker in _PLUGINS:
+        node.require(_PLUGINS[instance_type.maker])
+        if not node.installed(_PLUGINS[instance_type.maker]) and not node.proven:
+            node.warn("PluginUnseen", f"no {_PLUGINS[instance_type.maker]} can be seen; it must run on the host")
+        cores = {NEURON_CORE: instance_type.devices * instance_type.device_cores} if instance_type.device_cores else {}
+        node.offer(
+            {} if node.why_no_devices else {PLAIN_DEVICE[instance_type.maker]: instance_type.devices} | cores, HARDWARE
+        )
+    if node.bootstrap.efa_interfaces and EFA not in tagged.resources:
         if node.running(Role.EFA_PLUGIN) or not node.installed(Role.EFA_PLUGIN):
-            node.offer({EFA: node.boot.efa_interfaces}, TEMPLATE)
+            node.offer({EFA: node.bootstrap.efa_interfaces}, TEMPLATE)
         else:
-            node.doubt("PluginCannotRun", f"the {Role.EFA_PLUGIN} cannot run on its nodes, so they offer no {EFA}")
+            node.warn("PluginCannotRun", f"the {Role.EFA_PLUGIN} cannot run on its nodes, so they offer no {EFA}")
     devices = {name: count for name, count in tagged.resources.items() if is_accelerator(name)}
-    if devices and not node.configured and not node.futile:
+    if devices and not node.configured and not node.why_no_devices:
         _replace_devices(node, devices, TAG)
 
 
-def _apply_lesson(node: NodeDraft, lesson: Lesson) -> None:
-    node.offer({name: value for name, value in lesson.allocatable.items() if not is_accelerator(name)}, NODE)
-    devices = accelerators(lesson.allocatable)
+def _apply_observed(node: NodeDraft, observed: ObservedNode) -> None:
+    node.offer({name: value for name, value in observed.allocatable.items() if not is_accelerator(name)}, NODE)
+    devices = accelerators(observed.allocatable)
     # Fewer than a tag says, yet not the physical count, is a lost GPU.
-    lowers = node.kind.devices != sum(devices.values()) < sum(accelerators(node.resources).values()) and TAG in map(
-        node.sources.get, devices
-    )
-    if devices and not node.configured and not node.futile and not lowers:
+    lowers = node.instance_type.devices != sum(devices.values()) < sum(
+        accelerators(node.resources).values()
+    ) and TAG in map(node.sources.get, devices)
+    if devices and not node.configured and not node.why_no_devices and not lowers:
         _replace_devices(node, devices, NODE)
     if devices == accelerators(node.resources):
-        late = {key: value for key, value in lesson.labels.items() if key.startswith(_FOLLOW_THE_CONFIG)}
+        late = {key: value for key, value in observed.labels.items() if key.startswith(_FOLLOW_THE_CONFIG)}
         late = {key: value for key, value in late.items() if not (node.configured and key.endswith(_SET_BY_THE_CONFIG))}
         node.label({key: value for key, value in late.items() if key not in STEERING_LABELS}, NODE)
 

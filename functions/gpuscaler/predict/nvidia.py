@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.addons import ConfigMap, DaemonSet
-from gpuscaler.model.boot import Image, Sharing
-from gpuscaler.model.marks import ACCELERATOR_LABEL
+from gpuscaler.model.bootstrap import Image, Sharing
 from gpuscaler.model.role import Role
+from gpuscaler.model.well_known import ACCELERATOR_LABEL
 from gpuscaler.model.why import Why
 from gpuscaler.predict import mig
 from gpuscaler.predict.advertised import advertised, discovered_labels
@@ -27,21 +27,21 @@ _OPERATOR = "GPU Operator"
 
 
 def start_nvidia(node: NodeDraft) -> None:
-    gpu = gpu_of(node.kind)
+    gpu = gpu_of(node.instance_type)
     _label_the_hardware(node)
-    whole: mig.Layout = [None] * node.kind.devices
+    whole: mig.Layout = [None] * node.instance_type.devices
     # A plugin may select on labels that come before it does, so it is chosen as if they were set.
     stated = node.labels
-    early = discovered_labels(node.kind, gpu, Sharing(), whole) if node.running(Role.GFD) else {}
+    early = discovered_labels(node.instance_type, gpu, Sharing(), whole) if node.running(Role.GFD) else {}
     node.labels = early | stated
     sharing, origin = _sharing(node)
     node.labels = stated
     layout = _layout(node, gpu, sharing) or whole
     if gfd := node.running(Role.GFD):
         # On Bottlerocket it does not read the host's config.
-        seen = Sharing(mig_strategy=sharing.mig_strategy) if node.boot.host_plugin else sharing
-        node.label(discovered_labels(node.kind, gpu, seen, layout), gfd.role, override=False)
-    if sharing.strategy == "mps" and not node.boot.host_plugin:
+        seen = Sharing(mig_strategy=sharing.mig_strategy) if node.bootstrap.host_plugin else sharing
+        node.label(discovered_labels(node.instance_type, gpu, seen, layout), gfd.role, override=False)
+    if sharing.strategy == "mps" and not node.bootstrap.host_plugin:
         _require_mps_daemon(node)
     if layout != whole:
         origin = " and ".join(filter(None, (origin, "the MIG layout")))
@@ -50,19 +50,21 @@ def start_nvidia(node: NodeDraft) -> None:
     except InputError as error:
         _give_up(node, "PluginConfigInvalid", f"{origin or 'its config'} cannot work: {error}")
     else:
-        node.offer({} if node.futile else resources, origin or HARDWARE)
+        node.offer({} if node.why_no_devices else resources, origin or HARDWARE)
         node.one_at_most = tuple(shared) if sharing.one_at_most else ()
     node.configured = bool(origin)
 
 
 def _give_up(node: NodeDraft, reason: str, cause: str) -> None:
-    node.futile = node.futile or Why(reason, f"would never get its devices: {cause}")
+    node.why_no_devices = node.why_no_devices or Why(reason, f"would never get its devices: {cause}")
 
 
 def _label_the_hardware(node: NodeDraft) -> None:
-    version = node.boot.minor_version or max((each.minor_version for each in node.cluster.nodes), default=0)
-    if node.boot.image is Image.BOTTLEROCKET or (node.boot.image is Image.AL2023 and version >= _NODEADM_LABELS_GPUS):
-        node.label({_PRESENT: "true"}, node.boot.image, override=False)
+    version = node.bootstrap.minor_version or max((each.minor_version for each in node.cluster.nodes), default=0)
+    if node.bootstrap.image is Image.BOTTLEROCKET or (
+        node.bootstrap.image is Image.AL2023 and version >= _NODEADM_LABELS_GPUS
+    ):
+        node.label({_PRESENT: "true"}, node.bootstrap.image, override=False)
     operator = any(daemon.is_operand for daemon in node.cluster.daemon_sets)
     nfd = node.running(Role.NFD)
     # The operator does not work without NFD, so one that we cannot see is taken to be there.
@@ -70,21 +72,23 @@ def _label_the_hardware(node: NodeDraft) -> None:
         node.label({_PCI.format(""): "true"}, Role.NFD, override=False)
         if nfd and "nvidia" not in nfd.key and "gpu" not in nfd.key:
             node.label({_PCI.format("0302_"): "true"}, Role.NFD, override=False)
-    elif operator and not node.boot.host_plugin and not node.running(Role.PLUGIN):
+    elif operator and not node.bootstrap.host_plugin and not node.running(Role.PLUGIN):
         node.require(Role.NFD)
-    if operator and any(node.labels.get(_PCI.format(kind)) == "true" for kind in ("", "0302_", "0300_")):
+    if operator and any(
+        node.labels.get(_PCI.format(instance_type)) == "true" for instance_type in ("", "0302_", "0300_")
+    ):
         node.label({_PRESENT: "true"}, _OPERATOR)
         if node.labels.get(_DEPLOY + "operands") != "false":
             node.label({_DEPLOY + name: "true" for name in _OPERANDS}, _OPERATOR, override=False)
     node.builds_driver = node.running(Role.DRIVER) is not None
     if (
-        node.boot.image is Image.AL2023
+        node.bootstrap.image is Image.AL2023
         and not version
         and not node.running(Role.PLUGIN)
         and _plugin_with(node, _PRESENT)
     ):
-        node.label({_PRESENT: "true"}, node.boot.image)
-        node.doubt("PluginUnseen", f"the plugin needs {_PRESENT}, which nodeadm sets only from 1.35 on")
+        node.label({_PRESENT: "true"}, node.bootstrap.image)
+        node.warn("PluginUnseen", f"the plugin needs {_PRESENT}, which nodeadm sets only from 1.35 on")
 
 
 def _plugin_with(node: NodeDraft, label: str) -> DaemonSet | None:
@@ -94,16 +98,16 @@ def _plugin_with(node: NodeDraft, label: str) -> DaemonSet | None:
 
 def _sharing(node: NodeDraft) -> tuple[Sharing, str]:
     """The plugin's config, and its name if there is one to speak of."""
-    if host := node.boot.host_plugin:
+    if host := node.bootstrap.host_plugin:
         origin = "Bottlerocket's settings"
-        if node.boot.host_plugin_fault:
-            _give_up(node, "PluginConfigInvalid", f"in {origin}, {node.boot.host_plugin_fault}")
+        if node.bootstrap.host_plugin_fault:
+            _give_up(node, "PluginConfigInvalid", f"in {origin}, {node.bootstrap.host_plugin_fault}")
         return host, origin if host.replicas else ""
     plugin = node.running(Role.PLUGIN) or (_plugin_with(node, ACCELERATOR_LABEL) if node.ours_to_label else None)
     if plugin is None:
         node.require(Role.PLUGIN)
         if not node.installed(Role.PLUGIN) and not node.proven:
-            node.doubt("PluginUnseen", "no NVIDIA device plugin can be seen; it must run on the host")
+            node.warn("PluginUnseen", "no NVIDIA device plugin can be seen; it must run on the host")
         return Sharing(), ""
     for role in (Role.DRIVER, Role.TOOLKIT, Role.VALIDATOR) if plugin.is_operand else ():
         whys = [node.why_not(daemon) for daemon in node.installed(role)]
@@ -130,10 +134,10 @@ def _config_map(node: NodeDraft, daemon: DaemonSet) -> ConfigMap | None:
     name = daemon.source.config_map
     found = next((each for each in node.cluster.config_maps if each.key == name), None)
     if found is None:
-        cure = "create it, or add it to the files if they are a dump"
-        _give_up(node, "PluginConfigMissing", f"the ConfigMap {name}, which {daemon.key} mounts, is missing; {cure}")
+        fix = "create it, or add it to the files if they are a dump"
+        _give_up(node, "PluginConfigMissing", f"the ConfigMap {name}, which {daemon.key} mounts, is missing; {fix}")
     elif found.forbidden:
-        node.doubt(
+        node.warn(
             "PluginUnseen", f"we may not read the ConfigMap {name}; add it to configMaps and apply the RBAC again"
         )
         return None
@@ -145,20 +149,20 @@ def _layout(node: NodeDraft, gpu: Gpu | None, sharing: Sharing) -> mig.Layout | 
     if not gpu or not gpu.profiles:
         return None
     try:
-        if node.boot.host_plugin:
+        if node.bootstrap.host_plugin:
             name = "of its Bottlerocket settings"
             sliced = sharing.mig_strategy == "single"
-            return mig.bottlerocket_layout(node.boot.host_mig, gpu, node.kind.devices) if sliced else None
+            return mig.bottlerocket_layout(node.bootstrap.host_mig, gpu, node.instance_type.devices) if sliced else None
         if node.labels.get(_DEPLOY + "device-plugin") == "true" and node.running(Role.GFD):
             node.label({_DEPLOY + "mig-manager": "true", mig.LAYOUT_LABEL: name}, _OPERATOR, override=False)
         if name == mig.DISABLED:
             return None
         if not (manager := node.running(Role.MIG_MANAGER)):
-            node.doubt("PluginUnseen", f"no MIG manager runs on its nodes to apply the layout {name}")
+            node.warn("PluginUnseen", f"no MIG manager runs on its nodes to apply the layout {name}")
             return None
         node.sliced_by_manager = True
         node.label({mig.STATE_LABEL: "success"}, manager.role)
-        return mig.named_layout(name, gpu, node.kind.devices, _mig_config(node, manager, name))
+        return mig.named_layout(name, gpu, node.instance_type.devices, _mig_config(node, manager, name))
     except InputError as error:
         _give_up(node, "MigLayoutInvalid", f"the MIG layout {name} cannot be applied: {error}")
         return None

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.addons import ConfigMap, ConfigSource
-from gpuscaler.model.boot import Sharing
+from gpuscaler.model.bootstrap import Sharing
 from gpuscaler.model.constraints import Labels
-from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.words import some
-from gpuscaler.wire.documents import document
-from gpuscaler.wire.fields import Json, flag, integer, part, parts, required, text
+from gpuscaler.model.formatting import abbreviate
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.fields import Json, get_bool, get_int, get_map, get_maps, get_required, get_str
 
 _MIG_STRATEGIES = ("none", "single", "mixed")
 _MPS_MAY_ALLOW_MORE = (0, 20)
@@ -28,7 +28,7 @@ def chosen_key(source: ConfigSource, config_map: ConfigMap, labels: Labels) -> s
         (source.default_key, "DEFAULT_CONFIG"),
     ):
         if key and key not in keys:
-            raise InputError(f"{chooser} names {key!r}, but its keys are {some(keys, 6) or 'none'}")
+            raise InputError(f"{chooser} names {key!r}, but its keys are {abbreviate(keys, 6) or 'none'}")
         if key:
             return key
     found = {
@@ -39,21 +39,23 @@ def chosen_key(source: ConfigSource, config_map: ConfigMap, labels: Labels) -> s
     for fallback in source.fallbacks if keys else ():
         if (key := found.get(fallback)) is not None:
             return key
-    raise InputError(f"nothing picks one of its keys ({some(keys, 6) or 'none'}); set the label {source.node_label}")
+    raise InputError(
+        f"nothing picks one of its keys ({abbreviate(keys, 6) or 'none'}); set the label {source.node_label}"
+    )
 
 
 def parse_config(content: str, source: ConfigSource) -> Sharing:
     config = document(content)
-    if text(config, "version", "v1") != "v1":
+    if get_str(config, "version", "v1") != "v1":
         raise InputError("version must be v1")
-    mig_strategy = source.mig_strategy or text(part(config, "flags"), "migStrategy", "none")
+    mig_strategy = source.mig_strategy or get_str(get_map(config, "flags"), "migStrategy", "none")
     if mig_strategy not in _MIG_STRATEGIES:
         raise InputError(f"the MIG strategy must be one of {', '.join(_MIG_STRATEGIES)}")
-    blocks, sharing = part(config, "sharing"), Sharing()
+    blocks, sharing = get_map(config, "sharing"), Sharing()
     if blocks.get("timeSlicing") is not None:
-        sharing = _block("time-slicing", part(blocks, "timeSlicing"), False)
+        sharing = _block("time-slicing", get_map(blocks, "timeSlicing"), False)
     if blocks.get("mps") is not None:
-        sharing = _block("mps", part(blocks, "mps"), True)
+        sharing = _block("mps", get_map(blocks, "mps"), True)
         if source.version and source.version < _MPS_MAY_ALLOW_MORE:
             sharing = replace(sharing, one_at_most=True)
     return replace(sharing, mig_strategy=mig_strategy)
@@ -61,10 +63,10 @@ def parse_config(content: str, source: ConfigSource) -> Sharing:
 
 def _block(strategy: str, block: Json, one_at_most: bool) -> Sharing:
     replicas = {}
-    for resource in parts(block, "resources"):
-        name = required(resource, "name")
+    for resource in get_maps(block, "resources"):
+        name = get_required(resource, "name")
         name = name if name.startswith("nvidia.com/") else f"nvidia.com/{name}"
-        if not isinstance(resource.get("replicas"), int) or integer(resource, "replicas") < 2:
+        if not isinstance(resource.get("replicas"), int) or get_int(resource, "replicas") < 2:
             raise InputError(f"replicas of {name[:63]} must be a whole number of at least 2")
         if len(name) > 63:
             raise InputError("a resource's name is longer than 63 characters")
@@ -73,8 +75,8 @@ def _block(strategy: str, block: Json, one_at_most: bool) -> Sharing:
         replicas[name] = resource["replicas"]
     if not replicas:
         raise InputError(f"its {strategy} block lists no resources")
-    renames = flag(block, "renameByDefault")
-    return Sharing(strategy, Frozen(replicas), renames, flag(block, "failRequestsGreaterThanOne", one_at_most))
+    renames = get_bool(block, "renameByDefault")
+    return Sharing(strategy, FrozenDict(replicas), renames, get_bool(block, "failRequestsGreaterThanOne", one_at_most))
 
 
 def _is_device_choice(devices: object) -> bool:

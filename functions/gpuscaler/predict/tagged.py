@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpuscaler.errors import InputError
-from gpuscaler.model import marks
+from gpuscaler.model import well_known
 from gpuscaler.model.constraints import EFFECTS, Taint
 from gpuscaler.model.group import Group
-from gpuscaler.model.resources import amount
+from gpuscaler.model.resources import parse_quantity
 from gpuscaler.model.why import Why
 
 
@@ -16,25 +16,27 @@ class Tagged:
     labels: dict[str, str]
     resources: dict[str, int] = field(default_factory=dict)
     taints: list[Taint] = field(default_factory=list)
-    doubts: list[Why] = field(default_factory=list)
+    warnings: list[Why] = field(default_factory=list)
 
     def taints_over(self, registered: Iterable[Taint]) -> tuple[Taint, ...]:
         """Those that stay once the node is up."""
         merged = {(taint.key, taint.effect): taint for taint in (*registered, *self.taints)}
-        return tuple(sorted(taint for taint in merged.values() if not marks.is_startup_taint(taint.key)))
+        return tuple(sorted(taint for taint in merged.values() if not well_known.is_startup_taint(taint.key)))
 
 
 def read_tags(group: Group) -> Tagged:
-    tagged = Tagged(group.tagged(marks.LABEL_TAG))
-    for name, value in group.tagged(marks.RESOURCE_TAG).items():
+    tagged = Tagged(group.tagged(well_known.LABEL_TAG))
+    for name, value in group.tagged(well_known.RESOURCE_TAG).items():
         try:
-            tagged.resources[name] = amount(name, value)
+            tagged.resources[name] = parse_quantity(name, value)
         except InputError as error:
-            tagged.doubts.append(Why("BadTag", f"a resource tag is passed over: {error}"))
-    for key, entry in group.tagged(marks.TAINT_TAG).items():
+            tagged.warnings.append(Why("BadTag", f"a resource tag is passed over: {error}"))
+    for key, entry in group.tagged(well_known.TAINT_TAG).items():
         value, colon, effect = entry.rpartition(":")
         if colon and effect in EFFECTS:
             tagged.taints.append(Taint(key, value, effect))
         else:
-            tagged.doubts.append(Why("BadTag", f"the taint tag for {key} is passed over: write it as VALUE:NoSchedule"))
+            tagged.warnings.append(
+                Why("BadTag", f"the taint tag for {key} is passed over: write it as VALUE:NoSchedule")
+            )
     return tagged

@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from gpuscaler.aws.clients import batches, calling, is_lasting
-from gpuscaler.decide.backoff import group_key
+from gpuscaler.aws.clients import aws_errors, batches, is_lasting
+from gpuscaler.decide.view.backoff import group_key
 from gpuscaler.errors import UnavailableError
 from gpuscaler.kube.node_writes import delete_node, delete_pod, patch_node, set_taints
 from gpuscaler.log import logger
@@ -13,47 +13,47 @@ from gpuscaler.model.actions import (
     DeleteNode,
     DeletePod,
     Evidence,
+    InstanceStep,
     Launch,
-    Mark,
-    Move,
+    PatchNode,
     Protect,
     Purpose,
     Quarantine,
-    Restore,
-    Steer,
+    SetSparseTaint,
     Step,
     Tag,
     Unprotect,
+    Untaint,
 )
 from gpuscaler.model.failures import Cause
-from gpuscaler.model.marks import PROTECTED, SPARSE_TAINT
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Backoff, FailedAction
+from gpuscaler.model.well_known import PROTECTED, SPARSE_TAINT
+from gpuscaler.parsing.text import one_line
+from gpuscaler.reconcile.clients import Clients
+from gpuscaler.reconcile.instance_steps import InstanceStepper
 from gpuscaler.reconcile.lease import HeldLease
-from gpuscaler.reconcile.moving import Mover
 from gpuscaler.reconcile.resize import Resizer
-from gpuscaler.reconcile.system import System
 from gpuscaler.reconcile.tagging import write_tags
-from gpuscaler.wire.text import one_line
 
 _MAX_FAILED_ACTIONS = 100
 _AFTER_A_REFUSAL = timedelta(minutes=5)
 
 
-def act(system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
+def act(clients: Clients, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
     """An urgent action that failed is raised once all have been tried, so that the message is delivered again.
 
     Any other is left to the next tick.
     """
     lease.stage(**plan.memory)
-    if system.settings.dry_run:
+    if clients.settings.dry_run:
         lease.stage(marks=_shadow_marks(snapshot, plan))
-    actor, failures = _Actor(system, lease, snapshot, plan), []
+    actor, failures = _Actor(clients, lease, snapshot, plan), []
     earlier, failed = lease.state.failed_actions, dict[str, FailedAction]()
     for action in plan.actions:
         fields = {"action": action.kind, "group": action.group, "reason": action.why.reason}
-        if system.settings.dry_run:
+        if clients.settings.dry_run:
             logger.info(f"dry run: would {action.why.message}", extra=fields)
             continue
         lease.keep()
@@ -83,15 +83,15 @@ def _subject(action: Action) -> str:
 
 def _is_urgent(action: Action) -> bool:
     """Pods wait for it, or it records a warning from EC2 that is found nowhere else."""
-    if isinstance(action, Move):
+    if isinstance(action, InstanceStep):
         return action.step is Step.BOOT or (action.step is Step.TAINT and action.purpose is not Purpose.IDLE)
-    return isinstance(action, Launch | Cancel | Restore) or action.why.reason in ("Doomed", "EventNoted")
+    return isinstance(action, Launch | Cancel | Untaint) or action.why.reason in ("Doomed", "EventNoted")
 
 
 def _shadow_marks(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:
     marks = {node.name: snapshot.state.marks.get(node.name, {}) for node in snapshot.cluster.nodes}
     for action in plan.actions:
-        if isinstance(action, Mark):
+        if isinstance(action, PatchNode):
             marks[action.node] = {
                 key: value for key, value in (marks[action.node] | action.annotations).items() if value
             }
@@ -99,13 +99,13 @@ def _shadow_marks(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:
 
 
 class _Actor:
-    def __init__(self, system: System, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
-        self._system, self._lease = system, lease
+    def __init__(self, clients: Clients, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
+        self._clients, self._lease = clients, lease
         self._groups = {group.name: group for group in snapshot.account.groups}
         self._nodes = {node.instance: node.name for node in plan.nodes}
         self._pods = snapshot.cluster.pods
-        self._resizer = Resizer(system, lease, snapshot)
-        self._mover = Mover(system, lease, snapshot, self._resizer)
+        self._resizer = Resizer(clients, lease, snapshot)
+        self._stepper = InstanceStepper(clients, lease, snapshot, self._resizer)
         self._still_asked_for = ""
         self._unprotected = {action.group for action in plan.actions if isinstance(action, Protect)}
         """The groups whose busy instances are still to be protected."""
@@ -119,31 +119,33 @@ class _Actor:
             case Protect() | Unprotect():
                 self._protect(action.group, action.instances, isinstance(action, Protect))
                 self._unprotected -= {action.group} if isinstance(action, Protect) else set()
-            case Move():
+            case InstanceStep():
                 self._move(action)
-            case Restore():
-                self._mover.restore(action.node)
+            case Untaint():
+                self._stepper.restore(action.node)
             case Quarantine():
-                self._mover.quarantine(action, (pod for pod in self._pods if pod.key in action.evict))
-            case Steer():
+                self._stepper.quarantine(action, (pod for pod in self._pods if pod.key in action.evict))
+            case SetSparseTaint():
                 value = "true" if action.away else None
-                set_taints(self._system.kube, action.node, {SPARSE_TAINT: value}, {}, "PreferNoSchedule")
+                set_taints(self._clients.kube, action.node, {SPARSE_TAINT: value}, {}, "PreferNoSchedule")
             case DeletePod():
-                delete_pod(self._system.kube, next(pod for pod in self._pods if pod.key == action.pod and pod.finished))
+                delete_pod(
+                    self._clients.kube, next(pod for pod in self._pods if pod.key == action.pod and pod.finished)
+                )
             case DeleteNode():
-                delete_node(self._system.kube, action.node)
+                delete_node(self._clients.kube, action.node)
             case Tag():
-                write_tags(self._system.aws, self._groups[action.group], action)
-            case Mark():
+                write_tags(self._clients.aws, self._groups[action.group], action)
+            case PatchNode():
                 metadata = {"labels": action.labels, "annotations": action.annotations}
-                patch_node(self._system.kube, action.node, {"metadata": metadata})
+                patch_node(self._clients.kube, action.node, {"metadata": metadata})
 
-    def _move(self, move: Move) -> None:
+    def _move(self, move: InstanceStep) -> None:
         """Removing an instance can unbalance the group's zones, and AWS then ends one of its own choosing."""
         shrinks = move.step in (Step.TERMINATE, Step.STANDBY) and move.grounds.evidence is not Evidence.INTERRUPTION
         if shrinks and move.group in self._unprotected and len(self._groups[move.group].zones) > 1:
             raise UnavailableError(f"the busy instances of group {move.group} are not protected from scale-in yet")
-        self._mover.take(move)
+        self._stepper.take(move)
 
     def _cancel(self, action: Cancel) -> None:
         try:
@@ -151,7 +153,7 @@ class _Actor:
             self._resizer.shrink(action)
         except UnavailableError as error:
             # A lasting refusal must not stop every launch for good, unless launching could cross the cost limit.
-            if not is_lasting(error) or self._system.settings.max_hourly_cost is not None:
+            if not is_lasting(error) or self._clients.settings.max_hourly_cost is not None:
                 self._still_asked_for = action.group
             raise
 
@@ -162,7 +164,7 @@ class _Actor:
             self._resizer.launch(action)
         except UnavailableError as error:
             if is_lasting(error):  # Otherwise the cheapest group would be tried for ever, and no other.
-                now = self._system.clock.now()
+                now = self._clients.clock.now()
                 pause = Backoff(at=now, until=now + _AFTER_A_REFUSAL, reason=Cause.BROKEN, message=str(error))
                 self._lease.stage(backoffs=self._lease.state.backoffs | {group_key(self._groups[action.group]): pause})
             raise
@@ -175,13 +177,15 @@ class _Actor:
             self._lease.save(protected=tuple(sorted(ours.union(instances) if wanted else ours.difference(instances))))
             for name in filter(None, map(self._nodes.get, instances)):
                 self._lease.keep()
-                patch_node(self._system.kube, name, {"metadata": {"annotations": {PROTECTED: "1" if wanted else None}}})
+                patch_node(
+                    self._clients.kube, name, {"metadata": {"annotations": {PROTECTED: "1" if wanted else None}}}
+                )
 
         if instances and wanted:
             record()
-        with calling(f"changing scale-in protection in group {group}"):
+        with aws_errors(f"changing scale-in protection in group {group}"):
             for batch in batches(instances, 50):
-                self._system.aws.autoscaling.set_instance_protection(
+                self._clients.aws.autoscaling.set_instance_protection(
                     AutoScalingGroupName=group, InstanceIds=batch, ProtectedFromScaleIn=wanted
                 )
         if not wanted:

@@ -4,28 +4,28 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from functools import partial
 
-from gpuscaler.aws.clients import batches, calling
-from gpuscaler.decide.cleanup import Cleanup, Unmarking, Unprotection, plan_cleanup
+from gpuscaler.aws.clients import aws_errors, batches
+from gpuscaler.decide.upkeep.cleanup import Cleanup, Unmarking, Unprotection, plan_cleanup
 from gpuscaler.errors import LeaseError, UnavailableError
 from gpuscaler.kube.node_writes import patch_node, set_taints
 from gpuscaler.kube.state_store import StateStore
-from gpuscaler.model import marks
+from gpuscaler.model import well_known
 from gpuscaler.model.actions import Tag
-from gpuscaler.model.frozen import NOTHING
+from gpuscaler.model.formatting import abbreviate, pluralize
+from gpuscaler.model.frozen import EMPTY
 from gpuscaler.model.why import Why
-from gpuscaler.model.words import counted, some
+from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.inventory import read_inventory
-from gpuscaler.reconcile.system import System
 from gpuscaler.reconcile.tagging import write_tags
 
 _STATE_TRIES = 5
 
 
 def clean_up(
-    system: System, say: Callable[[str], None], *, dry_run: bool = False, keep_tags: bool = False, force: bool = False
+    clients: Clients, say: Callable[[str], None], *, dry_run: bool = False, keep_tags: bool = False, force: bool = False
 ) -> bool:
     """Lift every mark of ours, saying each step. Return False if any is left."""
-    found, unread = read_inventory(system)
+    found, unread = read_inventory(clients)
     plan = plan_cleanup(found, keep_tags, force)
     # These come first, since the steps erase the record of which instances we stopped.
     for why in plan.notes:
@@ -33,7 +33,7 @@ def clean_up(
     problems = [*unread, *(why.message for why in plan.refusals)]
     for problem in problems:
         say(f"error: {problem}")
-    cleaner = _Cleaner(system, say, dry_run)
+    cleaner = _Cleaner(clients, say, dry_run)
     cleaner.carry_out(plan)
     if problems or cleaner.failures:
         say("Some marks are left. Mend each error, then run this again.")
@@ -44,25 +44,28 @@ def clean_up(
 
 
 class _Cleaner:
-    def __init__(self, system: System, say: Callable[[str], None], dry_run: bool) -> None:
-        self._system, self._say, self._dry_run = system, say, dry_run
+    def __init__(self, clients: Clients, say: Callable[[str], None], dry_run: bool) -> None:
+        self._clients, self._say, self._dry_run = clients, say, dry_run
         self.steps = self.failures = 0
 
     def carry_out(self, plan: Cleanup) -> None:
         still_protected = {instance for each in plan.unprotections for instance in self._unprotect(each)}
         for group, keys in plan.group_tags:
-            what = f"delete {counted(len(keys), 'tag')} of ours from group {group.name}"
-            action = Tag(group.name, NOTHING, keys, Why("Cleanup", what))
-            self._step(what, partial(write_tags, self._system.aws, group, action))
-        for instance in plan.headings:
-            self._step(f"delete the tag {marks.HEADING_TAG} from {instance}", partial(self._delete_heading, instance))
+            what = f"delete {pluralize(len(keys), 'tag')} of ours from group {group.name}"
+            action = Tag(group.name, EMPTY, keys, Why("Cleanup", what))
+            self._step(what, partial(write_tags, self._clients.aws, group, action))
+        for instance in plan.standby_phases:
+            self._step(
+                f"delete the tag {well_known.STANDBY_PHASE_TAG} from {instance}",
+                partial(self._delete_standby_phase, instance),
+            )
         for each in plan.unmarkings:
-            staying = (marks.PROTECTED,) if each.instance in still_protected else ()
+            staying = (well_known.PROTECTED,) if each.instance in still_protected else ()
             due = replace(each, annotations=tuple(key for key in each.annotations if key not in staying))
             if lifted := (*due.taints, *due.annotations, *due.labels):
                 self._step(f"take {', '.join(lifted)} off node {due.node}", partial(self._unmark, due))
         if disowned := plan.disowned - still_protected:
-            what = f"take {some(sorted(disowned))} off the state's list of protected instances"
+            what = f"take {abbreviate(sorted(disowned))} off the state's list of protected instances"
             self._step(what, partial(self._disown, disowned))
 
     def _step(self, what: str, call: Callable[[], object]) -> bool:
@@ -71,7 +74,7 @@ class _Cleaner:
             self._say(f"would {what}")
             return True
         try:
-            with calling("the call"):
+            with aws_errors("the call"):
                 call()
         except (UnavailableError, LeaseError) as error:
             self.failures += 1
@@ -82,7 +85,7 @@ class _Cleaner:
 
     def _unprotect(self, due: Unprotection) -> Sequence[str]:
         """Lift one group's protection. Return the instances that may still have it."""
-        aws, left = self._system.aws, list[str]()
+        aws, left = self._clients.aws, list[str]()
         if due.size is not None and not self._step(
             f"raise the desired size of group {due.group} to {due.size} before lifting its protection",
             partial(aws.resizing.set_desired_capacity, AutoScalingGroupName=due.group, DesiredCapacity=due.size),
@@ -95,20 +98,20 @@ class _Cleaner:
                 left += batch
         return left
 
-    def _delete_heading(self, instance: str) -> None:
-        self._system.aws.ec2.delete_tags(Resources=[instance], Tags=[{"Key": marks.HEADING_TAG}])
+    def _delete_standby_phase(self, instance: str) -> None:
+        self._clients.aws.ec2.delete_tags(Resources=[instance], Tags=[{"Key": well_known.STANDBY_PHASE_TAG}])
 
     def _unmark(self, due: Unmarking) -> None:
         if due.taints:
-            set_taints(self._system.kube, due.node, dict.fromkeys(due.taints), {})
+            set_taints(self._clients.kube, due.node, dict.fromkeys(due.taints), {})
         if due.annotations:
             # One patch, so that the label never outlives the annotation which says that it is ours.
             metadata = {"labels": dict.fromkeys(due.labels), "annotations": dict.fromkeys(due.annotations)}
-            patch_node(self._system.kube, due.node, {"metadata": metadata})
+            patch_node(self._clients.kube, due.node, {"metadata": metadata})
 
     def _disown(self, instances: Set[str]) -> None:
         """Shorten the state's list, or a protection that the operator sets later would be taken for ours."""
-        store = StateStore(self._system.kube, dry_run=False)
+        store = StateStore(self._clients.kube, dry_run=False)
         for tries_left in reversed(range(_STATE_TRIES)):
             seen = store.read()
             kept = tuple(each for each in seen.state.protected if each not in instances)

@@ -1,58 +1,58 @@
 """Read every place that can hold a mark of ours: all Nodes, and all the region's groups, tagged or not."""
 
-from gpuscaler.aws.clients import batches, calling
+from gpuscaler.aws.clients import aws_errors, batches
 from gpuscaler.aws.groups import Replies, build_account, opted_in, tags_of
-from gpuscaler.decide.cleanup import Inventory
+from gpuscaler.decide.upkeep.cleanup import Inventory
 from gpuscaler.errors import UnavailableError
 from gpuscaler.kube.client import DAEMON_SETS, NODES
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.kube.constraints import REQUIRED
 from gpuscaler.kube.state_store import StateStore
-from gpuscaler.model.marks import ACCELERATOR_LABEL, HEADING_TAG
 from gpuscaler.model.state import State
-from gpuscaler.reconcile.system import System
-from gpuscaler.wire.fields import Json, part, parts, text
+from gpuscaler.model.well_known import ACCELERATOR_LABEL, STANDBY_PHASE_TAG
+from gpuscaler.parsing.fields import Json, get_map, get_maps, get_str
+from gpuscaler.reconcile.clients import Clients
 
 
-def read_inventory(system: System) -> tuple[Inventory, list[str]]:
+def read_inventory(clients: Clients) -> tuple[Inventory, list[str]]:
     """Return the inventory, and a message for each object that could not be read. A failed list raises."""
     unread = []
     try:
         # A dry run's state owns nothing, so this is the real one whatever the settings say.
-        state = StateStore(system.kube, dry_run=False).read().state
+        state = StateStore(clients.kube, dry_run=False).read().state
     except UnavailableError as error:
         state = State()
         unread.append(f"could not read the state: {error}")
     builder = ClusterBuilder()
-    builder.add("Node", system.kube.items(NODES))
+    builder.add("Node", clients.kube.items(NODES))
     cluster = builder.build()
-    selecting = tuple(_key(each) for each in system.kube.items(DAEMON_SETS) if _selects_by_label(each))
-    with calling("reading the Auto Scaling groups"):
-        pages = system.aws.autoscaling.get_paginator("describe_auto_scaling_groups").paginate()
+    selecting = tuple(_key(each) for each in clients.kube.items(DAEMON_SETS) if _selects_by_label(each))
+    with aws_errors("reading the Auto Scaling groups"):
+        pages = clients.aws.autoscaling.get_paginator("describe_auto_scaling_groups").paginate()
         groups: list[Json] = [group for page in pages for group in page["AutoScalingGroups"]]
-    names = {group["AutoScalingGroupName"] for group in opted_in(groups, system.settings.cluster)}
+    names = {group["AutoScalingGroupName"] for group in opted_in(groups, clients.settings.cluster)}
     members = {each["InstanceId"] for group in groups for each in group.get("Instances", ())}
-    instances = _instances(system, {*members, *state.protected, *(node.instance for node in cluster.nodes)} - {""})
+    instances = _instances(clients, {*members, *state.protected, *(node.instance for node in cluster.nodes)} - {""})
     account = build_account(Replies(groups=groups, instances=instances), {})
     unreadable = (*cluster.unreadable, *(each for each in account.unreadable if each.name in names))
     unread += [f"could not read {each.kind} {each.name}: {each.cause}" for each in unreadable]
     inventory = Inventory(
-        now=system.clock.now(),
+        now=clients.clock.now(),
         state=state,
         nodes=cluster.nodes,
         opted_in=tuple(group for group in account.groups if group.name in names),
         other_groups=tuple(group for group in account.groups if group.name not in names),
         ungrouped={each["InstanceId"] for each in instances} - members,
-        headed={each["InstanceId"] for each in instances if HEADING_TAG in tags_of(each)},
+        headed={each["InstanceId"] for each in instances if STANDBY_PHASE_TAG in tags_of(each)},
         selecting_label=selecting,
     )
     return inventory, unread
 
 
-def _instances(system: System, ids: set[str]) -> list[Json]:
+def _instances(clients: Clients, ids: set[str]) -> list[Json]:
     found: list[Json] = []
-    with calling("reading the instances"):
-        paginator = system.aws.ec2.get_paginator("describe_instances")
+    with aws_errors("reading the instances"):
+        paginator = clients.aws.ec2.get_paginator("describe_instances")
         for batch in batches(sorted(ids), 200):
             pages = paginator.paginate(Filters=[{"Name": "instance-id", "Values": batch}])
             found += [each for page in pages for held in page["Reservations"] for each in held["Instances"]]
@@ -60,13 +60,13 @@ def _instances(system: System, ids: set[str]) -> list[Json]:
 
 
 def _key(item: Json) -> str:
-    return f"DaemonSet {text(part(item, 'metadata'), 'namespace')}/{text(part(item, 'metadata'), 'name')}"
+    return f"DaemonSet {get_str(get_map(item, 'metadata'), 'namespace')}/{get_str(get_map(item, 'metadata'), 'name')}"
 
 
 def _selects_by_label(daemon_set: Json) -> bool:
     """Tell whether its controller could delete its pods from a node that loses the accelerator label."""
-    spec = part(daemon_set, "spec", "template", "spec")
-    terms = parts(part(spec, "affinity", "nodeAffinity", REQUIRED), "nodeSelectorTerms")
-    wanted = [each for term in terms for each in parts(term, "matchExpressions")]
+    spec = get_map(daemon_set, "spec", "template", "spec")
+    terms = get_maps(get_map(spec, "affinity", "nodeAffinity", REQUIRED), "nodeSelectorTerms")
+    wanted = [each for term in terms for each in get_maps(term, "matchExpressions")]
     keys = [each.get("key") for each in wanted if each.get("operator") in ("In", "Exists")]
-    return ACCELERATOR_LABEL in (*part(spec, "nodeSelector"), *keys)
+    return ACCELERATOR_LABEL in (*get_map(spec, "nodeSelector"), *keys)

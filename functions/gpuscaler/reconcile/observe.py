@@ -3,17 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from gpuscaler.decide.demand import why_ignored
-from gpuscaler.decide.gangs import gang_key, gangs_of
+from gpuscaler.decide.placement.pod_classes import why_ignored
+from gpuscaler.decide.view.gangs import gang_key, gangs_of
 from gpuscaler.errors import RefusedError
-from gpuscaler.kube.addons import PEER_STATUS
-from gpuscaler.kube.batch import COSCHEDULING, VOLCANO
+from gpuscaler.kube.addons import CLUSTER_AUTOSCALER_STATUS
 from gpuscaler.kube.client import (
-    BUDGETS,
     DAEMON_SETS,
     FORBIDDEN,
     NODES,
     NOT_FOUND,
+    PDBS,
     PODS,
     STORAGE_CLASSES,
     UNBOUND,
@@ -21,31 +20,32 @@ from gpuscaler.kube.client import (
     path_of,
 )
 from gpuscaler.kube.cluster import ClusterBuilder
+from gpuscaler.kube.pod_groups import COSCHEDULING, VOLCANO
 from gpuscaler.log import logger
 from gpuscaler.model.addons import ConfigMap
 from gpuscaler.model.group import Mode
-from gpuscaler.model.marks import OUR_TAINTS
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import State
-from gpuscaler.reconcile.system import System
-from gpuscaler.wire.fields import Json, part, text
+from gpuscaler.model.well_known import OUR_TAINTS
+from gpuscaler.parsing.fields import Json, get_map, get_str
+from gpuscaler.reconcile.clients import Clients
 
 
 def observe(
-    system: System,
+    clients: Clients,
     state: State,
     between_pages: Callable[[], None] = lambda: None,
-    news: Sequence[Json] = (),
+    notice_events: Sequence[Json] = (),
     everything: bool = False,
 ) -> Snapshot:
     def read(kind: str, path: str, fields: str = "") -> None:
-        for page in system.kube.pages(path, fields):
+        for page in clients.kube.pages(path, fields):
             cluster.add(kind, page["items"])
             between_pages()
 
     # The time of the earliest read: an intent must not expire between the read that it corrects and the decision.
-    now = system.clock.now()
-    account = system.account.read(news)
+    now = clients.clock.now()
+    account = clients.account.read(notice_events)
     between_pages()
     declared = {name for group in account.groups for name in group.declared_resources}
     cluster = ClusterBuilder()
@@ -57,39 +57,43 @@ def observe(
         cluster = ClusterBuilder()
         read("Pod", PODS, UNFINISHED)
     if any(group.instances and group.mode is Mode.SCALE for group in account.groups):
-        for page in system.kube.pages(PODS, "status.phase=Failed"):
-            cluster.add("Pod", [each for each in page["items"] if text(part(each, "status"), "reason")])
+        for page in clients.kube.pages(PODS, "status.phase=Failed"):
+            cluster.add("Pod", [each for each in page["items"] if get_str(get_map(each, "status"), "reason")])
             between_pages()
     read("Node", NODES)
     read("DaemonSet", DAEMON_SETS)
-    read("ConfigMap", path_of("configmaps"), f"metadata.name={PEER_STATUS}")
+    read("ConfigMap", path_of("configmaps"), f"metadata.name={CLUSTER_AUTOSCALER_STATUS}")
     for key in cluster.mounted_config_maps():
-        _read_config_map(system, key, cluster)
+        _read_config_map(clients, key, cluster)
     pods = cluster.parsed["Pod"]
     if any(not pod.node and gang_key(pod) for pod in pods):
-        _read_gangs(system, cluster, between_pages)
+        _read_gangs(clients, cluster, between_pages)
     nodes, ours = cluster.parsed["Node"], {each.id for group in account.groups for each in group.instances}
     if everything or any(group.instances and group.mode is Mode.SCALE for group in account.groups):
-        read("PodDisruptionBudget", BUDGETS)
+        read("PodDisruptionBudget", PDBS)
     tainted = [node.instance for node in nodes if any(taint.key in OUR_TAINTS for taint in node.taints)]
-    account = replace(account, strays=system.account.power_of(sorted(set(tainted) - ours - {""})))
+    account = replace(account, orphan_states=clients.account.power_of(sorted(set(tainted) - ours - {""})))
     foreign = {node.name for node in nodes if node.instance and node.instance not in ours}
     if any(pod.claims and (pod.node not in foreign if pod.node else pod.wants_device(declared)) for pod in pods):
         read("PersistentVolumeClaim", path_of("persistentvolumeclaims"))
         read("PersistentVolume", path_of("persistentvolumes"))
         read("StorageClass", STORAGE_CLASSES)
-    if any(term.namespace_selector for pod in pods for term in (*pod.needs.affinity, *pod.needs.anti_affinity)):
+    if any(
+        term.namespace_selector
+        for pod in pods
+        for term in (*pod.requirements.affinity, *pod.requirements.anti_affinity)
+    ):
         read("Namespace", path_of("namespaces"))
     return Snapshot(now, cluster.build(), account, state)
 
 
-def _read_gangs(system: System, cluster: ClusterBuilder, between_pages: Callable[[], None]) -> None:
+def _read_gangs(clients: Clients, cluster: ClusterBuilder, between_pages: Callable[[], None]) -> None:
     waiting = [pod for pod in cluster.parsed["Pod"] if not pod.node and pod.pod_group]
     lists = [("PodGroup", path_of("podgroups", api=VOLCANO if pod.volcano_group else COSCHEDULING)) for pod in waiting]
     lists += [("Queue", path_of("queues", api=VOLCANO)) for pod in waiting if pod.volcano_group]
     for kind, path in sorted(set(lists)):
         try:
-            cluster.add(kind, system.kube.items(path))
+            cluster.add(kind, clients.kube.items(path))
         except RefusedError as error:
             if error.code not in (FORBIDDEN, NOT_FOUND):
                 raise
@@ -101,15 +105,15 @@ def _read_gangs(system: System, cluster: ClusterBuilder, between_pages: Callable
     known = {pod.key for pod in cluster.parsed["Pod"]}
     for namespace in sorted({gang.members[0].namespace for gang in partial}):
         finished = ClusterBuilder()
-        for page in system.kube.pages(path_of("pods", namespace), "status.phase=Succeeded"):
+        for page in clients.kube.pages(path_of("pods", namespace), "status.phase=Succeeded"):
             finished.add("Pod", page["items"])
             between_pages()
         cluster.parsed["Pod"] += [pod for pod in finished.parsed["Pod"] if gang_key(pod) and pod.key not in known]
 
 
-def _read_config_map(system: System, key: str, cluster: ClusterBuilder) -> None:
+def _read_config_map(clients: Clients, key: str, cluster: ClusterBuilder) -> None:
     try:
-        found = system.kube.get(path_of("configmaps", *key.split("/", 1)))
+        found = clients.kube.get(path_of("configmaps", *key.split("/", 1)))
     except RefusedError as error:
         if error.code != FORBIDDEN:
             raise

@@ -7,15 +7,15 @@ read, finds the intent and does not make the change again.
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from gpuscaler.aws.clients import ONCE_SECONDS, calling
+from gpuscaler.aws.clients import ONCE_SECONDS, aws_errors
 from gpuscaler.aws.groups import Replies, parse_group
 from gpuscaler.errors import LeaseError, RefusedError, UnavailableError
-from gpuscaler.model.actions import Cancel, Launch, Move
+from gpuscaler.model.actions import Cancel, InstanceStep, Launch
 from gpuscaler.model.group import Group, Mode
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import INTENT_LIFE, Intent
+from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.lease import HeldLease
-from gpuscaler.reconcile.system import System
 
 Check: TypeAlias = Callable[[], object]
 """A last look, which raises to call the change off. Nothing but the call itself comes after it."""
@@ -26,8 +26,8 @@ def _no_check() -> None:
 
 
 class Resizer:
-    def __init__(self, system: System, lease: HeldLease, snapshot: Snapshot) -> None:
-        self._system, self._lease = system, lease
+    def __init__(self, clients: Clients, lease: HeldLease, snapshot: Snapshot) -> None:
+        self._clients, self._lease = clients, lease
         self._now = snapshot.now
         self._sizes = {group.name: self._as_intended(group).size for group in snapshot.account.groups}
 
@@ -44,7 +44,7 @@ class Resizer:
         send = self._client.set_desired_capacity
         self._resize(group, action.size, {}, send, self._sizes[group.name], DesiredCapacity=action.size)
 
-    def terminate(self, move: Move, check: Check) -> None:
+    def terminate(self, move: InstanceStep, check: Check) -> None:
         def send(**_: Any) -> None:
             self._client.terminate_instance_in_auto_scaling_group(
                 InstanceId=move.instance, ShouldDecrementDesiredCapacity=move.decrement
@@ -52,21 +52,21 @@ class Resizer:
 
         self._move(move, ("InService", "Standby"), -move.decrement, "Terminating", send, check)
 
-    def enter_standby(self, move: Move, check: Check) -> None:
+    def enter_standby(self, move: InstanceStep, check: Check) -> None:
         options = {"InstanceIds": [move.instance], "ShouldDecrementDesiredCapacity": True}
         self._move(move, ("InService",), -1, "EnteringStandby", self._client.enter_standby, check, **options)
 
-    def exit_standby(self, move: Move) -> None:
+    def exit_standby(self, move: InstanceStep) -> None:
         """It raises the desired size itself."""
         self._move(move, ("Standby",), 1, "Pending", self._client.exit_standby, InstanceIds=[move.instance])
 
     @property
     def _client(self) -> Any:
-        return self._system.aws.resizing
+        return self._clients.aws.resizing
 
     def _move(
         self,
-        move: Move,
+        move: InstanceStep,
         origins: tuple[str, ...],
         change: int,
         to: str,
@@ -86,7 +86,7 @@ class Resizer:
 
     def _unchanged(self, name: str) -> Group:
         """A size is absolute, so sending it after someone else's resize would undo theirs, and could end nodes."""
-        found = [parse_group(item, Replies(), {}) for item in self._system.account.groups(name)]
+        found = [parse_group(item, Replies(), {}) for item in self._clients.account.groups(name)]
         if not found or found[0].mode is not Mode.SCALE:
             raise UnavailableError(f"group {name} left scale mode while deciding")
         if self._as_intended(found[0]).size != self._sizes[name]:
@@ -106,7 +106,7 @@ class Resizer:
         check: Check = _no_check,
         **options: Any,
     ) -> None:
-        now, before = self._system.clock.now(), self._lease.state.intents
+        now, before = self._clients.clock.now(), self._lease.state.intents
         stale = {group.desired}
         if (earlier := before.get(group.name)) and earlier.until > self._now:
             stale |= {earlier.size, *earlier.replaces}
@@ -121,7 +121,7 @@ class Resizer:
         if not self._lease.outlasts(ONCE_SECONDS):
             raise LeaseError(f"too little of the lease is left to resize group {group.name}")
         try:
-            with calling(f"resizing group {group.name} to {size}"):
+            with aws_errors(f"resizing group {group.name} to {size}"):
                 send(AutoScalingGroupName=group.name, **options)
         except RefusedError:
             self._lease.save(intents=before)

@@ -1,10 +1,10 @@
 """Writing a group's tags. Each call leaves the mark true, so a crash between two disowns nothing."""
 
-from gpuscaler.aws.clients import Aws, batches, calling
+from gpuscaler.aws.clients import Aws, aws_errors, batches
 from gpuscaler.model.actions import Tag
 from gpuscaler.model.group import Group
-from gpuscaler.model.marks import OWN_TAGS_TAG
 from gpuscaler.model.own_tags import mark_for, own_tags
+from gpuscaler.model.well_known import OWN_TAGS_TAG
 
 _TAGS_A_CALL = 25
 
@@ -13,7 +13,7 @@ def write_tags(aws: Aws, group: Group, action: Tag) -> None:
     ours = {key: value for key, value in own_tags(group.tags).items() if key not in action.delete}
     in_the_end = own_tags(group.tags | action.set)
     changes = [(key, value) for key, value in action.set.items() if key != OWN_TAGS_TAG]
-    with calling(f"tagging group {group.name}"):
+    with aws_errors(f"tagging group {group.name}"):
         for keys in batches(sorted(action.delete, key=lambda key: key == OWN_TAGS_TAG), _TAGS_A_CALL):
             aws.autoscaling.delete_tags(
                 Tags=[{"ResourceId": group.name, "ResourceType": "auto-scaling-group", "Key": key} for key in keys]

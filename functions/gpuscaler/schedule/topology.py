@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from gpuscaler.model.constraints import Labels, PodTerm, Spread
-from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.pod import Needs, Pod
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.pod import Pod, PodRequirements
 from gpuscaler.model.why import Why
-from gpuscaler.schedule.fit import Host, in_every_variant, why_unselected, why_untolerated
+from gpuscaler.schedule.filters import NodeInfo, in_every_variant, why_unselected, why_untolerated
 
-Identity: TypeAlias = tuple[str, Frozen[str]]
+Identity: TypeAlias = tuple[str, FrozenDict[str]]
 """A pod's namespace, and those of its labels that some term looks at."""
 
 
@@ -24,16 +24,16 @@ class _Skew:
     """The matching pods in each domain that one spread constraint considers."""
 
     spread: Spread
-    needs: Needs
+    requirements: PodRequirements
     counts: dict[str, int] = field(default_factory=dict)
     least: int | None = None
 
-    def add(self, host: Host, pods: int) -> None:
-        labels, needs, spread = host.variants[host.likely], self.needs, self.spread
+    def add(self, node_info: NodeInfo, pods: int) -> None:
+        labels, requirements, spread = node_info.variants[node_info.likely], self.requirements, self.spread
         if (
-            any(each.term.key not in labels for each in needs.spread)
-            or (spread.honours_affinity and why_unselected(needs, host.name, labels))
-            or (spread.honours_taints and why_untolerated(needs, host.taints))
+            any(each.term.key not in labels for each in requirements.spread)
+            or (spread.honours_affinity and why_unselected(requirements, node_info.name, labels))
+            or (spread.honours_taints and why_untolerated(requirements, node_info.taints))
         ):
             return
         domain = labels[spread.term.key]
@@ -49,14 +49,18 @@ class _Skew:
 class Topology:
     def __init__(self, pods: Iterable[Pod], namespaces: Mapping[str, Labels]) -> None:
         """`pods` are all that may be placed or asked about."""
-        terms = {term for needs in {id(pod.needs): pod.needs for pod in pods}.values() for term in needs.terms}
+        terms = {
+            term
+            for requirements in {id(pod.requirements): pod.requirements for pod in pods}.values()
+            for term in requirements.terms
+        }
         self._keys = {each.key for term in terms for each in term.selector or ()}
         self._active = bool(terms)
         self._namespaces = namespaces
-        self._hosts: dict[str, Host] = {}
-        self._placed: dict[Identity, list[tuple[Host, bool]]] = defaultdict(list)
+        self._node_infos: dict[str, NodeInfo] = {}
+        self._placed: dict[Identity, list[tuple[NodeInfo, bool]]] = defaultdict(list)
         self._near: dict[tuple[tuple[PodTerm, ...], str, bool], Counter[str]] = {}
-        self._skews: dict[tuple[Spread, Needs], _Skew] = {}
+        self._skews: dict[tuple[Spread, PodRequirements], _Skew] = {}
         self._repelling: dict[PodTerm, set[str]] = defaultdict(set)
         self._repelled_by: dict[Identity, list[PodTerm]] = {}
         self._matches: dict[tuple[PodTerm, Identity], bool] = {}
@@ -65,7 +69,7 @@ class Topology:
         """A copy on which to try placements."""
         other = copy(self)
         if self._active:
-            other._hosts, other._repelled_by = dict(self._hosts), {}
+            other._node_infos, other._repelled_by = dict(self._node_infos), {}
             other._placed = defaultdict(list, {key: list(places) for key, places in self._placed.items()})
             other._near = {key: counts.copy() for key, counts in self._near.items()}
             other._skews = {key: replace(skew, counts=dict(skew.counts)) for key, skew in self._skews.items()}
@@ -76,7 +80,7 @@ class Topology:
         """None where no pod's place depends on another's."""
         if not self._active:
             return None
-        return pod.namespace, Frozen({key: value for key, value in pod.labels.items() if key in self._keys})
+        return pod.namespace, FrozenDict({key: value for key, value in pod.labels.items() if key in self._keys})
 
     def matches(self, term: PodTerm, identity: Identity) -> bool:
         if (found := self._matches.get((term, identity))) is None:
@@ -85,42 +89,44 @@ class Topology:
             found = self._matches[term, identity] = term.matches(namespace, about, labels)
         return found
 
-    def add_host(self, host: Host) -> None:
-        if self._active and self._hosts.setdefault(host.name, host) is host:
+    def add_node(self, node_info: NodeInfo) -> None:
+        if self._active and self._node_infos.setdefault(node_info.name, node_info) is node_info:
             for skew in self._skews.values():
-                skew.add(host, 0)
+                skew.add(node_info, 0)
 
-    def place(self, pod: Pod, host: Host) -> None:
+    def place(self, pod: Pod, node_info: NodeInfo) -> None:
         if (identity := self.identity(pod)) is None:
             return
-        self._placed[identity].append((host, pod.deleting))
+        self._placed[identity].append((node_info, pod.deleting))
         for (terms, key, surely), counts in self._near.items():
             if all(self.matches(term, identity) for term in terms):
-                counts.update(_occupied(host, key, surely))
+                counts.update(_occupied(node_info, key, surely))
         for skew in self._skews.values():
             if not pod.deleting and skew.spread.term.selector and self.matches(skew.spread.term, identity):
-                skew.add(host, 1)
-        for term in pod.needs.anti_affinity:
+                skew.add(node_info, 1)
+        for term in pod.requirements.anti_affinity:
             if term not in self._repelling:
                 self._repelled_by.clear()
-            self._repelling[term] |= host.domains(term.key)
+            self._repelling[term] |= node_info.domains(term.key)
 
-    def why_not(self, pod: Pod, host: Host) -> Why | None:
+    def why_not(self, pod: Pod, node_info: NodeInfo) -> Why | None:
         """The message continues "the node ..."."""
         if (identity := self.identity(pod)) is None:
             return None
         return in_every_variant(
-            host,
+            node_info,
             lambda labels: (
-                self._why_repelled(pod.needs, identity, host, labels)
-                or self._why_alone(pod.needs, identity, host, labels)
+                self._why_repelled(pod.requirements, identity, node_info, labels)
+                or self._why_alone(pod.requirements, identity, node_info, labels)
             ),
-        ) or self._why_skewed(pod.needs, identity, host.variants[host.likely])
+        ) or self._why_skewed(pod.requirements, identity, node_info.variants[node_info.likely])
 
-    def _why_repelled(self, needs: Needs, identity: Identity, host: Host, labels: Labels) -> Why | None:
-        for term in needs.anti_affinity:
+    def _why_repelled(
+        self, requirements: PodRequirements, identity: Identity, node_info: NodeInfo, labels: Labels
+    ) -> Why | None:
+        for term in requirements.anti_affinity:
             if term.key in labels and (
-                labels[term.key] in self._count((term,), term.key, surely=False) or self._has_daemon(host, (term,))
+                labels[term.key] in self._count((term,), term.key, surely=False) or self._has_daemon(node_info, (term,))
             ):
                 return Why("PodAntiAffinity", f"shares its {term.key} with a pod that the pod must avoid ({term})")
         if identity not in self._repelled_by:
@@ -130,23 +136,25 @@ class Topology:
                 return Why("PodAntiAffinity", f"shares its {term.key} with a pod that must avoid this one ({term})")
         return None
 
-    def _why_alone(self, needs: Needs, identity: Identity, host: Host, labels: Labels) -> Why | None:
-        near = {term: self._count(needs.affinity, term.key, surely=True) for term in needs.affinity}
+    def _why_alone(
+        self, requirements: PodRequirements, identity: Identity, node_info: NodeInfo, labels: Labels
+    ) -> Why | None:
+        near = {term: self._count(requirements.affinity, term.key, surely=True) for term in requirements.affinity}
         # The first pod of a set that only wants its own kind may go anywhere.
-        is_first = not any(near.values()) and all(self.matches(term, identity) for term in needs.affinity)
-        is_first |= bool(near) and self._has_daemon(host, needs.affinity)
+        is_first = not any(near.values()) and all(self.matches(term, identity) for term in requirements.affinity)
+        is_first |= bool(near) and self._has_daemon(node_info, requirements.affinity)
         for term, counts in near.items():
-            if term.key not in labels or not (is_first or labels[term.key] in counts or f"?{host.name}" in counts):
+            if term.key not in labels or not (is_first or labels[term.key] in counts or f"?{node_info.name}" in counts):
                 return Why("PodAffinity", f"shares its {term.key} with no pod that the pod must be near ({term})")
         return None
 
-    def _why_skewed(self, needs: Needs, identity: Identity, labels: Labels) -> Why | None:
-        for spread in needs.spread:
+    def _why_skewed(self, requirements: PodRequirements, identity: Identity, labels: Labels) -> Why | None:
+        for spread in requirements.spread:
             key = spread.term.key
             if key not in labels:
                 return Why("TopologySpread", f"lacks the label {key}, over which the pod must spread")
             if (
-                self._skew(spread, needs).with_one_more_in(labels[key], self.matches(spread.term, identity))
+                self._skew(spread, requirements).with_one_more_in(labels[key], self.matches(spread.term, identity))
                 > spread.max_skew
             ):
                 return Why(
@@ -154,8 +162,8 @@ class Topology:
                 )
         return None
 
-    def _has_daemon(self, host: Host, terms: tuple[PodTerm, ...]) -> bool:
-        return any(all(self.matches(term, (pod.namespace, pod.labels)) for term in terms) for pod in host.daemons)
+    def _has_daemon(self, node_info: NodeInfo, terms: tuple[PodTerm, ...]) -> bool:
+        return any(all(self.matches(term, (pod.namespace, pod.labels)) for term in terms) for pod in node_info.daemons)
 
     def _count(self, terms: tuple[PodTerm, ...], key: str, surely: bool) -> Counter[str]:
         if (terms, key, surely) not in self._near:
@@ -163,23 +171,23 @@ class Topology:
                 domain
                 for identity, places in self._placed.items()
                 if all(self.matches(term, identity) for term in terms)
-                for host, _ in places
-                for domain in _occupied(host, key, surely)
+                for node_info, _ in places
+                for domain in _occupied(node_info, key, surely)
             )
         return self._near[terms, key, surely]
 
-    def _skew(self, spread: Spread, needs: Needs) -> _Skew:
-        if (skew := self._skews.get((spread, needs))) is None:
-            skew = self._skews[spread, needs] = _Skew(spread, needs)
-            for host in self._hosts.values():
-                skew.add(host, 0)
+    def _skew(self, spread: Spread, requirements: PodRequirements) -> _Skew:
+        if (skew := self._skews.get((spread, requirements))) is None:
+            skew = self._skews[spread, requirements] = _Skew(spread, requirements)
+            for node_info in self._node_infos.values():
+                skew.add(node_info, 0)
             for identity, places in self._placed.items() if spread.term.selector else ():
-                for host, deleting in places if self.matches(spread.term, identity) else ():
-                    skew.add(host, not deleting)
+                for node_info, deleting in places if self.matches(spread.term, identity) else ():
+                    skew.add(node_info, not deleting)
         return skew
 
 
-def _occupied(host: Host, key: str, surely: bool) -> set[str]:
+def _occupied(node_info: NodeInfo, key: str, surely: bool) -> set[str]:
     """Where a pod on this host is. While EC2 has yet to pick, it may be in any of them, and is surely only here."""
-    domains = host.domains(key)
-    return {f"?{host.name}"} if surely and len(domains) > 1 else domains
+    domains = node_info.domains(key)
+    return {f"?{node_info.name}"} if surely and len(domains) > 1 else domains

@@ -8,13 +8,13 @@ import boto3
 from botocore import xform_name
 
 from gpuscaler.aws.groups import Replies, parse_group, tags_of
+from gpuscaler.parsing.fields import Json
 from gpuscaler.sim.kubelets import Kubelets
 from gpuscaler.sim.moto_session import answered_session, moto_client, refusal
 from gpuscaler.sim.notices import Notices
 from gpuscaler.sim.reservations import Reservations
 from gpuscaler.sim.scaling import Reply, ScalingGroup
 from gpuscaler.sim.timeline import Timeline
-from gpuscaler.wire.fields import Json
 
 _UNANSWERED = ("GetProducts", "DescribeSpotPriceHistory", "GetServiceQuota", "DescribeInstanceTypeOfferings")
 """moto lacks prices and quotas, makes up spot prices, and takes seconds to load its offerings."""

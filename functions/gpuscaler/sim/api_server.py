@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from gpuscaler.errors import UnavailableError
-from gpuscaler.kube.pods import parse_budget
+from gpuscaler.kube.pods import parse_pdb
 from gpuscaler.kube.transport import Reply
 from gpuscaler.model.constraints import selects
+from gpuscaler.parsing.fields import Json, rfc3339
 from gpuscaler.sim.timeline import Timeline
-from gpuscaler.wire.fields import Json, stamp
 
 Object = dict[str, Any]
 
@@ -113,7 +113,7 @@ class ApiServer:
         metadata = made.setdefault("metadata", {})
         metadata.setdefault("name", f"{metadata.get('generateName', '')}{serial:05x}")
         metadata.setdefault("uid", f"00000000-0000-4000-8000-{serial:012x}")
-        metadata.setdefault("creationTimestamp", stamp(self._timeline.now()))
+        metadata.setdefault("creationTimestamp", rfc3339(self._timeline.now()))
         if plural not in _CLUSTER_WIDE and not self.find("namespaces", metadata.setdefault("namespace", "default")):
             raise StatusError(404, "NotFound", f'namespaces "{metadata["namespace"]}" not found')
         if self.find(plural, metadata["name"], metadata.get("namespace", "")):
@@ -137,7 +137,7 @@ class ApiServer:
         if plural == "pods" and item["spec"].get("nodeName") and item["status"]["phase"] not in ("Succeeded", "Failed"):
             if not item["metadata"].get("deletionTimestamp"):
                 grace = timedelta(seconds=item["spec"].get("terminationGracePeriodSeconds", 30))
-                self.patch(plural, item, {"metadata": {"deletionTimestamp": stamp(self._timeline.now() + grace)}})
+                self.patch(plural, item, {"metadata": {"deletionTimestamp": rfc3339(self._timeline.now() + grace)}})
         else:
             self.remove(plural, item)
 
@@ -224,7 +224,7 @@ class ApiServer:
 
 def is_covered(pod: Json, item: Json) -> bool:
     """Return whether the PodDisruptionBudget `item` selects the pod."""
-    budget, metadata = parse_budget(item), pod["metadata"]
+    budget, metadata = parse_pdb(item), pod["metadata"]
     return (
         budget.namespace == metadata["namespace"]
         and budget.selector is not None

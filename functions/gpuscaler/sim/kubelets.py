@@ -12,13 +12,13 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from gpuscaler.aws.catalogue import bundled
-from gpuscaler.model import marks
-from gpuscaler.model.keys import Duration
+from gpuscaler.model import well_known
 from gpuscaler.model.resources import NVIDIA_GPU
+from gpuscaler.model.settings_base import Duration
+from gpuscaler.parsing.fields import get_time, rfc3339
 from gpuscaler.predict.kubelet import reserved_cpu
 from gpuscaler.sim.api_server import ApiServer, Object
 from gpuscaler.sim.timeline import Timeline
-from gpuscaler.wire.fields import moment, stamp
 
 _READY_AFTER = timedelta(seconds=15)
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
@@ -118,7 +118,7 @@ class Kubelets:
                 self._api.remove("pods", pod)
             elif self.instance_of(node) in self.silent:
                 continue
-            elif ends := moment(pod["metadata"], "deletionTimestamp"):
+            elif ends := get_time(pod["metadata"], "deletionTimestamp"):
                 if pod["metadata"]["uid"] not in self._stopping:
                     self._stopping.add(pod["metadata"]["uid"])
                     self._timeline.after(ends - self._timeline.now(), partial(self._api.remove, "pods", pod))
@@ -155,10 +155,10 @@ class Kubelets:
         labels = {
             "kubernetes.io/os": "linux",
             "kubernetes.io/arch": hardware.arch,
-            marks.HOSTNAME: name,
-            marks.INSTANCE_TYPE: kind,
-            marks.ZONE: zone,
-            marks.REGION: zone[:-1],
+            well_known.HOSTNAME: name,
+            well_known.INSTANCE_TYPE: kind,
+            well_known.ZONE: zone,
+            well_known.REGION: zone[:-1],
         } | machine.labels
         node: Object = {
             "metadata": {"name": name, "labels": labels},
@@ -182,7 +182,7 @@ class Kubelets:
             self._timeline.note("node", f"{node['metadata']['name']} is Ready, with no device yet")
 
     def _ready(self, status: str) -> list[dict[str, Any]]:
-        return [{"type": "Ready", "status": status, "lastTransitionTime": stamp(self._timeline.now())}]
+        return [{"type": "Ready", "status": status, "lastTransitionTime": rfc3339(self._timeline.now())}]
 
 
 def daemon_pod(key: str, node: str, fares: str) -> Object:

@@ -4,13 +4,13 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from gpuscaler.aws.omens import omens_in
+from gpuscaler.aws.interruptions import notices_in
 from gpuscaler.errors import InputError
-from gpuscaler.model.failures import Omen, Threat
+from gpuscaler.model.failures import InterruptionNotice, NoticeType
 from gpuscaler.model.group import Group
+from gpuscaler.parsing.fields import Json
 from gpuscaler.sim.reservations import Reservations
 from gpuscaler.sim.scaling import Reply
-from gpuscaler.wire.fields import Json
 
 _CANCELED = "[Canceled] "
 
@@ -26,35 +26,35 @@ class Notices:
 
     def announce(self, body: str) -> None:
         """Make EC2's replies agree with an event. Any other message changes nothing."""
-        omens: list[Omen] = []
+        interruption_notices: list[InterruptionNotice] = []
         with suppress(InputError, ValueError, RecursionError):
             event = json.loads(body.removeprefix("\ufeff"))
-            omens = omens_in(event) if isinstance(event, dict) else []
-        for omen in omens:
-            if omen.threat is Threat.INTERRUPTION:
-                self._marked.add(omen.instance)
-            elif omen.threat is Threat.RESERVATION_INTERRUPTION:
-                held = self._reservations.holders.get(omen.instance, "")
+            interruption_notices = notices_in(event) if isinstance(event, dict) else []
+        for notice in interruption_notices:
+            if notice.notice_type is NoticeType.INTERRUPTION:
+                self._marked.add(notice.instance)
+            elif notice.notice_type is NoticeType.RESERVATION_INTERRUPTION:
+                held = self._reservations.holders.get(notice.instance, "")
                 self._reservations.saved.get(held, {})["Interruptible"] = True
-            elif omen.threat is not Threat.REBALANCE:
-                self._schedule(omen)
+            elif notice.notice_type is not NoticeType.REBALANCE:
+                self._schedule(notice)
 
-    def _schedule(self, omen: Omen) -> None:
+    def _schedule(self, notice: InterruptionNotice) -> None:
         """List, move or cancel a scheduled event. One that was cancelled stays so."""
-        events = self.events.setdefault(omen.instance, {})
-        if events.get(omen.event, {}).get("Description", "").startswith(_CANCELED):
+        events = self.events.setdefault(notice.instance, {})
+        if events.get(notice.event, {}).get("Description", "").startswith(_CANCELED):
             return
-        if omen.threat in (Threat.RETIREMENT, Threat.CALLED_OFF) or not omen.code:
-            code = "instance-stop" if "STOP" in omen.code else "instance-retirement"
+        if notice.notice_type in (NoticeType.RETIREMENT, NoticeType.CALLED_OFF) or not notice.code:
+            code = "instance-stop" if "STOP" in notice.code else "instance-retirement"
         else:
-            code = "system-reboot" if "REBOOT" in omen.code else "system-maintenance"
-        closed = omen.threat in (Threat.CALLED_OFF, Threat.MAINTENANCE_OVER)
+            code = "system-reboot" if "REBOOT" in notice.code else "system-maintenance"
+        closed = notice.notice_type in (NoticeType.CALLED_OFF, NoticeType.MAINTENANCE_OVER)
         # EC2 lists one event of a kind for an instance, so this one takes the place of any that is open.
         for key in [key for key, each in events.items() if each["Code"] == code]:
             if not events[key]["Description"].startswith(_CANCELED):
                 del events[key]
-        times = {key: time for key, time in (("NotBefore", omen.at), ("NotAfter", omen.ends)) if time}
-        events[omen.event] = {"Code": code, "Description": _CANCELED * closed + "A scheduled event"} | times
+        times = {key: time for key, time in (("NotBefore", notice.at), ("NotAfter", notice.ends)) if time}
+        events[notice.event] = {"Code": code, "Description": _CANCELED * closed + "A scheduled event"} | times
 
     def purchase(self, instance: str, group: str) -> Reply:
         """Return the fields of DescribeInstances that tell how an instance was bought."""

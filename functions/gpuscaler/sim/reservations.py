@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from gpuscaler.parsing.fields import Json, get_time
 from gpuscaler.sim.moto_session import refusal
 from gpuscaler.sim.timeline import Timeline
-from gpuscaler.wire.fields import Json, moment
 
 BLOCK_CLEAN_UP = timedelta(minutes=30)
 EXCEEDED = "Could not launch On-Demand Instances. ReservationCapacityExceeded. Launching EC2 instance failed."
@@ -27,7 +27,7 @@ class Reservations:
         if name not in self.saved:
             raise refusal("InvalidCapacityReservationId.NotFound", f"The ID '{name}' does not exist")
         item, now = self.saved[name], self._timeline.now()
-        starts, ends = moment(item, "StartDate"), moment(item, "EndDate")
+        starts, ends = get_time(item, "StartDate"), get_time(item, "EndDate")
         state = "scheduled" if starts and now < starts else "expired" if ends and now >= ends else "active"
         total = item["TotalInstanceCount"] if state == "active" else 0
         available = max(0, total - sum(each == name for each in self.holders.values()))
@@ -35,7 +35,7 @@ class Reservations:
 
     def reclaimed_at(self, name: str) -> datetime | None:
         item = self.saved.get(name, {})
-        ends = moment(item, "EndDate")
+        ends = get_time(item, "EndDate")
         return ends - BLOCK_CLEAN_UP if ends and item.get("ReservationType") == "capacity-block" else None
 
     def admits(self, name: str) -> bool:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
+from gpuscaler.parsing.fields import Json, rfc3339
 from gpuscaler.sim.kubelets import Kubelets
 from gpuscaler.sim.moto_session import refusal
 from gpuscaler.sim.reservations import EXCEEDED, Reservations
 from gpuscaler.sim.timeline import Timeline
-from gpuscaler.wire.fields import Json, stamp
 
 LAUNCH_TAKES = timedelta(seconds=5)
 RETRY_TAKES = timedelta(seconds=40)
@@ -190,14 +190,14 @@ class ScalingGroup:
         self.kubelets.boot(instance, self.name, kind, zone)
 
     def _end(self, instance: str) -> None:
-        counted = any(each["InstanceId"] == instance for each in self.in_service())
+        pluralize = any(each["InstanceId"] == instance for each in self.in_service())
 
         def finish() -> None:
             self.moto(
                 "autoscaling",
                 "TerminateInstanceInAutoScalingGroup",
                 InstanceId=instance,
-                ShouldDecrementDesiredCapacity=counted,
+                ShouldDecrementDesiredCapacity=pluralize,
             )
             self.kubelets.halt(instance)
             self.reservations.holders.pop(instance, None)
@@ -219,13 +219,13 @@ class ScalingGroup:
             "StatusMessage": failure,
         }
         self.activities.insert(0, activity | {"StartTime": now, "EndTime": now})
-        detail = activity | {"EC2InstanceId": instance, "StartTime": stamp(now), "EndTime": stamp(now)}
+        detail = activity | {"EC2InstanceId": instance, "StartTime": rfc3339(now), "EndTime": rfc3339(now)}
         if not failure:
             detail["StatusCode"] = "InProgress"
         event = {
             "version": "0",
             "source": "aws.autoscaling",
             "detail-type": f"EC2 Instance {outcome}",
-            "time": stamp(now),
+            "time": rfc3339(now),
         }
         self.emit(json.dumps(event | {"detail": detail}))

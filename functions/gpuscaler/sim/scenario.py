@@ -11,23 +11,23 @@ from botocore.exceptions import BotoCoreError, ClientError
 from pydantic import AwareDatetime, ValidationError
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.keys import Duration
+from gpuscaler.model.formatting import duration
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.words import duration
-from gpuscaler.reconcile.saved import Saved, read_bytes
+from gpuscaler.model.settings_base import Duration
+from gpuscaler.offline.dump import ClusterDump, read_bytes
+from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.text import decode
 from gpuscaler.sim.api_server import StatusError
 from gpuscaler.sim.kubelets import Machine, Strict
 from gpuscaler.sim.timeline import Entry
 from gpuscaler.sim.world import Simulation, simulated
-from gpuscaler.wire.documents import document
-from gpuscaler.wire.text import decode
 
 FILE = "scenario.yaml"
 MAX_BYTES = 2**20
 MAX_DURATION = timedelta(days=7)
 
 
-class Step(Strict):
+class ScenarioStep(Strict):
     at: Duration
     apply: str | None = None
     """A file of Kubernetes objects."""
@@ -66,7 +66,7 @@ class Scenario(Strict):
     world: list[str]
     settings: Settings = Settings()
     machines: dict[str, Machine] = {}
-    steps: list[Step] = []
+    steps: list[ScenarioStep] = []
     expect: Expected = Expected()
 
 
@@ -82,7 +82,7 @@ class Replayed:
 
 def replay(folder: Path) -> Replayed:
     scenario = _read_scenario(folder / FILE)
-    saved = Saved(folder / name for name in scenario.world)
+    saved = ClusterDump(folder / name for name in scenario.world)
     try:
         with simulated(saved, scenario.settings, scenario.start, scenario.machines) as world:
             failures: list[str] = []
@@ -110,9 +110,9 @@ def _read_scenario(path: Path) -> Scenario:
     return scenario
 
 
-def _prepared(step: Step, folder: Path, world: Simulation, failures: list[str]) -> Callable[[], None]:
+def _prepared(step: ScenarioStep, folder: Path, world: Simulation, failures: list[str]) -> Callable[[], None]:
     """Its files are read now, so that a bad one is reported before anything runs."""
-    objects = Saved([folder / step.apply] if step.apply else [])
+    objects = ClusterDump([folder / step.apply] if step.apply else [])
     try:
         body = decode(read_bytes(folder / step.event, MAX_BYTES), MAX_BYTES) if step.event else None
     except InputError as error:

@@ -6,16 +6,16 @@ It stands in for a batch scheduler too, by binding the pods of a PodGroup only o
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from gpuscaler.decide.demand import is_waiting, queue_order
+from gpuscaler.decide.placement.pod_classes import is_waiting, queue_order
 from gpuscaler.kube.cluster import PARSERS, ClusterBuilder
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Pod
 from gpuscaler.model.resources import CPU, MEMORY
 from gpuscaler.model.snapshot import Cluster
-from gpuscaler.schedule.fit import Host
-from gpuscaler.schedule.layout import Layout
+from gpuscaler.parsing.fields import rfc3339
+from gpuscaler.schedule.filters import NodeInfo
+from gpuscaler.schedule.scheduler_state import SchedulerState
 from gpuscaler.sim.api_server import PLURALS, ApiServer
 from gpuscaler.sim.timeline import Timeline
-from gpuscaler.wire.fields import stamp
 
 _UNUSED = ("ConfigMap", "PodDisruptionBudget")
 
@@ -37,39 +37,43 @@ class Scheduler:
         for kind, items in objects.items():
             builder.add(kind, items)
         cluster = builder.build()
-        layout, minimums = Layout(cluster), {each.key: each.minimum for each in cluster.pod_groups}
+        scheduler_state, minimums = SchedulerState(cluster), {each.key: each.minimum for each in cluster.pod_groups}
         batches: dict[str, list[Pod]] = defaultdict(list)
         for pod in sorted(filter(_is_queued, cluster.pods), key=queue_order):
             batches[pod.pod_group or f"pod {pod.key}"].append(pod)
         bound = Counter(pod.pod_group for pod in cluster.pods if pod.node and not pod.deleting)
         for key, pods in batches.items():
-            trial = layout
+            trial = scheduler_state
             if key in minimums:
-                trial = layout.fork()
-                trial.hosts = {name: host.copy() for name, host in layout.hosts.items()}
+                trial = scheduler_state.fork()
+                trial.node_infos = {name: node_info.copy() for name, node_info in scheduler_state.node_infos.items()}
             nodes = self._place(pods, trial, cluster)
             if len(nodes) + bound[key] >= minimums.get(key, 0):
-                layout = trial
+                scheduler_state = trial
             else:
                 nodes = {}
             for pod in pods:
                 self._answer(pod, nodes.get(pod.key), len(cluster.nodes))
 
-    def _place(self, pods: Sequence[Pod], layout: Layout, cluster: Cluster) -> dict[str, str]:
+    def _place(self, pods: Sequence[Pod], scheduler_state: SchedulerState, cluster: Cluster) -> dict[str, str]:
         allocatable = {node.name: node.allocatable for node in cluster.nodes}
 
-        def score(host: Host) -> tuple[int, float]:
-            free = sum(host.free.get(name, 0) / allocatable[host.name].get(name, 1) for name in (CPU, MEMORY))
-            return -sum(taint.effect == "PreferNoSchedule" for taint in host.taints), free
+        def score(node_info: NodeInfo) -> tuple[int, float]:
+            free = sum(node_info.free.get(name, 0) / allocatable[node_info.name].get(name, 1) for name in (CPU, MEMORY))
+            return -sum(taint.effect == "PreferNoSchedule" for taint in node_info.taints), free
 
         nodes = {}
         for waiting in pods:
-            pod = layout.with_volumes(waiting)
+            pod = scheduler_state.with_volumes(waiting)
             if isinstance(pod, Pod) and pod.key not in self.refuses:
-                fitting = [host for host in layout.hosts.values() if layout.admits(pod, host)]
-                if host := max(fitting, key=score, default=None):
-                    layout.place(waiting, host)
-                    nodes[pod.key] = host.name
+                fitting = [
+                    node_info
+                    for node_info in scheduler_state.node_infos.values()
+                    if scheduler_state.admits(pod, node_info)
+                ]
+                if node_info := max(fitting, key=score, default=None):
+                    scheduler_state.place(waiting, node_info)
+                    nodes[pod.key] = node_info.name
         return nodes
 
     def _answer(self, pod: Pod, node: str | None, nodes: int) -> None:
@@ -81,11 +85,11 @@ class Scheduler:
             self._timeline.note("scheduler", f"{pod.key} is unschedulable: {message}")
 
     def _mark(self, pod: Pod, condition: dict[str, str], spec: dict[str, str]) -> None:
-        conditions = [{"type": "PodScheduled", "lastTransitionTime": stamp(self._timeline.now()), **condition}]
+        conditions = [{"type": "PodScheduled", "lastTransitionTime": rfc3339(self._timeline.now()), **condition}]
         item = {"metadata": {"namespace": pod.namespace, "name": pod.name}}
         self._api.patch("pods", item, {"spec": spec, "status": {"conditions": conditions}})
 
 
 def _is_queued(pod: Pod) -> bool:
-    is_ours = pod.scheduler == DEFAULT_SCHEDULER or bool(pod.pod_group)
-    return is_waiting(pod) and not pod.gates and not pod.deleting and is_ours
+    can_resize = pod.scheduler == DEFAULT_SCHEDULER or bool(pod.pod_group)
+    return is_waiting(pod) and not pod.gates and not pod.deleting and can_resize

@@ -9,22 +9,22 @@ from typing import Any
 
 from gpuscaler.aws.clients import Aws
 from gpuscaler.errors import InputError
-from gpuscaler.handlers.batch import Outcome, handle_batch
-from gpuscaler.handlers.bells import watchers
+from gpuscaler.handlers.memory_queue import MemoryQueue
 from gpuscaler.handlers.messages import describe, parse_message
+from gpuscaler.handlers.sqs_batch import BatchOutcome, handle_batch
+from gpuscaler.handlers.watch_filters import watchers
 from gpuscaler.handlers.watcher import QUIET
 from gpuscaler.kube.client import KubeClient
-from gpuscaler.model.actions import Mark
+from gpuscaler.model.actions import PatchNode
 from gpuscaler.model.plan import Plan, Verdict
 from gpuscaler.model.settings import Settings
-from gpuscaler.reconcile.saved import Saved
-from gpuscaler.reconcile.system import System
+from gpuscaler.offline.dump import ClusterDump
+from gpuscaler.reconcile.clients import Clients
 from gpuscaler.sim.account import SimAccount
 from gpuscaler.sim.api_server import PLURALS, ApiServer
 from gpuscaler.sim.controllers import Controllers
 from gpuscaler.sim.kubelets import Kubelets, Machine
 from gpuscaler.sim.moto_session import mocked
-from gpuscaler.sim.queue import MemoryQueue
 from gpuscaler.sim.scheduler import Scheduler
 from gpuscaler.sim.timeline import Entry, Killed, Timeline
 
@@ -35,7 +35,7 @@ _PLAIN = ("Removing", "Doomed", "Stopping", "InUse", "NotJoined", "Terminating")
 
 @contextmanager
 def simulated(
-    saved: Saved, settings: Settings, start: datetime, machines: Mapping[str, Machine]
+    saved: ClusterDump, settings: Settings, start: datetime, machines: Mapping[str, Machine]
 ) -> Iterator["Simulation"]:
     with mocked():
         yield Simulation(saved, settings, start, machines)
@@ -44,7 +44,7 @@ def simulated(
 class Simulation:
     def __init__(
         self,
-        saved: Saved,
+        saved: ClusterDump,
         settings: Settings,
         start: datetime,
         machines: Mapping[str, Machine],
@@ -60,11 +60,13 @@ class Simulation:
         groups = saved.aws("AutoScalingGroups")
         region = groups[0]["AvailabilityZones"][0][:-1] if groups else "us-east-1"
         self.account = account(region, self.timeline, self.kubelets, self.queue.send)
-        self.system = System(settings, KubeClient(self.api, self.timeline), Aws(self.account.session, 1), self.timeline)
+        self.clients = Clients(
+            settings, KubeClient(self.api, self.timeline), Aws(self.account.session, 1), self.timeline
+        )
         self.plans: list[Plan] = []
         self.controllers = Controllers(self.api)
         self.scheduler = Scheduler(self.api, self.timeline)
-        self._watchers = watchers(self.system, self.queue)
+        self._watchers = watchers(self.clients, self.queue)
         self._settled_at = 0
         self._said: set[str] = set()
         self.account.reservations.add(saved.aws("CapacityReservations"))
@@ -76,9 +78,9 @@ class Simulation:
 
     def record_to(self, bucket: str) -> None:
         self.account.moto("s3", "CreateBucket", Bucket=bucket)
-        self.system = replace(self.system, bucket=bucket)
+        self.clients = replace(self.clients, bucket=bucket)
 
-    def apply(self, saved: Saved) -> None:
+    def apply(self, saved: ClusterDump) -> None:
         """Create these objects, or update those that exist."""
         for kind, plural in PLURALS.items():
             for each in saved.objects(kind):
@@ -125,10 +127,10 @@ class Simulation:
             self.scheduler.step()
             self.kubelets.step()
 
-    def invoke(self, event: dict[str, Any]) -> Outcome | None:
+    def invoke(self, event: dict[str, Any]) -> BatchOutcome | None:
         began, place = self.timeline.now(), len(self.timeline.entries)
         try:
-            outcome = handle_batch(event, self.system, self.queue)
+            outcome = handle_batch(event, self.clients, self.queue)
         except Killed:
             self.timeline.note("gpuscaler", "is killed")
             return None
@@ -149,7 +151,7 @@ class Simulation:
             if each.why.reason not in _PLAIN
         }
         lines |= {f"{each.subject} {each.why.reason}": each.why.message for each in plan.findings}
-        lines |= {each.why.message: each.why.message for each in plan.actions if not isinstance(each, Mark)}
+        lines |= {each.why.message: each.why.message for each in plan.actions if not isinstance(each, PatchNode)}
         news, self._said = [line for key, line in lines.items() if key not in self._said], set(lines)
         causes = set()
         for record in event["Records"] if news else ():

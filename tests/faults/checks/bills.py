@@ -1,6 +1,6 @@
 """What may be paid for."""
 
-from gpuscaler.model.words import hourly
+from gpuscaler.model.formatting import hourly
 from gpuscaler.sim.api_server import is_ready
 from tests.builders import minutes
 from tests.faults.checks.check import Check

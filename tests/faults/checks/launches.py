@@ -116,4 +116,6 @@ class ThePredictionHolds(Check):
     def after_reconcile(self, plan, instances):
         for each in plan.groups:
             if (pool := self.world.pools.get(each.name)) and not pool.machine:
-                self.require(each.shape.allocatable[GPU] == pool.gpus, f"6: less is expected of group {each.name}")
+                self.require(
+                    each.node_template.allocatable[GPU] == pool.gpus, f"6: less is expected of group {each.name}"
+                )

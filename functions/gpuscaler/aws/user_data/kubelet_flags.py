@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.boot import Boot, Image, Sharing
+from gpuscaler.model.bootstrap import Image, NodeBootstrap, Sharing
 from gpuscaler.model.constraints import EFFECTS, Taint
-from gpuscaler.model.frozen import Frozen
-from gpuscaler.model.resources import CPU, MEMORY, MIB, STORAGE, amount
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.resources import CPU, MEMORY, MIB, STORAGE, parse_quantity
 
 UNKNOWN = "\0"
 """Stands for text that only running the script would give."""
@@ -40,7 +40,7 @@ class Draft:
     host_plugin: Sharing | None = None
     host_plugin_fault: str = ""
     host_mig: dict[str, str] = field(default_factory=dict)
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def take_flags(self, words: Sequence[str]) -> None:
         for word, following in zip(words, [*words[1:], ""], strict=False):
@@ -52,26 +52,26 @@ class Draft:
         if _KEY.fullmatch(key) and _VALUE.fullmatch(value):
             self.labels[key] = value
         elif UNKNOWN not in value:
-            self.doubts.append("a label in its user data is not valid, or is only known at boot")
+            self.warnings.append("a label in its user data is not valid, or is only known at boot")
 
     def add_taint(self, key: str, value: str, effect: str) -> None:
         if _KEY.fullmatch(key) and _VALUE.fullmatch(value) and effect in EFFECTS:
             self.taints.append(Taint(key, value, effect))
         else:
-            self.doubts.append("a taint in its user data is not valid, or is only known at boot")
+            self.warnings.append("a taint in its user data is not valid, or is only known at boot")
 
     def set_max_pods(self, value: str) -> None:
         if re.fullmatch(r"[0-9]{1,5}", value):
             self.max_pods = int(value)
         elif value:
-            self.doubts.append("its limit on pods is only known at boot")
+            self.warnings.append("its limit on pods is only known at boot")
 
     def reserve(self, whose: str, values: Mapping[str, str]) -> None:
         for name in values.keys() & {CPU, MEMORY, STORAGE}:
             try:
-                self.reserved[whose][name] = amount(name, values[name])
+                self.reserved[whose][name] = parse_quantity(name, values[name])
             except InputError:
-                self.doubts.append(f"its reservation of {name} is not a quantity, or is only known at boot")
+                self.warnings.append(f"its reservation of {name} is not a quantity, or is only known at boot")
 
     def evict_at(self, thresholds: Mapping[str, str]) -> None:
         for signal in thresholds.keys() & _SIGNALS.keys():
@@ -80,27 +80,27 @@ class Draft:
             ):
                 self.eviction[_SIGNALS[signal]] = thresholds[signal]
             else:
-                self.doubts.append(f"its eviction threshold for {signal} is not a quantity")
+                self.warnings.append(f"its eviction threshold for {signal} is not a quantity")
 
     def set_huge_pages(self, count: str) -> None:
         if re.fullmatch(r"[0-9]{1,9}", count):
             self.huge_pages["hugepages-2Mi"] = int(count) * 2 * MIB
 
-    def boot(self) -> Boot:
-        return Boot(
+    def bootstrap(self) -> NodeBootstrap:
+        return NodeBootstrap(
             image=self.image,
-            labels=Frozen(self.labels),
+            labels=FrozenDict(self.labels),
             taints=tuple(dict.fromkeys(self.taints)),
             max_pods=self.max_pods,
-            kube_reserved=Frozen(self.reserved["kube"]),
-            system_reserved=Frozen(self.reserved["system"]),
-            eviction=Frozen(self.eviction),
+            kube_reserved=FrozenDict(self.reserved["kube"]),
+            system_reserved=FrozenDict(self.reserved["system"]),
+            eviction=FrozenDict(self.eviction),
             uses_local_disks=self.uses_local_disks,
-            huge_pages=Frozen(self.huge_pages),
+            huge_pages=FrozenDict(self.huge_pages),
             host_plugin=self.host_plugin,
             host_plugin_fault=self.host_plugin_fault,
-            host_mig=Frozen(self.host_mig),
-            doubts=tuple(sorted(set(self.doubts))),
+            host_mig=FrozenDict(self.host_mig),
+            warnings=tuple(sorted(set(self.warnings))),
         )
 
     def _take_flag(self, name: str, value: str) -> None:

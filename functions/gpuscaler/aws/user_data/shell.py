@@ -7,7 +7,7 @@ from itertools import dropwhile, groupby, pairwise
 from gpuscaler.aws.user_data.kubelet_flags import UNKNOWN, Draft
 from gpuscaler.aws.user_data.nodeadm import read_node_configs
 from gpuscaler.errors import InputError
-from gpuscaler.model.boot import Image
+from gpuscaler.model.bootstrap import Image
 
 _LONGEST_LINE = 16 * 1024
 _KUBELET_DEFAULT_PODS = 110
@@ -91,7 +91,7 @@ class Script:
             if assigned[1] == "KUBELET_EXTRA_ARGS":
                 self._draft.take_flags(self._variables[assigned[1]].split())
         if words[:1] in (["jq"], ["sed"], ["echo"]) and any("kubelet-config" in word for word in words):
-            self._draft.doubts.append("its script edits the kubelet's config file")
+            self._draft.warnings.append("its script edits the kubelet's config file")
         if any(word.endswith("bootstrap.sh") for word in words):
             self._bootstrap(" ".join(words).replace("--kubelet-extra-args=", "").split())
 
@@ -106,7 +106,7 @@ class Script:
         if any(
             UNKNOWN in word and "=" not in word and before not in _OTHER_OPTIONS for before, word in pairwise(extra)
         ):
-            self._draft.doubts.append("some of its kubelet flags are only known at boot")
+            self._draft.warnings.append("some of its kubelet flags are only known at boot")
 
 
 def _words(line: str) -> list[str]:

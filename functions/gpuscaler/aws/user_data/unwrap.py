@@ -12,10 +12,10 @@ from gpuscaler.aws.user_data.kubelet_flags import Draft
 from gpuscaler.aws.user_data.nodeadm import read_kubelet_config, read_node_configs
 from gpuscaler.aws.user_data.shell import Script
 from gpuscaler.errors import InputError
-from gpuscaler.model.boot import Boot
-from gpuscaler.wire.documents import document
-from gpuscaler.wire.fields import parts, text
-from gpuscaler.wire.text import decode
+from gpuscaler.model.bootstrap import NodeBootstrap
+from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.fields import get_maps, get_str
+from gpuscaler.parsing.text import decode
 
 MAX_BYTES = 256 * 1024
 """Unpacked. EC2 allows 16 KiB as it is stored."""
@@ -24,12 +24,12 @@ _MIME = re.compile(r"(content-type|mime-version):", re.IGNORECASE)
 _TOML = re.compile(r"^[ \t]*\[?\"?settings\"?[.\]]", re.MULTILINE)
 
 
-def parse_user_data(encoded: str) -> Boot:
+def parse_user_data(encoded: str) -> NodeBootstrap:
     draft = Draft()
     try:
         contents = list(_unwrapped(_from_base64(encoded), 0, [MAX_BYTES])) if encoded else []
     except InputError as error:
-        return Boot(unreadable=True, doubts=(f"its user data cannot be read: {error}",))
+        return NodeBootstrap(unreadable=True, warnings=(f"its user data cannot be read: {error}",))
     script, node_configs = Script(draft), []
     try:
         for content in contents:
@@ -46,13 +46,13 @@ def parse_user_data(encoded: str) -> Boot:
         read_node_configs(node_configs, draft)
     except InputError:
         # The parser's own words could quote it.
-        return Boot(
+        return NodeBootstrap(
             unreadable=True,
-            doubts=("its user data cannot be read: it is not valid YAML, TOML or shell of the expected form",),
+            warnings=("its user data cannot be read: it is not valid YAML, TOML or shell of the expected form",),
         )
     if contents and not draft.image and not draft.labels and not draft.taints:
-        draft.doubts.append("its user data is not for nodeadm, bootstrap.sh or Bottlerocket")
-    return draft.boot()
+        draft.warnings.append("its user data is not for nodeadm, bootstrap.sh or Bottlerocket")
+    return draft.bootstrap()
 
 
 def _from_base64(encoded: str) -> bytes:
@@ -85,16 +85,16 @@ def _unwrapped(data: bytes, depth: int, budget: list[int]) -> Iterator[str]:
 
 def _read_cloud_config(content: str, script: Script, draft: Draft) -> None:
     config = document(content)
-    for file in parts(config, "write_files"):
-        body = text(file, "content")
-        if "64" in text(file, "encoding"):
+    for file in get_maps(config, "write_files"):
+        body = get_str(file, "content")
+        if "64" in get_str(file, "encoding"):
             with suppress(InputError):
                 body = decode(_from_base64(body), MAX_BYTES // 8)
-        if text(file, "path").endswith("kubelet.env"):
+        if get_str(file, "path").endswith("kubelet.env"):
             script.read_eksctl_environment(body)
-        elif text(file, "path").endswith(("kubelet-extra.json", "eksctl/kubelet.yaml")):
+        elif get_str(file, "path").endswith(("kubelet-extra.json", "eksctl/kubelet.yaml")):
             read_kubelet_config(document(body), draft)
-        elif body.startswith("#!") and "eksctl" not in text(file, "path"):
+        elif body.startswith("#!") and "eksctl" not in get_str(file, "path"):
             script.read(body)
     commands = config.get("runcmd")
     for command in commands if isinstance(commands, list) else ():

@@ -5,24 +5,24 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from gpuscaler.aws.clients import Aws, calling
+from gpuscaler.aws.clients import Aws, aws_errors
 from gpuscaler.cli.doctor.result import Health, Result
-from gpuscaler.model import marks
+from gpuscaler.model import well_known
 from gpuscaler.model.failures import Quota, quota_of
+from gpuscaler.model.formatting import abbreviate, pluralize
 from gpuscaler.model.group import Mode
 from gpuscaler.model.plan import Plan, Severity
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import quota_key
-from gpuscaler.model.words import counted, some
 
 _TAG = (
     "aws autoscaling create-or-update-tags --tags "
     "ResourceId={group},ResourceType=auto-scaling-group,Key={key},Value={value},PropagateAtLaunch=true"
 )
 _DESCRIBE = "aws autoscaling describe-auto-scaling-groups --auto-scaling-group-names {group}"
-_GROUP_CURES = {
+_GROUP_FIXES = {
     "LaunchSuspended": "aws autoscaling resume-processes --auto-scaling-group-name {group} --scaling-processes Launch",
-    "UnknownPrice": _TAG.format(group="{group}", key=marks.PRICE_TAG, value="USD"),
+    "UnknownPrice": _TAG.format(group="{group}", key=well_known.PRICE_TAG, value="USD"),
     "UnknownTemplate": (
         "aws autoscaling update-auto-scaling-group --auto-scaling-group-name {group} "
         "--launch-template LaunchTemplateName=NAME"
@@ -30,9 +30,9 @@ _GROUP_CURES = {
     **dict.fromkeys(
         ("UnknownInstanceType", "WeightedGroup", "BadTag", "CannotStop", "TagLimit", "Unreadable"), _DESCRIBE
     ),
-    "UserDataUnclear": _TAG.format(group="{group}", key=marks.LABEL_TAG + "KEY", value="VALUE"),
+    "UserDataUnclear": _TAG.format(group="{group}", key=well_known.LABEL_TAG + "KEY", value="VALUE"),
 }
-_PLUGIN_CURES = {
+_PLUGIN_FIXES = {
     "PluginCannotRun": "kubectl edit daemonset -n NAMESPACE NAME",
     "PluginConfigMissing": "kubectl create configmap -n NAMESPACE NAME --from-file=default=config.yaml",
     "PluginConfigInvalid": "kubectl edit configmap -n NAMESPACE NAME",
@@ -42,14 +42,14 @@ _PLUGIN_CURES = {
         " -n nvidia --create-namespace --set gfd.enabled=true"
     ),
 }
-_PEER_CURES = {
+_AUTOSCALER_FIXES = {
     "ManagedByPeer": (
         "aws autoscaling delete-tags --tags "
         "ResourceId={group},ResourceType=auto-scaling-group,Key=k8s.io/cluster-autoscaler/enabled"
     ),
     "PeerNeedsFlag": "kubectl edit deployment -n kube-system cluster-autoscaler",
 }
-_ZONE_CURES = {
+_ZONE_FIXES = {
     "AZRebalance": "aws autoscaling suspend-processes --auto-scaling-group-name {group} --scaling-processes AZRebalance"
 }
 
@@ -59,38 +59,38 @@ def opted_in(plan: Plan, cluster: str) -> Iterator[Result]:
         yield Result(
             Health.FAILED,
             "no group has opted in",
-            _TAG.format(group="GROUP", key=marks.CLUSTER_TAG, value=shlex.quote(cluster or "CLUSTER")),
+            _TAG.format(group="GROUP", key=well_known.CLUSTER_TAG, value=shlex.quote(cluster or "CLUSTER")),
         )
     elif all(group.mode is Mode.OBSERVE for group in plan.groups):
-        cure = _TAG.format(group=shlex.quote(plan.groups[0].name), key=marks.MODE_TAG, value=Mode.SCALE)
-        yield Result(Health.WARNING, "every group is only observed", cure)
+        fix = _TAG.format(group=shlex.quote(plan.groups[0].name), key=well_known.MODE_TAG, value=Mode.SCALE)
+        yield Result(Health.WARNING, "every group is only observed", fix)
     else:
-        yield Result(Health.OK, some([f"{group.name} ({group.mode})" for group in plan.groups], 10))
-    yield from _from_findings(plan, _GROUP_CURES, "")
+        yield Result(Health.OK, abbreviate([f"{group.name} ({group.mode})" for group in plan.groups], 10))
+    yield from _from_findings(plan, _GROUP_FIXES, "")
 
 
 def device_plugin(plan: Plan) -> Iterator[Result]:
-    return _from_findings(plan, _PLUGIN_CURES, "nothing is known to keep a group's devices from appearing")
+    return _from_findings(plan, _PLUGIN_FIXES, "nothing is known to keep a group's devices from appearing")
 
 
 def rebalancing(plan: Plan) -> Iterator[Result]:
-    return _from_findings(plan, _ZONE_CURES, "no group rebalances between zones")
+    return _from_findings(plan, _ZONE_FIXES, "no group rebalances between zones")
 
 
 def competitors(plan: Plan, aws: Aws) -> Iterator[Result]:
-    found = list(_from_findings(plan, _PEER_CURES, ""))
+    found = list(_from_findings(plan, _AUTOSCALER_FIXES, ""))
     for group in (each.name for each in plan.groups if each.mode is Mode.SCALE):
-        with calling(f"reading the scaling policies of group {group}"):
+        with aws_errors(f"reading the scaling policies of group {group}"):
             pages = aws.autoscaling.get_paginator("describe_policies").paginate(AutoScalingGroupName=group)
             policies = [
                 each["PolicyName"] for page in pages for each in page["ScalingPolicies"] if each.get("Enabled", True)
             ]
         for policy in policies:
-            cure = (
+            fix = (
                 f"aws autoscaling delete-policy --auto-scaling-group-name {shlex.quote(group)} "
                 f"--policy-name {shlex.quote(policy)}"
             )
-            found.append(Result(Health.FAILED, f"the policy {policy} also sets the size of group {group}", cure))
+            found.append(Result(Health.FAILED, f"the policy {policy} also sets the size of group {group}", fix))
     yield from found or [Result(Health.OK, "neither Cluster Autoscaler nor a scaling policy sets a scale group's size")]
 
 
@@ -113,20 +113,20 @@ def quotas(snapshot: Snapshot) -> Iterator[Result]:
                 f"aws service-quotas get-service-quota {which}",
             )
             continue
-        message = f"the {quota.name} quota is {counted(int(value), 'vCPU')}, and the groups' maxima come to {needed}"
-        cure = f"aws service-quotas request-service-quota-increase {which} --desired-value {needed}"
+        message = f"the {quota.name} quota is {pluralize(int(value), 'vCPU')}, and the groups' maxima come to {needed}"
+        fix = f"aws service-quotas request-service-quota-increase {which} --desired-value {needed}"
         health = Health.OK if value >= needed else Health.WARNING if value >= least[quota] else Health.FAILED
-        yield Result(health, message, "" if health is Health.OK else cure)
+        yield Result(health, message, "" if health is Health.OK else fix)
 
 
-def _from_findings(plan: Plan, cures: Mapping[str, str], if_none: str) -> Iterator[Result]:
-    found = [each for each in plan.findings if each.why.reason in cures and each.subject.startswith("group/")]
+def _from_findings(plan: Plan, fixes: Mapping[str, str], if_none: str) -> Iterator[Result]:
+    found = [each for each in plan.findings if each.why.reason in fixes and each.subject.startswith("group/")]
     for each in found:
-        cure = cures[each.why.reason].replace("{group}", shlex.quote(each.subject.removeprefix("group/")))
+        fix = fixes[each.why.reason].replace("{group}", shlex.quote(each.subject.removeprefix("group/")))
         if named := re.search(r"(?:ConfigMap|DaemonSet) ([-a-z0-9]+)/([-a-z0-9.]*[a-z0-9])", each.why.message):
-            cure = cure.replace("-n NAMESPACE NAME", f"-n {named[1]} {named[2]}")
+            fix = fix.replace("-n NAMESPACE NAME", f"-n {named[1]} {named[2]}")
         if "may not read" in each.why.message and named:
-            cure = f"add {named[1]}/{named[2]} to the setting configMaps, then deploy and apply the RBAC again"
-        yield Result(Health.FAILED if each.severity is Severity.ERROR else Health.WARNING, each.why.message, cure)
+            fix = f"add {named[1]}/{named[2]} to the setting configMaps, then deploy and apply the RBAC again"
+        yield Result(Health.FAILED if each.severity is Severity.ERROR else Health.WARNING, each.why.message, fix)
     if if_none and not found:
         yield Result(Health.OK, if_none)

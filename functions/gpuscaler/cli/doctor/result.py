@@ -14,4 +14,4 @@ class Health(StrEnum):
 class Result(NamedTuple):
     health: Health
     message: str
-    cure: str = ""
+    fix: str = ""

@@ -6,15 +6,15 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from gpuscaler.aws.clients import ONCE, calling
+from gpuscaler.aws.clients import ONCE, aws_errors
 from gpuscaler.cli.doctor.result import Health, Result
 from gpuscaler.errors import RefusedError
-from gpuscaler.model import marks
-from gpuscaler.model.access import AWS_ACTIONS, On, cluster_rights, kubernetes_group
+from gpuscaler.model import well_known
+from gpuscaler.model.formatting import abbreviate, duration, pluralize
 from gpuscaler.model.group import Mode
+from gpuscaler.model.permissions import AWS_ACTIONS, On, cluster_rights, kubernetes_group
 from gpuscaler.model.snapshot import Snapshot
-from gpuscaler.model.words import counted, duration, some
-from gpuscaler.reconcile.system import System
+from gpuscaler.reconcile.clients import Clients
 
 _QUIET_TOO_LONG = timedelta(minutes=5)
 _ROLES = {"reconcile": "ReconcileRoleArn", "watch": "WatchRoleArn"}
@@ -22,28 +22,28 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
 class Installation:
-    def __init__(self, system: System, cluster: str, config: str) -> None:
-        self._system, self._cluster = system, cluster
-        self._name = marks.stack_name(cluster)
+    def __init__(self, clients: Clients, cluster: str, config: str) -> None:
+        self._clients, self._cluster = clients, cluster
+        self._name = well_known.stack_name(cluster)
         self._deploy = f"cdk deploy -c config={shlex.quote(config)}"
 
     def rbac(self) -> Iterator[Result]:
         """Asks the API server, which answers for the functions' groups."""
         lacking = []
-        for right in cluster_rights(self._system.settings):
+        for right in cluster_rights(self._clients.settings):
             resource, _, subresource = right.resource.partition("/")
             wanted = {"verb": right.verb, "group": right.api_group, "resource": resource, "subresource": subresource}
             spec = {
                 "groups": [kubernetes_group(right.function)],
                 "resourceAttributes": wanted | {"namespace": right.namespace, "name": right.name},
             }
-            if not self._system.kube.write("POST", _REVIEWS, {"spec": spec}).get("status", {}).get("allowed"):
+            if not self._clients.kube.write("POST", _REVIEWS, {"spec": spec}).get("status", {}).get("allowed"):
                 lacking.append(
                     " ".join(filter(None, (right.function, "may not", right.verb, right.resource, right.name)))
                 )
-        cure = f"kubectl apply -f cdk.out/{self._name}.rbac.yaml"
+        fix = f"kubectl apply -f cdk.out/{self._name}.rbac.yaml"
         yield (
-            Result(Health.FAILED, some(lacking), cure)
+            Result(Health.FAILED, abbreviate(lacking), fix)
             if lacking
             else Result(Health.OK, "both functions have every right")
         )
@@ -60,10 +60,12 @@ class Installation:
             denied += self._denied(role, [name for name, on in actions.items() if on is On.ANYTHING], "*")
             changes = [name for name, on in actions.items() if on is On.SCALE_GROUPS]
             if scaled and changes:
-                denied += self._denied(role, changes, self._system.account.groups(scaled[0])[0]["AutoScalingGroupARN"])
-            if not self._system.settings.kubeconfig_secret:
+                denied += self._denied(role, changes, self._clients.account.groups(scaled[0])[0]["AutoScalingGroupARN"])
+            if not self._clients.settings.kubeconfig_secret:
                 yield from self._access_entry(function, role)
-        message = f"the roles are denied {some(denied, 6)}; if a deploy does not mend it, look for a boundary or an SCP"
+        message = (
+            f"the roles are denied {abbreviate(denied, 6)}; if a deploy does not mend it, look for a boundary or an SCP"
+        )
         yield (
             Result(Health.FAILED, message, self._deploy)
             if denied
@@ -79,7 +81,7 @@ class Installation:
         yield Result(Health.OK if sound else Health.FAILED, f"{self._name} is {status}", "" if sound else self._deploy)
         if snapshot:
             yield self._last_reconcile(snapshot)
-        with calling("reading the alarms"):
+        with aws_errors("reading the alarms"):
             pages = (
                 self._client("cloudwatch")
                 .get_paginator("describe_alarms")
@@ -94,13 +96,13 @@ class Installation:
                 f"aws cloudwatch describe-alarms --alarm-names {shlex.quote(name)}",
             )
         if url := self._outputs.get("DeadLetterUrl"):
-            with calling("reading the dead-letter queue"):
-                depth = self._system.aws.sqs.get_queue_attributes(
+            with aws_errors("reading the dead-letter queue"):
+                depth = self._clients.aws.sqs.get_queue_attributes(
                     QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"]
                 )
             if count := int(depth["Attributes"]["ApproximateNumberOfMessages"]):
-                cure = f"aws sqs receive-message --queue-url {url} --message-attribute-names cause"
-                yield Result(Health.WARNING, f"{counted(count, 'malformed message')} in the dead-letter queue", cure)
+                fix = f"aws sqs receive-message --queue-url {url} --message-attribute-names cause"
+                yield Result(Health.WARNING, f"{pluralize(count, 'malformed message')} in the dead-letter queue", fix)
 
     def _last_reconcile(self, snapshot: Snapshot) -> Result:
         last = snapshot.state.finished
@@ -115,8 +117,8 @@ class Installation:
 
     def _access_entry(self, function: str, role: str) -> Iterator[Result]:
         try:
-            with calling("reading the access entry"):
-                entry = self._system.aws.eks.describe_access_entry(clusterName=self._cluster, principalArn=role)[
+            with aws_errors("reading the access entry"):
+                entry = self._clients.aws.eks.describe_access_entry(clusterName=self._cluster, principalArn=role)[
                     "accessEntry"
                 ]
         except RefusedError as error:
@@ -126,20 +128,20 @@ class Installation:
         else:
             verb = "" if kubernetes_group(function) in entry.get("kubernetesGroups", ()) else "update"
         if verb:
-            cure = (
+            fix = (
                 f"aws eks {verb}-access-entry --cluster-name {shlex.quote(self._cluster)} --principal-arn "
                 f"{role} --kubernetes-groups {kubernetes_group(function)}"
             )
-            yield Result(Health.FAILED, f"EKS does not put the {function} role in its group", cure)
+            yield Result(Health.FAILED, f"EKS does not put the {function} role in its group", fix)
 
     def _denied(self, role: str, actions: list[str], resource: str) -> list[str]:
-        tags = {marks.CLUSTER_TAG: self._cluster, marks.MODE_TAG: Mode.SCALE.value}
+        tags = {well_known.CLUSTER_TAG: self._cluster, well_known.MODE_TAG: Mode.SCALE.value}
         context = [
             {"ContextKeyName": f"{service}:ResourceTag/{key}", "ContextKeyValues": [value], "ContextKeyType": "string"}
             for service in ("autoscaling", "aws")
             for key, value in tags.items()
         ]
-        with calling("simulating the role's policy"):
+        with aws_errors("simulating the role's policy"):
             pages = (
                 self._client("iam")
                 .get_paginator("simulate_principal_policy")
@@ -153,12 +155,12 @@ class Installation:
             ]
 
     def _client(self, service: str) -> Any:
-        return self._system.aws.session.client(service, config=ONCE)  # type: ignore[call-overload]
+        return self._clients.aws.session.client(service, config=ONCE)  # type: ignore[call-overload]
 
     @cached_property
     def _stack(self) -> Mapping[str, Any]:
         try:
-            with calling(f"reading the stack {self._name}"):
+            with aws_errors(f"reading the stack {self._name}"):
                 return dict(self._client("cloudformation").describe_stacks(StackName=self._name)["Stacks"][0])
         except RefusedError as error:
             if error.code != "ValidationError":

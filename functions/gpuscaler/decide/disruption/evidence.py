@@ -7,18 +7,18 @@ Guards return why the node must stay, or None. Their messages continue "it is ke
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from gpuscaler.decide.members import Member, is_control_plane, tenants, why_do_not_disrupt
-from gpuscaler.decide.work import Work, job_key
-from gpuscaler.diagnose.agent import hardware_condition
-from gpuscaler.diagnose.checkup import unhealthy_devices
-from gpuscaler.model import marks
+from gpuscaler.decide.view.node import NodeView, is_control_plane, tenants, why_do_not_disrupt
+from gpuscaler.decide.view.work import Work, job_key
+from gpuscaler.diagnose.health import unhealthy_devices
+from gpuscaler.diagnose.monitoring_agent import hardware_condition
+from gpuscaler.model import well_known
 from gpuscaler.model.actions import Evidence, Grounds
+from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.resources import may_be_device
 from gpuscaler.model.role import DEVICE_PLUGINS
 from gpuscaler.model.why import Why
-from gpuscaler.model.words import some
 from gpuscaler.predict.learning import accelerators
 
 FAILING_AFTER = timedelta(minutes=2)
@@ -39,7 +39,7 @@ def why_must_stay(node: Node | None, pods: Sequence[Pod], grounds: Grounds, work
     staying = [pod for pod in tenants(pods, now) if not pod.deleting]
     if grounds.evidence is Evidence.FAULT:
         kept = [pod.key for pod in staying if not may_end(pod, node, grounds, work, now)]
-        running = Why("WorkRunning", f"{some(kept)}, which may still be working") if kept else None
+        running = Why("WorkRunning", f"{abbreviate(kept)}, which may still be working") if kept else None
         return why_do_not_disrupt(node, ()) or running
     if any(work.includes(pod) and not _has_consented(pod, grounds) for pod in staying):
         return Why("InUse", "a pod that may be using a device")
@@ -63,19 +63,19 @@ def may_end(pod: Pod, node: Node | None, grounds: Grounds, work: Work, now: date
     return has_stopped or (cannot_start and not pod.runs_a_container)
 
 
-def hardware_failure(member: Member) -> datetime | None:
+def hardware_failure(node_view: NodeView) -> datetime | None:
     """Return when a device of the node failed, if the health agent or a live device plugin says that one has."""
-    if (node := member.node) is None:
+    if (node := node_view.node) is None:
         return None
-    since = member.timer(marks.UNHEALTHY_SINCE) or member.now
+    since = node_view.timer(well_known.UNHEALTHY_SINCE) or node_view.now
     if (condition := hardware_condition(node)) and condition.since and since - condition.since <= _CONDITION_LIFE:
         return condition.since
     if not unhealthy_devices(node):
         return None
-    plugins = [pod for pod in member.pods if pod.role in DEVICE_PLUGINS]
+    plugins = [pod for pod in node_view.pods if pod.role in DEVICE_PLUGINS]
     if not all(pod.ready for pod in plugins):
         return None
-    is_reported = accelerators(node.allocatable) or (plugins and member.now - since >= _KUBELET_FORGETS_PLUGIN)
+    is_reported = accelerators(node.allocatable) or (plugins and node_view.now - since >= _KUBELET_FORGETS_PLUGIN)
     return since if is_reported else None
 
 
@@ -87,14 +87,14 @@ def why_not_evictable(pod: Pod) -> Why | None:
         return Why("BarePod", f"{pod.key}, whose {pod.owner.kind} might not recreate it")
     if is_safe_to_evict(pod):
         return None
-    expendable = map(str.strip, pod.annotations.get(f"{marks.SAFE_TO_EVICT}-local-volumes", "").split(","))
+    expendable = map(str.strip, pod.annotations.get(f"{well_known.SAFE_TO_EVICT}-local-volumes", "").split(","))
     if kept := sorted(set(pod.local_volumes).difference(expendable)):
         return Why("LocalStorage", f"{pod.key}, which keeps data on the node in its volume {kept[0]}")
     return None
 
 
 def is_safe_to_evict(pod: Pod) -> bool:
-    return pod.annotations.get(marks.SAFE_TO_EVICT) == "true"
+    return pod.annotations.get(well_known.SAFE_TO_EVICT) == "true"
 
 
 def is_replica(pod: Pod) -> bool:
@@ -107,5 +107,5 @@ def _is_recreated(pod: Pod) -> bool:
 
 def _has_consented(pod: Pod, grounds: Grounds) -> bool:
     """A job's member is never moved alone, nor a pod whose need of a device we could not match on another node."""
-    is_understood = not pod.resource_claims and any(map(may_be_device, pod.needs.requests))
+    is_understood = not pod.resource_claims and any(map(may_be_device, pod.requirements.requests))
     return pod.key in grounds.timed_out or (is_safe_to_evict(pod) and is_understood and not job_key(pod))

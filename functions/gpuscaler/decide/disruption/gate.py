@@ -11,9 +11,9 @@ from typing import NamedTuple
 from gpuscaler.decide.disruption.drain import next_drain_step
 from gpuscaler.decide.disruption.evidence import is_safe_to_evict, why_must_stay
 from gpuscaler.decide.disruption.pdbs import PdbTracker
-from gpuscaler.decide.members import Member
-from gpuscaler.decide.pools import View
-from gpuscaler.model.actions import Evidence, Grounds, Move, Purpose, Remove, Step
+from gpuscaler.decide.view.cluster import ClusterView
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.model.actions import Evidence, Grounds, InstanceStep, Purpose, Remove, Step
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
 
@@ -22,12 +22,12 @@ from gpuscaler.model.why import Why
 class Removal:
     """A request to take one instance out."""
 
-    member: Member
+    node_view: NodeView
     purpose: Purpose
     why: Why
     grounds: Grounds = field(default_factory=Grounds)
     evict: Sequence[Pod] = ()
-    kind: type[Move] = Remove
+    kind: type[InstanceStep] = Remove
     overdue: bool = False
     """Whether the instance is ended with the pods that are still on it."""
     awaited: Sequence[Pod] = ()
@@ -37,63 +37,65 @@ class Removal:
 class Kept(NamedTuple):
     """A node that would be removed, and what keeps it."""
 
-    member: Member
+    node_view: NodeView
     cause: str
     """Continues "the node ...", and names its price."""
-    keeper: Why
+    blocker: Why
 
 
 class Gate:
-    def __init__(self, view: View, launches: Mapping[str, int]) -> None:
+    def __init__(self, view: ClusterView, launches: Mapping[str, int]) -> None:
         """`launches` counts, by group, the instances that this plan adds before it removes any."""
         self._view, self._launches = view, launches
         self.pdbs = PdbTracker(view.snapshot.cluster)
         self._removed: Counter[str] = Counter()
         self._replaced: Counter[str] = Counter()
         self._under_way = {
-            member.instance.id for member in view.members if member.purpose and member.purpose is not Purpose.RETIRING
+            node_view.instance.id
+            for node_view in view.node_views
+            if node_view.purpose and node_view.purpose is not Purpose.RETIRING
         }
 
     def why_refused(self, removal: Removal) -> Why | None:
         """Say why the instance must stay. The message continues "it is kept by ..."."""
-        member, grounds = removal.member, removal.grounds
-        if why := why_must_stay(member.node, member.pods, grounds, self._view.work, member.now):
+        node_view, grounds = removal.node_view, removal.grounds
+        if why := why_must_stay(node_view.node, node_view.pods, grounds, self._view.work, node_view.now):
             return why
-        if removal.purpose is Purpose.IDLE and member.instance.fills_a_place and (why := self._why_needed(removal)):
+        if removal.purpose is Purpose.IDLE and node_view.instance.fills_a_place and (why := self._why_needed(removal)):
             return why
         most, waits = self._view.settings.max_concurrent_removals, removal.purpose in (Purpose.IDLE, Purpose.REPAIR)
-        is_new = member.instance.fills_a_place and member.instance.id not in self._under_way
+        is_new = node_view.instance.fills_a_place and node_view.instance.id not in self._under_way
         if waits and is_new and len(self._under_way) >= most:
             return Why("RemovalsAtLimit", f"maxConcurrentRemovals, which is {most}")
         return None
 
-    def grant(self, removal: Removal) -> Move:
+    def grant(self, removal: Removal) -> InstanceStep:
         """Count a removal that was not refused, and return its next step."""
-        member, name = removal.member, removal.member.group.name
-        replaced = self.would_be_replaced(member)
-        decrement = not replaced and not self.is_surplus(member)
+        node_view, name = removal.node_view, removal.node_view.group.name
+        replaced = self.would_be_replaced(node_view)
+        decrement = not replaced and not self.is_surplus(node_view)
         self._replaced[name] += replaced
         self._removed[name] += 1
         if removal.purpose is not Purpose.RETIRING:  # A scheduled event may be weeks away.
-            self._under_way.add(member.instance.id)
+            self._under_way.add(node_view.instance.id)
         if removal.grounds.evidence is Evidence.FAULT:
             evict = self.grant_evictions(removal.evict)
         else:
             self.pdbs.spend(evict := list(removal.evict))
-        step, doing = next_drain_step(member, removal.purpose, evict, removal.overdue, removal.awaited)
+        step, doing = next_drain_step(node_view, removal.purpose, evict, removal.overdue, removal.awaited)
         if step is Step.TERMINATE and removal.kind is not Remove:
             step, doing = Step.STANDBY, "put it on standby"
         elif step is Step.TERMINATE and replaced:
             doing += ", for its group to replace"
         return removal.kind(
             group=name,
-            instance=member.instance.id,
-            node=member.node.name if member.node else None,
+            instance=node_view.instance.id,
+            node=node_view.node.name if node_view.node else None,
             step=step,
             why=Why(removal.why.reason, f"{removal.why.message}: {doing}"),
             purpose=removal.purpose,
             evict=tuple(pod.key for pod in evict) if step is Step.EVICT else (),
-            despite=tuple(pod.uid or pod.key for pod in member.pods if not pod.is_daemon),
+            despite=tuple(pod.uid or pod.key for pod in node_view.pods if not pod.is_daemon),
             decrement=decrement,
             grounds=removal.grounds,
         )
@@ -107,14 +109,14 @@ class Gate:
                 granted.append(pod)
         return granted
 
-    def is_surplus(self, member: Member) -> bool:
+    def is_surplus(self, node_view: NodeView) -> bool:
         """Tell whether the group has more instances than its desired size, as when that is lowered under protection."""
-        group = member.group
+        group = node_view.group
         return group.name not in self._launches and group.placed - self._removed[group.name] > group.desired
 
-    def would_be_replaced(self, member: Member) -> bool:
+    def would_be_replaced(self, node_view: NodeView) -> bool:
         """Tell whether the group's minimum would have it launch another instance in this one's place."""
-        group = member.group
+        group = node_view.group
         left = group.size + self._launches.get(group.name, 0) - self._removed[group.name] + self._replaced[group.name]
         return left <= group.minimum
 
@@ -123,12 +125,12 @@ class Gate:
 
     def _why_needed(self, removal: Removal) -> Why | None:
         """Apply the rules for a removal that only saves money."""
-        member, group = removal.member, removal.member.group
-        if group.updating or member.instance.lifecycle != "InService":
+        node_view, group = removal.node_view, removal.node_view.group
+        if group.updating or node_view.instance.lifecycle != "InService":
             return Why("GroupChanging", "a change that is under way in its group")
         if group.placed - self._removed[group.name] <= group.minimum:
             return Why("AtMinimum", f"the minimum size of group {group.name}, {group.minimum}")
-        if member.protected_by_user:
+        if node_view.protected_by_user:
             return Why("ScaleInProtected", "its scale-in protection")
         return next(filter(None, (why_system_pod(pod, self.pdbs) for pod in removal.evict)), None) or self.pdbs.why_not(
             removal.evict

@@ -11,19 +11,19 @@ from datetime import timedelta
 from gpuscaler.decide.disruption.evidence import why_not_evictable
 from gpuscaler.decide.disruption.gate import Gate, Kept, Removal, why_system_pod
 from gpuscaler.decide.disruption.pdbs import PdbTracker
-from gpuscaler.decide.members import Member, is_control_plane, why_do_not_disrupt
-from gpuscaler.decide.pools import View
-from gpuscaler.model import marks
-from gpuscaler.model.actions import Action, Evidence, Grounds, Mark, Purpose, Restore, Step
-from gpuscaler.model.frozen import Frozen
+from gpuscaler.decide.view.cluster import ClusterView
+from gpuscaler.decide.view.node import NodeView, is_control_plane, why_do_not_disrupt
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import Action, Evidence, Grounds, PatchNode, Purpose, Step, Untaint
+from gpuscaler.model.formatting import clock_time, hourly
+from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
-from gpuscaler.model.words import clock_time, hourly
-from gpuscaler.wire.fields import stamp
+from gpuscaler.parsing.fields import rfc3339
 
-_LAST_MOMENT = timedelta(seconds=30)
+_TERMINATION_LEAD = timedelta(seconds=30)
 """Before EC2 ends an interrupted instance, when we do."""
-_LAST_CALL = timedelta(hours=1)
+_FORCED_DRAIN_LEAD = timedelta(hours=1)
 _REASONS = {
     Purpose.INTERRUPTED: "SpotInterruption",
     Purpose.RETIRING: "ScheduledEvent",
@@ -33,89 +33,104 @@ _REASONS = {
 
 @dataclass(frozen=True)
 class Interruption:
-    member: Member
+    node_view: NodeView
     movers: tuple[Pod, ...]
     """The pods that may leave the node now."""
-    keeper: Why | None = None
+    blocker: Why | None = None
     """What keeps the others until the last hour."""
 
 
-def find_interruptions(view: View) -> dict[str, Interruption]:
+def find_interruptions(view: ClusterView) -> dict[str, Interruption]:
     """Return, by instance, those that EC2 will take."""
     pdbs = PdbTracker(view.snapshot.cluster)
-    members = (member for pool in view.pools if pool.is_ours for member in pool.members if member.doom)
-    return {member.instance.id: _interruption(member, pdbs) for member in members}
+    node_views = (
+        node_view
+        for group_view in view.group_views
+        if group_view.can_resize
+        for node_view in group_view.node_views
+        if node_view.interruption
+    )
+    return {node_view.instance.id: _interruption(node_view, pdbs) for node_view in node_views}
 
 
-def displaced_pods(interruptions: Mapping[str, Interruption], view: View) -> list[Pod]:
+def displaced_pods(interruptions: Mapping[str, Interruption], view: ClusterView) -> list[Pod]:
     """Return the pods that need another node. One that is being deleted is left out: its replacement is the demand."""
     pods = (pod for each in interruptions.values() for pod in each.movers)
     return [pod for pod in pods if pod.owner and view.work.includes(pod) and pod.wants_device(view.declared)]
 
 
 def drain_interrupted(
-    view: View, gate: Gate, interruptions: Mapping[str, Interruption], placed: Set[str]
+    view: ClusterView, gate: Gate, interruptions: Mapping[str, Interruption], placed: Set[str]
 ) -> Iterator[Action | Kept]:
     """`placed` are the keys of the pods that a ready node has room for."""
-    for pool in view.pools:
-        for member in pool.members:
-            if interruption := interruptions.get(member.instance.id):
+    for group_view in view.group_views:
+        for node_view in group_view.node_views:
+            if interruption := interruptions.get(node_view.instance.id):
                 yield from _drain(interruption, gate, placed)
-            elif member.purpose in _REASONS:
-                cause = "its event is over" if pool.is_ours else "it is no longer ours"
-                yield Restore(pool.name, member.name, Why("EventOver", f"give {member.name} back: {cause}"))
+            elif node_view.purpose in _REASONS:
+                cause = "its event is over" if group_view.can_resize else "it is no longer ours"
+                yield Untaint(group_view.name, node_view.name, Why("EventOver", f"give {node_view.name} back: {cause}"))
 
 
-def _has_time(member: Member) -> bool:
-    return member.doom is Purpose.RETIRING and (member.ends is None or member.ends - member.now > _LAST_CALL)
+def _has_time(node_view: NodeView) -> bool:
+    return node_view.interruption is Purpose.RETIRING and (
+        node_view.ends is None or node_view.ends - node_view.now > _FORCED_DRAIN_LEAD
+    )
 
 
-def _interruption(member: Member, pdbs: PdbTracker) -> Interruption:
-    pods = [pod for pod in member.tenants if not pod.deleting and not is_control_plane(member.node, member.pods)]
-    if not _has_time(member):
-        return Interruption(member, tuple(pods))
-    if why := why_do_not_disrupt(member.node, member.pods):
-        return Interruption(member, (), why)
-    if member.protected_by_user:
-        return Interruption(member, (), Why("ScaleInProtected", "its scale-in protection"))
-    if member.group.updating or member.cordoned:
-        return Interruption(member, (), Why("GroupChanging", "whoever is working on it"))
-    movers, keeper = [], None
+def _interruption(node_view: NodeView, pdbs: PdbTracker) -> Interruption:
+    pods = [
+        pod for pod in node_view.tenants if not pod.deleting and not is_control_plane(node_view.node, node_view.pods)
+    ]
+    if not _has_time(node_view):
+        return Interruption(node_view, tuple(pods))
+    if why := why_do_not_disrupt(node_view.node, node_view.pods):
+        return Interruption(node_view, (), why)
+    if node_view.protected_by_user:
+        return Interruption(node_view, (), Why("ScaleInProtected", "its scale-in protection"))
+    if node_view.group.updating or node_view.cordoned:
+        return Interruption(node_view, (), Why("GroupChanging", "whoever is working on it"))
+    movers, blocker = [], None
     for pod in pods:
         if why := why_not_evictable(pod) or why_system_pod(pod, pdbs) or pdbs.why_not([pod]):
-            keeper = keeper or why
+            blocker = blocker or why
         else:
             pdbs.spend([pod])
             movers.append(pod)
-    return Interruption(member, tuple(movers), keeper)
+    return Interruption(node_view, tuple(movers), blocker)
 
 
 def _drain(interruption: Interruption, gate: Gate, placed: Set[str]) -> Iterator[Action | Kept]:
-    member, evict, now = interruption.member, interruption.movers, interruption.member.now
-    doom = member.doom or Purpose.RETIRING
-    fate = f"EC2 will take{f' at {clock_time(member.ends, now)}' if member.ends else ''}"
-    fate += ", as its Capacity Block ends" if doom is Purpose.EXPIRING else ""
-    if _has_time(member):
-        evict = tuple(pod for pod in evict if pod.key in placed or pod not in member.work)
+    node_view, evict, now = interruption.node_view, interruption.movers, interruption.node_view.now
+    purpose = node_view.interruption or Purpose.RETIRING
+    fate = f"EC2 will take{f' at {clock_time(node_view.ends, now)}' if node_view.ends else ''}"
+    fate += ", as its Capacity Block ends" if purpose is Purpose.EXPIRING else ""
+    if _has_time(node_view):
+        evict = tuple(pod for pod in evict if pod.key in placed or pod not in node_view.work)
     removal = Removal(
-        member,
-        doom,
-        Why(_REASONS[doom], f"remove {member.name}, which {fate}"),
+        node_view,
+        purpose,
+        Why(_REASONS[purpose], f"remove {node_view.name}, which {fate}"),
         Grounds(Evidence.INTERRUPTION),
         evict,
-        overdue=doom is not Purpose.RETIRING and (member.ends or now) - now <= _LAST_MOMENT,
+        overdue=purpose is not Purpose.RETIRING and (node_view.ends or now) - now <= _TERMINATION_LEAD,
     )
-    cause = f"({hourly(member.price)}), which {fate},"
+    cause = f"({hourly(node_view.price)}), which {fate},"
     if refusal := gate.why_refused(removal):
-        yield Kept(member, cause, refusal)
+        yield Kept(node_view, cause, refusal)
         return
-    if member.node and member.ends and member.ends != member.timer(marks.ENDS_AT, future=True):
-        why = Why("Doomed", f"note when EC2 will take {member.name}")
-        yield Mark(member.group.name, member.name, why, annotations=Frozen({marks.ENDS_AT: stamp(member.ends)}))
-    if keeper := interruption.keeper:
-        yield Kept(member, cause, Why(keeper.reason, f"{keeper.message}, until the hour before"))
+    if node_view.node and node_view.ends and node_view.ends != node_view.timer(well_known.ENDS_AT, future=True):
+        why = Why("Doomed", f"note when EC2 will take {node_view.name}")
+        yield PatchNode(
+            node_view.group.name,
+            node_view.name,
+            why,
+            annotations=FrozenDict({well_known.ENDS_AT: rfc3339(node_view.ends)}),
+        )
+    if blocker := interruption.blocker:
+        yield Kept(node_view, cause, Why(blocker.reason, f"{blocker.message}, until the hour before"))
     # Its group would launch a replacement into the block's last minutes.
-    same_block = doom is Purpose.EXPIRING and member.group.reservation == member.instance.reservation
-    may_terminate = not keeper and not (same_block and gate.would_be_replaced(member))
+    same_block = purpose is Purpose.EXPIRING and node_view.group.reservation == node_view.instance.reservation
+    may_terminate = not blocker and not (same_block and gate.would_be_replaced(node_view))
     if (move := gate.grant(removal)).step is not Step.TERMINATE or may_terminate:
         yield move

@@ -4,28 +4,28 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from gpuscaler.model.constraints import selects
-from gpuscaler.model.pod import Budget, Pod
+from gpuscaler.model.pod import Pdb, Pod
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
 
 
 class PdbTracker:
     def __init__(self, cluster: Cluster) -> None:
-        self._by_namespace: dict[str, list[Budget]] = defaultdict(list)
-        for budget in cluster.budgets:
+        self._by_namespace: dict[str, list[Pdb]] = defaultdict(list)
+        for budget in cluster.pdbs:
             self._by_namespace[budget.namespace].append(budget)
-        self._spent: Counter[Budget] = Counter()
+        self._spent: Counter[Pdb] = Counter()
         self._unread = {
             each.name.partition("/")[0] for each in cluster.unreadable if each.kind == "PodDisruptionBudget"
         }
 
-    def over(self, pod: Pod) -> list[Budget]:
+    def over(self, pod: Pod) -> list[Pdb]:
         budgets = self._by_namespace.get(pod.namespace, ())
         return [budget for budget in budgets if budget.selector is not None and selects(budget.selector, pod.labels)]
 
     def why_not(self, pods: Iterable[Pod]) -> Why | None:
         """Say why these pods cannot all be evicted. The message continues "it is kept by ..."."""
-        wanted: Counter[Budget] = Counter()
+        wanted: Counter[Pdb] = Counter()
         for pod in pods:
             over = self.over(pod)
             wanted.update(over)

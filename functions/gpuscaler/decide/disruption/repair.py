@@ -6,119 +6,133 @@ from datetime import datetime, timedelta
 from gpuscaler.decide.disruption.drain import DRAIN_LIMIT
 from gpuscaler.decide.disruption.evidence import hardware_failure, is_replica, may_end
 from gpuscaler.decide.disruption.gate import Gate, Kept, Removal
-from gpuscaler.decide.members import Member
-from gpuscaler.decide.pools import Pool, View
-from gpuscaler.model import marks
-from gpuscaler.model.actions import Action, Evidence, Grounds, Purpose, Quarantine, Restore
+from gpuscaler.decide.view.cluster import ClusterView, GroupView
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import Action, Evidence, Grounds, Purpose, Quarantine, Untaint
+from gpuscaler.model.formatting import abbreviate, clock_time, hourly
 from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.resources import EFA, may_be_device
 from gpuscaler.model.why import Why
-from gpuscaler.model.words import clock_time, hourly, some
 
 UNREACHABLE_LIMIT = timedelta(hours=1)
 """A node that we cannot reach may still be training."""
 _MANY = 3
 
 
-def repair(view: View, gate: Gate) -> Iterator[Action | Finding | Kept]:
-    fleet = [member for member in view.members if member.instance.fills_a_place]
-    sick = [member.name for member in fleet if member.sick]
-    if fleet_failing := len(sick) >= _MANY and 3 * len(sick) > len(fleet):
+def repair(view: ClusterView, gate: Gate) -> Iterator[Action | Finding | Kept]:
+    fleet = [node_view for node_view in view.node_views if node_view.instance.fills_a_place]
+    unhealthy = [node_view.name for node_view in fleet if node_view.unhealthy]
+    if fleet_failing := len(unhealthy) >= _MANY and 3 * len(unhealthy) > len(fleet):
         message = (
-            f"{len(sick)} of {len(fleet)} nodes are unhealthy together ({some(sick)}). "
+            f"{len(unhealthy)} of {len(fleet)} nodes are unhealthy together ({abbreviate(unhealthy)}). "
             "The network or our own view may be at fault, so only nodes with no work on them are removed"
         )
         yield Finding("cluster", Severity.ERROR, Why("FleetFailing", message))
-    for pool in view.pools:
-        inspected = _kept_for_inspection(pool)
-        for member in pool.members:
-            if member.doom or member.instance.lifecycle != "InService" or member.instance.ending:
+    for group_view in view.group_views:
+        inspected = _kept_for_inspection(group_view)
+        for node_view in group_view.node_views:
+            if node_view.interruption or node_view.instance.lifecycle != "InService" or node_view.instance.ending:
                 continue
-            if pool.is_ours and _is_due(pool, member) and not pool.group.updating:
-                removal = _removal(member, view)
-                keeper = _why_fleet_keeps(member, view) if fleet_failing else None
-                keeper = keeper or gate.why_refused(removal) or _why_waits(pool, member, member is inspected, gate)
-                yield from _keep(removal, keeper, gate) if keeper else [gate.grant(removal)]
-            elif member.purpose is Purpose.REPAIR or (member.quarantined and not member.purpose):
-                cause = "its fault has cleared" if pool.is_ours and not member.sick else "it is not ours to repair now"
-                why = Why("FaultCleared", f"lift our taint from {member.name}: {cause}")
-                yield Restore(pool.name, member.name, why)
+            if group_view.can_resize and _is_due(group_view, node_view) and not group_view.group.updating:
+                removal = _removal(node_view, view)
+                blocker = _why_fleet_keeps(node_view, view) if fleet_failing else None
+                blocker = (
+                    blocker
+                    or gate.why_refused(removal)
+                    or _why_waits(group_view, node_view, node_view is inspected, gate)
+                )
+                yield from _keep(removal, blocker, gate) if blocker else [gate.grant(removal)]
+            elif node_view.purpose is Purpose.REPAIR or (node_view.quarantined and not node_view.purpose):
+                cause = (
+                    "its fault has cleared"
+                    if group_view.can_resize and not node_view.unhealthy
+                    else "it is not ours to repair now"
+                )
+                why = Why("FaultCleared", f"lift our taint from {node_view.name}: {cause}")
+                yield Untaint(group_view.name, node_view.name, why)
 
 
-def _unhealthy_since(member: Member) -> datetime:
-    return member.deadline if member.never_worked else member.timer(marks.UNHEALTHY_SINCE) or member.now
+def _unhealthy_since(node_view: NodeView) -> datetime:
+    return (
+        node_view.deadline if node_view.never_worked else node_view.timer(well_known.UNHEALTHY_SINCE) or node_view.now
+    )
 
 
-def _is_due(pool: Pool, member: Member) -> bool:
-    since = member.timer(marks.UNHEALTHY_SINCE)
-    lasted = since and member.now - since >= pool.settings.unhealthy_timeout
-    return member.sick and bool(member.never_worked or lasted or member.purpose)
+def _is_due(group_view: GroupView, node_view: NodeView) -> bool:
+    since = node_view.timer(well_known.UNHEALTHY_SINCE)
+    lasted = since and node_view.now - since >= group_view.settings.unhealthy_timeout
+    return node_view.unhealthy and bool(node_view.never_worked or lasted or node_view.purpose)
 
 
-def _kept_for_inspection(pool: Pool) -> Member | None:
+def _kept_for_inspection(group_view: GroupView) -> NodeView | None:
     recent = [
-        member
-        for member in pool.members
-        if _is_due(pool, member)
-        and not member.purpose
-        and member.now < _unhealthy_since(member) + pool.settings.keep_failed_for
+        node_view
+        for node_view in group_view.node_views
+        if _is_due(group_view, node_view)
+        and not node_view.purpose
+        and node_view.now < _unhealthy_since(node_view) + group_view.settings.keep_failed_for
     ]
-    return min(recent, key=lambda member: (not member.quarantined, _unhealthy_since(member)), default=None)
+    return min(recent, key=lambda node_view: (not node_view.quarantined, _unhealthy_since(node_view)), default=None)
 
 
-def _removal(member: Member, view: View) -> Removal:
-    node, now, grounds = member.node, member.now, Grounds(Evidence.FAULT, hardware_failure(member))
-    working = [pod for pod in member.pods if view.work.includes(pod) and pod.phase == "Running"]
+def _removal(node_view: NodeView, view: ClusterView) -> Removal:
+    node, now, grounds = node_view.node, node_view.now, Grounds(Evidence.FAULT, hardware_failure(node_view))
+    working = [pod for pod in node_view.pods if view.work.includes(pod) and pod.phase == "Running"]
     limit: timedelta | None
     if node and node.ready:
         # On a node that answers, a pod that works leaves only as its budget allows.
-        limit = None if any(pod.ready or pod in working for pod in member.tenants) else DRAIN_LIMIT
+        limit = None if any(pod.ready or pod in working for pod in node_view.tenants) else DRAIN_LIMIT
     else:
         limit = UNREACHABLE_LIMIT if working else DRAIN_LIMIT
-    since = member.timer(marks.LEAVING_SINCE) if member.purpose else None
+    since = node_view.timer(well_known.LEAVING_SINCE) if node_view.purpose else None
     return Removal(
-        member,
+        node_view,
         Purpose.REPAIR,
-        Why(member.why.reason, f"remove {member.name}, which {member.why.message.partition('. Next: ')[0]}"),
+        Why(node_view.why.reason, f"remove {node_view.name}, which {node_view.why.message.partition('. Next: ')[0]}"),
         grounds,
-        [pod for pod in member.tenants if not pod.deleting and may_end(pod, node, grounds, view.work, now)],
+        [pod for pod in node_view.tenants if not pod.deleting and may_end(pod, node, grounds, view.work, now)],
         overdue=bool(since and limit and now - since > limit),
         awaited=() if node and node.ready else working,
     )
 
 
-def _why_fleet_keeps(member: Member, view: View) -> Why | None:
+def _why_fleet_keeps(node_view: NodeView, view: ClusterView) -> Why | None:
     """Keep a node that has anything but replicas without a device, or that could not let even those go."""
-    reachable = member.node is not None and member.node.ready
-    if any(map(view.work.includes, member.pods)) or any(not reachable or not is_replica(pod) for pod in member.tenants):
+    reachable = node_view.node is not None and node_view.node.ready
+    if any(map(view.work.includes, node_view.pods)) or any(
+        not reachable or not is_replica(pod) for pod in node_view.tenants
+    ):
         return Why("FleetFailing", "its work, while so many nodes fail together")
     return None
 
 
-def _why_waits(pool: Pool, member: Member, inspected: bool, gate: Gate) -> Why | None:
+def _why_waits(group_view: GroupView, node_view: NodeView, inspected: bool, gate: Gate) -> Why | None:
     if inspected:
-        until = clock_time(_unhealthy_since(member) + pool.settings.keep_failed_for, member.now)
+        until = clock_time(_unhealthy_since(node_view) + group_view.settings.keep_failed_for, node_view.now)
         return Why("KeptForInspection", f"keepFailedFor, for inspection until {until}")
-    has_had_its_trial = pool.breaker.half_open and gate.replacements_in(pool.name)
-    if gate.would_be_replaced(member) and (pool.breaker.why_open or has_had_its_trial):
+    has_had_its_trial = group_view.breaker.half_open and gate.replacements_in(group_view.name)
+    if gate.would_be_replaced(node_view) and (group_view.breaker.why_open or has_had_its_trial):
         return Why("BreakerOpen", "its group's minimum, since its replacement would fail too")
     return None
 
 
-def _keep(removal: Removal, keeper: Why, gate: Gate) -> Iterator[Action | Kept]:
-    member, node, group = removal.member, removal.member.node, removal.member.group.name
-    yield Kept(member, f"is unhealthy at {hourly(member.price)}, and", keeper)
-    if member.purpose:
-        yield Restore(group, member.name, Why(keeper.reason, f"stop removing {member.name}"))
-    elif node and keeper.reason in ("WorkRunning", "KeptForInspection"):
+def _keep(removal: Removal, blocker: Why, gate: Gate) -> Iterator[Action | Kept]:
+    node_view, node, group = removal.node_view, removal.node_view.node, removal.node_view.group.name
+    yield Kept(node_view, f"is unhealthy at {hourly(node_view.price)}, and", blocker)
+    if node_view.purpose:
+        yield Untaint(group, node_view.name, Why(blocker.reason, f"stop removing {node_view.name}"))
+    elif node and blocker.reason in ("WorkRunning", "KeptForInspection"):
         # A node that offers no device draws no work, and the taint would keep a mended plugin's pod off it.
         offers = any(count and may_be_device(name) and name != EFA for name, count in node.allocatable.items())
-        closed = offers or keeper.reason == "KeptForInspection" or removal.grounds.hardware_failed is not None
-        evict = gate.grant_evictions(pod for pod in removal.evict if is_replica(pod) and pod in member.work)
-        if evict or (closed and not member.quarantined):
+        closed = offers or blocker.reason == "KeptForInspection" or removal.grounds.hardware_failed is not None
+        evict = gate.grant_evictions(pod for pod in removal.evict if is_replica(pod) and pod in node_view.work)
+        if evict or (closed and not node_view.quarantined):
             keys = tuple(pod.key for pod in evict)
-            message = f"keep new pods off {member.name}" + (f", and evict {some(keys)}" if keys else "")
-            yield Quarantine(group, member.name, keys, Why(member.why.reason, message))
-        elif member.quarantined and not closed:
-            why = Why(keeper.reason, f"lift our taint from {member.name}, so that its device plugin can be replaced")
-            yield Restore(group, member.name, why)
+            message = f"keep new pods off {node_view.name}" + (f", and evict {abbreviate(keys)}" if keys else "")
+            yield Quarantine(group, node_view.name, keys, Why(node_view.why.reason, message))
+        elif node_view.quarantined and not closed:
+            why = Why(
+                blocker.reason, f"lift our taint from {node_view.name}, so that its device plugin can be replaced"
+            )
+            yield Untaint(group, node_view.name, why)

@@ -10,117 +10,143 @@ from gpuscaler.decide.disruption.drain import DRAIN_LIMIT
 from gpuscaler.decide.disruption.evidence import is_safe_to_evict
 from gpuscaler.decide.disruption.gate import Gate, Kept, Removal
 from gpuscaler.decide.disruption.rescheduling import reschedule_elsewhere
-from gpuscaler.decide.members import Member
-from gpuscaler.decide.pools import Pool
-from gpuscaler.decide.releasing import Releases
-from gpuscaler.decide.seating import Seating
-from gpuscaler.decide.stopping import may_stop
-from gpuscaler.model import marks
-from gpuscaler.model.actions import Action, Grounds, Mark, Move, Purpose, Remove, Restore, Stop
-from gpuscaler.model.frozen import Frozen
+from gpuscaler.decide.placement.placement import Placement
+from gpuscaler.decide.scale_up.gangs.timeouts import GangTimeouts
+from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.decide.view.standby import may_stop
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import Action, Grounds, InstanceStep, PatchNode, Purpose, Remove, Stop, Untaint
+from gpuscaler.model.formatting import duration, hourly
+from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.plan import NodeState
 from gpuscaler.model.why import Why
-from gpuscaler.model.words import duration, hourly
-from gpuscaler.wire.fields import stamp
+from gpuscaler.parsing.fields import rfc3339
 
 
 class ScaleDown:
-    def __init__(self, seating: Seating, releases: Releases, gate: Gate) -> None:
-        self._seating, self._releases, self._gate = seating, releases, gate
-        self._view, self._now, self._released = seating.view, seating.view.snapshot.now, releases.instances
-        self._wanted = {report.node: report.name for report in seating.reports if report.node}
-        self._going = {each.name for each in self._view.members if each.purpose or each.instance.id in self._released}
+    def __init__(self, placement: Placement, timeouts: GangTimeouts, gate: Gate) -> None:
+        self._placement, self._releases, self._gate = placement, timeouts, gate
+        self._view, self._now, self._released = placement.view, placement.view.snapshot.now, timeouts.instances
+        self._wanted = {report.node: report.name for report in placement.reports if report.node}
+        self._going = {
+            each.name for each in self._view.node_views if each.purpose or each.instance.id in self._released
+        }
         self._stopping: Counter[str] = Counter()
 
     def decide(self) -> Iterator[Action | Kept]:
-        pairs = [(pool, member) for pool in self._view.pools for member in pool.members if not member.doom]
+        pairs = [
+            (group_view, node_view)
+            for group_view in self._view.group_views
+            for node_view in group_view.node_views
+            if not node_view.interruption
+        ]
         # Those under way first; then the dearest, and the longest idle.
         pairs.sort(
-            key=lambda pair: (not pair[1].purpose, -(pair[0].price or 0), pair[1].timer(marks.IDLE_SINCE) or self._now)
+            key=lambda pair: (
+                not pair[1].purpose,
+                -(pair[0].price or 0),
+                pair[1].timer(well_known.IDLE_SINCE) or self._now,
+            )
         )
-        for pool, member in pairs:
-            if member.purpose is Purpose.IDLE:
-                yield self._continue(pool, member)
-            elif pool.is_ours and not member.purpose:
-                yield from self._consider(pool, member)
+        for group_view, node_view in pairs:
+            if node_view.purpose is Purpose.IDLE:
+                yield self._continue(group_view, node_view)
+            elif group_view.can_resize and not node_view.purpose:
+                yield from self._consider(group_view, node_view)
 
-    def _consider(self, pool: Pool, member: Member) -> Iterator[Action | Kept]:
-        since, held = member.timer(marks.IDLE_SINCE), self._seating.held.get(member.name)
-        is_starting = member.state is NodeState.STARTING and member.why.reason != "Unreadable"
-        if (member.instance.id in self._released and (member.usable or is_starting)) or (
-            member.idle and member.name in self._seating.given_up
+    def _consider(self, group_view: GroupView, node_view: NodeView) -> Iterator[Action | Kept]:
+        since, held = node_view.timer(well_known.IDLE_SINCE), self._placement.held.get(node_view.name)
+        is_starting = node_view.state is NodeState.STARTING and node_view.why.reason != "Unreadable"
+        if (node_view.instance.id in self._released and (node_view.usable or is_starting)) or (
+            node_view.idle and node_view.name in self._placement.given_up
         ):
-            yield self._remove(pool, member)
-        elif self._may_be_vacated(pool, member) and isinstance(move := self._remove(pool, member), Move):
+            yield self._remove(group_view, node_view)
+        elif self._may_be_vacated(group_view, node_view) and isinstance(
+            move := self._remove(group_view, node_view), InstanceStep
+        ):
             yield move
-        elif held or member.state is not NodeState.IDLE:
-            if held and member.idle:
-                yield Kept(member, f"is empty at {hourly(member.price)}, and", held)
+        elif held or node_view.state is not NodeState.IDLE:
+            if held and node_view.idle:
+                yield Kept(node_view, f"is empty at {hourly(node_view.price)}, and", held)
             # An empty node whose fault comes and goes would otherwise never reach either of its timeouts.
-            stays_empty = member.instance.ending or (member.sick and not member.work)
-            if member.node and marks.IDLE_SINCE in member.node.annotations and not stays_empty:
-                why = Why("NoLongerIdle", f"note that {member.name} is no longer idle")
-                yield Mark(pool.name, member.name, why, annotations=Frozen({marks.IDLE_SINCE: None}))
+            stays_empty = node_view.instance.ending or (node_view.unhealthy and not node_view.work)
+            if node_view.node and well_known.IDLE_SINCE in node_view.node.annotations and not stays_empty:
+                why = Why("NoLongerIdle", f"note that {node_view.name} is no longer idle")
+                yield PatchNode(
+                    group_view.name, node_view.name, why, annotations=FrozenDict({well_known.IDLE_SINCE: None})
+                )
         elif since is None:
-            why = Why("BecameIdle", f"note that {member.name} is idle")
-            yield Mark(pool.name, member.name, why, annotations=Frozen({marks.IDLE_SINCE: stamp(self._now)}))
-        elif self._now - since >= pool.settings.idle_timeout:
-            yield self._remove(pool, member)
+            why = Why("BecameIdle", f"note that {node_view.name} is idle")
+            yield PatchNode(
+                group_view.name,
+                node_view.name,
+                why,
+                annotations=FrozenDict({well_known.IDLE_SINCE: rfc3339(self._now)}),
+            )
+        elif self._now - since >= group_view.settings.idle_timeout:
+            yield self._remove(group_view, node_view)
 
-    def _may_be_vacated(self, pool: Pool, member: Member) -> bool:
+    def _may_be_vacated(self, group_view: GroupView, node_view: NodeView) -> bool:
         """Tell whether all of the node's work is safe to evict, and has been there as long as a node may be idle."""
-        work = [pod for pod in member.work if not pod.deleting]
-        if member.state is not NodeState.READY or pool.price == 0 or not all(map(is_safe_to_evict, work)):
+        work = [pod for pod in node_view.work if not pod.deleting]
+        if node_view.state is not NodeState.READY or group_view.price == 0 or not all(map(is_safe_to_evict, work)):
             return False
         arrived = max((pod.bound_at(self._now) for pod in work), default=self._now)
-        return self._now - arrived >= pool.settings.idle_timeout
+        return self._now - arrived >= group_view.settings.idle_timeout
 
-    def _continue(self, pool: Pool, member: Member) -> Action:
-        if not pool.is_ours:
-            keeper = Why("NotInScaleMode", "its group, whose size is no longer ours to set")
-        elif member.underneath is NodeState.MAINTENANCE:
-            keeper = Why("Cordoned", "whoever has set it aside")
-        elif self._now - (member.timer(marks.LEAVING_SINCE) or self._now) > DRAIN_LIMIT and member.tenants:
-            keeper = Why("DrainStuck", f"pods that have not left in {duration(DRAIN_LIMIT)}")
-        elif isinstance(outcome := self._remove(pool, member), Kept):
-            keeper = outcome.keeper
+    def _continue(self, group_view: GroupView, node_view: NodeView) -> Action:
+        if not group_view.can_resize:
+            blocker = Why("NotInScaleMode", "its group, whose size is no longer ours to set")
+        elif node_view.state_before_drain is NodeState.MAINTENANCE:
+            blocker = Why("Cordoned", "whoever has set it aside")
+        elif self._now - (node_view.timer(well_known.LEAVING_SINCE) or self._now) > DRAIN_LIMIT and node_view.tenants:
+            blocker = Why("DrainStuck", f"pods that have not left in {duration(DRAIN_LIMIT)}")
+        elif isinstance(outcome := self._remove(group_view, node_view), Kept):
+            blocker = outcome.blocker
         else:
             return outcome
-        why = Why(keeper.reason, f"give {member.name} back: it is kept by {keeper.message}")
-        return Restore(pool.name, member.name, why)
+        why = Why(blocker.reason, f"give {node_view.name} back: it is kept by {blocker.message}")
+        return Untaint(group_view.name, node_view.name, why)
 
-    def _remove(self, pool: Pool, member: Member) -> Move | Kept:
+    def _remove(self, group_view: GroupView, node_view: NodeView) -> InstanceStep | Kept:
         """Pass the node through the gate, and take room elsewhere for its pods."""
-        stops = member.works and may_stop(pool, member, self._stopping[pool.name]) and not self._gate.is_surplus(member)
-        reason, cause = self._cause(member)
+        stops = (
+            node_view.works
+            and may_stop(group_view, node_view, self._stopping[group_view.name])
+            and not self._gate.is_surplus(node_view)
+        )
+        reason, cause = self._cause(node_view)
         removal = Removal(
-            member,
+            node_view,
             Purpose.IDLE,
-            Why(reason, f"{'stop' if stops else 'remove'} {member.name}, which {cause}"),
-            Grounds(timed_out=self._releases.timed_out.intersection(pod.key for pod in member.pods)),
-            [pod for pod in member.tenants if not pod.deleting],
+            Why(reason, f"{'stop' if stops else 'remove'} {node_view.name}, which {cause}"),
+            Grounds(timed_out=self._releases.timed_out.intersection(pod.key for pod in node_view.pods)),
+            [pod for pod in node_view.tenants if not pod.deleting],
             Stop if stops else Remove,
         )
         wanted = (
-            Why("Wanted", f"{self._wanted[member.name]}, which fits there") if member.name in self._wanted else None
+            Why("Wanted", f"{self._wanted[node_view.name]}, which fits there")
+            if node_view.name in self._wanted
+            else None
         )
         refusal = self._gate.why_refused(removal)
         in_use = refusal if refusal and refusal.reason == "InUse" else None
-        if keeper := in_use or wanted or self._seating.held.get(member.name) or refusal:
-            return Kept(member, f"{cause}, and", keeper)
+        if blocker := in_use or wanted or self._placement.held.get(node_view.name) or refusal:
+            return Kept(node_view, f"{cause}, and", blocker)
         moved = [pod for pod in removal.evict if not pod.is_expendable and pod.key not in removal.grounds.timed_out]
-        if isinstance(homes := reschedule_elsewhere(moved, self._seating, self._going | {member.name}), Why):
-            return Kept(member, f"{cause}, and", homes)
-        self._wanted |= dict.fromkeys(homes, f"a pod from {member.name}")
-        self._going.add(member.name)
-        self._stopping[pool.name] += stops
+        if isinstance(homes := reschedule_elsewhere(moved, self._placement, self._going | {node_view.name}), Why):
+            return Kept(node_view, f"{cause}, and", homes)
+        self._wanted |= dict.fromkeys(homes, f"a pod from {node_view.name}")
+        self._going.add(node_view.name)
+        self._stopping[group_view.name] += stops
         return self._gate.grant(removal)
 
-    def _cause(self, member: Member) -> Why:
+    def _cause(self, node_view: NodeView) -> Why:
         """The message continues "the node ..."."""
-        price, since = hourly(member.price), member.timer(marks.IDLE_SINCE)
-        if gang := self._released.get(member.instance.id):
+        price, since = hourly(node_view.price), node_view.timer(well_known.IDLE_SINCE)
+        if gang := self._released.get(node_view.instance.id):
             return Why("GangReleased", f"costs {price} for gang {gang}, whose time is up")
-        if any(not pod.deleting for pod in member.work):
+        if any(not pod.deleting for pod in node_view.work):
             return Why("SafeToEvict", f"costs {price}, and whose work may be moved")
         return Why("Idle", f"has been idle{f' for {duration(self._now - since)}' if since else ''} at {price}")

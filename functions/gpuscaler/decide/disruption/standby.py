@@ -8,89 +8,101 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from gpuscaler.decide.disruption.gate import Gate, Removal
-from gpuscaler.decide.members import Member
-from gpuscaler.decide.pools import Pool
-from gpuscaler.decide.stopping import standby_step, why_spent
-from gpuscaler.model.actions import Action, DeleteNode, Move, Purpose, Remove, Restore, Start, Step, Stop
-from gpuscaler.model.group import Heading
+from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.decide.view.standby import standby_step, why_spent
+from gpuscaler.model.actions import Action, DeleteNode, InstanceStep, Purpose, Remove, Start, Step, Stop, Untaint
+from gpuscaler.model.group import StandbyPhase
 from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.why import Why
 
 _STANDBY_LIMIT = timedelta(minutes=10)
 
 
-def advance_standby(pool: Pool, gate: Gate, now: datetime) -> Iterator[Action | Finding]:
+def advance_standby(group_view: GroupView, gate: Gate, now: datetime) -> Iterator[Action | Finding]:
     """Take each instance one step further. One that the gate would not let go is put back in service."""
-    members = {member.instance.id: member for member in pool.members}
-    for result in _next_steps(pool, now):
-        if isinstance(result, Move) and result.step in (Step.HALT, Step.TERMINATE):
-            member = members[result.instance]
-            if member.instance.power == "running" and (
-                keeper := gate.why_refused(Removal(member, Purpose.IDLE, result.why))
+    node_views = {node_view.instance.id: node_view for node_view in group_view.node_views}
+    for result in _next_steps(group_view, now):
+        if isinstance(result, InstanceStep) and result.step in (Step.HALT, Step.TERMINATE):
+            node_view = node_views[result.instance]
+            if node_view.instance.power == "running" and (
+                blocker := gate.why_refused(Removal(node_view, Purpose.IDLE, result.why))
             ):
-                yield from _stranded(pool, member, f"it is kept by {keeper.message}")
+                yield from _stranded(group_view, node_view, f"it is kept by {blocker.message}")
                 continue
         yield result
 
 
-def _next_steps(pool: Pool, now: datetime) -> Iterator[Action | Finding]:
-    surplus = [each for each in pool.members if each.instance.set_aside and each.instance.heading is Heading.STOP]
-    surplus = sorted(surplus, key=lambda each: each.instance.heading_since or now, reverse=True)[
-        pool.settings.max_stopped :
+def _next_steps(group_view: GroupView, now: datetime) -> Iterator[Action | Finding]:
+    surplus = [
+        each
+        for each in group_view.node_views
+        if each.instance.set_aside and each.instance.standby_phase is StandbyPhase.STOP
     ]
-    for member in pool.members:
-        instance = member.instance
-        if instance.ending or instance.heading in (None, Heading.UP):
+    surplus = sorted(surplus, key=lambda each: each.instance.standby_phase_since or now, reverse=True)[
+        group_view.settings.max_stopped :
+    ]
+    for node_view in group_view.node_views:
+        instance = node_view.instance
+        if instance.ending or instance.standby_phase in (None, StandbyPhase.UP):
             continue
-        if not pool.is_ours:
-            yield from _stranded(pool, member, "its group is no longer ours to change")
-        elif instance.lifecycle == "InService" and not member.purpose:
-            yield standby_step(Start, member, Step.SETTLE, "InService", f"note that {instance.id} is in service")
+        if not group_view.can_resize:
+            yield from _stranded(group_view, node_view, "its group is no longer ours to change")
+        elif instance.lifecycle == "InService" and not node_view.purpose:
+            yield standby_step(Start, node_view, Step.SETTLE, "InService", f"note that {instance.id} is in service")
         elif instance.lifecycle != "Standby":
             continue
         elif instance.power == "stopped" and (
-            cause := why_spent(pool, member, now) or (member in surplus and "is over maxStopped")
+            cause := why_spent(group_view, node_view, now) or (node_view in surplus and "is over maxStopped")
         ):
             yield standby_step(
-                Remove, member, Step.TERMINATE, "StoppedTooLong", f"remove the stopped {instance.id}, which {cause}"
+                Remove, node_view, Step.TERMINATE, "StoppedTooLong", f"remove the stopped {instance.id}, which {cause}"
             )
         else:
-            yield from _on_standby(pool, member)
+            yield from _on_standby(group_view, node_view)
 
 
-def _stranded(pool: Pool, member: Member, cause: str) -> Iterator[Restore | Finding]:
-    if (member.instance.lifecycle, member.instance.power) == ("Standby", "running"):
-        message = f"{member.instance.id} is running on standby, and is billed: {cause}"
-        yield Finding(f"node/{member.name}", Severity.WARNING, Why("StrandedOnStandby", message))
-        if member.purpose_marked:
-            yield Restore(pool.name, member.name, Why("StrandedOnStandby", f"give {member.name} back"))
+def _stranded(group_view: GroupView, node_view: NodeView, cause: str) -> Iterator[Untaint | Finding]:
+    if (node_view.instance.lifecycle, node_view.instance.power) == ("Standby", "running"):
+        message = f"{node_view.instance.id} is running on standby, and is billed: {cause}"
+        yield Finding(f"node/{node_view.name}", Severity.WARNING, Why("StrandedOnStandby", message))
+        if node_view.purpose_marked:
+            yield Untaint(group_view.name, node_view.name, Why("StrandedOnStandby", f"give {node_view.name} back"))
 
 
-def _on_standby(pool: Pool, member: Member) -> Iterator[Action | Finding]:
-    instance, node = member.instance, member.node
-    rejoins = instance.heading is not Heading.STOP or (node and not member.purpose_marked)
-    cannot = pool.group.size >= pool.group.maximum if rejoins else True
-    if instance.power == "running" and cannot and member.now - (instance.heading_since or member.now) > _STANDBY_LIMIT:
-        if member.tenants:
-            yield from _stranded(pool, member, "it has pods, and can neither stop nor rejoin its group")
+def _on_standby(group_view: GroupView, node_view: NodeView) -> Iterator[Action | Finding]:
+    instance, node = node_view.instance, node_view.node
+    rejoins = instance.standby_phase is not StandbyPhase.STOP or (node and not node_view.purpose_marked)
+    cannot = group_view.group.size >= group_view.group.maximum if rejoins else True
+    if (
+        instance.power == "running"
+        and cannot
+        and node_view.now - (instance.standby_phase_since or node_view.now) > _STANDBY_LIMIT
+    ):
+        if node_view.tenants:
+            yield from _stranded(group_view, node_view, "it has pods, and can neither stop nor rejoin its group")
         else:
             yield standby_step(
-                Remove, member, Step.TERMINATE, "StrandedOnStandby", f"remove {instance.id}, which is stuck on standby"
+                Remove,
+                node_view,
+                Step.TERMINATE,
+                "StrandedOnStandby",
+                f"remove {instance.id}, which is stuck on standby",
             )
-    elif instance.heading is Heading.STOP:
-        if instance.power == "running" and (node is None or member.purpose_marked):
-            yield standby_step(Stop, member, Step.HALT, "Idle", f"stop {instance.id}, which is on standby")
+    elif instance.standby_phase is StandbyPhase.STOP:
+        if instance.power == "running" and (node is None or node_view.purpose_marked):
+            yield standby_step(Stop, node_view, Step.HALT, "Idle", f"stop {instance.id}, which is on standby")
         elif instance.power == "running":
             yield standby_step(
-                Start, member, Step.REJOIN, "InUse", f"take {instance.id} off standby, since its taint was lifted"
+                Start, node_view, Step.REJOIN, "InUse", f"take {instance.id} off standby, since its taint was lifted"
             )
         elif node:
             yield DeleteNode(
-                pool.name, node.name, Why("InstanceStopped", f"delete the Node {node.name}, which is stopped")
+                group_view.name, node.name, Why("InstanceStopped", f"delete the Node {node.name}, which is stopped")
             )
     elif instance.power == "stopped":
-        yield standby_step(Start, member, Step.BOOT, "PodsPending", f"start {instance.id}")
+        yield standby_step(Start, node_view, Step.BOOT, "PodsPending", f"start {instance.id}")
     elif instance.power == "running":
         yield standby_step(
-            Start, member, Step.REJOIN, "PodsPending", f"take {instance.id} off standby, now that it runs"
+            Start, node_view, Step.REJOIN, "PodsPending", f"take {instance.id} off standby, now that it runs"
         )

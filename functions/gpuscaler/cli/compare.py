@@ -1,0 +1,22 @@
+"""A folder of recordings decided again, for people."""
+
+from pathlib import Path
+
+from gpuscaler.cli.plan_tables import make_console, print_table
+from gpuscaler.model.formatting import pluralize
+from gpuscaler.model.settings import Settings
+from gpuscaler.offline.compare import differences, recordings_in
+from gpuscaler.parsing.fields import get_maps, get_str, rfc3339
+
+
+def print_differences(folder: Path, settings: Settings | None) -> bool:
+    """Returns whether every decision is the same."""
+    console, rows, total, changed = make_console(), [], 0, 0
+    for recording in recordings_in(folder):
+        time, found = rfc3339(recording.snapshot.now), differences(recording, settings)
+        same = [("same", get_str(action, "message")) for action in get_maps(recording.plan, "actions")]
+        rows += [(time, *row) for row in found or same]
+        total, changed = total + 1, changed + bool(found)
+    print_table(console, ("TIME", "WHEN", "DECISION"), rows)
+    console.print(f"{pluralize(total, 'recording')}, {changed} decided differently.")
+    return not changed

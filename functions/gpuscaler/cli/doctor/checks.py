@@ -1,0 +1,80 @@
+"""Runs every check. One that cannot be made says so, and stops no other."""
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from gpuscaler.cli.doctor import groups
+from gpuscaler.cli.doctor.result import Health, Result
+from gpuscaler.cli.doctor.stack import Installation
+from gpuscaler.cli.live import live_clients, snapshot_of
+from gpuscaler.cli.plan_tables import make_console
+from gpuscaler.decide.pipeline import decide
+from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.client import NODES
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.well_known import CLUSTER_TAG
+from gpuscaler.parsing.text import one_line
+from gpuscaler.reconcile.clients import Clients
+
+_STYLES = {Health.OK: "green", Health.WARNING: "yellow", Health.FAILED: "red", Health.UNKNOWN: "dim"}
+
+
+def print_checks(settings: Settings, config: str) -> bool:
+    """Returns whether nothing failed."""
+    try:
+        results: Iterable[tuple[str, Result]] = checkup(live_clients(settings), config)
+    except UnavailableError as error:
+        results = [("cluster", _no_cluster(error, settings))]
+    console, sound = make_console(), True
+    for check, (health, message, fix) in results:
+        console.print(f"{health:8}", style=_STYLES[health], end="")
+        console.print(f"{check:18}{one_line(message, 1000)}", soft_wrap=True)
+        if fix:
+            console.print(f"{'':26}{'$ ' * (not fix.startswith('add '))}{one_line(fix, 1000)}", soft_wrap=True)
+        sound &= health is not Health.FAILED
+    return sound
+
+
+def checkup(clients: Clients, config: str) -> Iterator[tuple[str, Result]]:
+    snapshot: Snapshot | None = None
+    reached = False
+    try:
+        next(clients.kube.pages(NODES))
+        reached = True
+        yield "cluster", Result(Health.OK, "the API server answers")
+        snapshot = snapshot_of(clients)
+    except UnavailableError as error:
+        yield (
+            ("account", Result(Health.FAILED, str(error), "aws sts get-caller-identity"))
+            if reached
+            else ("cluster", _no_cluster(error, clients.settings))
+        )
+    tagged = (group.tags[CLUSTER_TAG] for group in snapshot.account.groups) if snapshot else iter(())
+    cluster = clients.settings.cluster or next(tagged, "")
+    installation = Installation(clients, cluster or "CLUSTER", config)
+    checks: dict[str, Callable[[], Iterable[Result]]] = {"RBAC": installation.rbac} if reached else {}
+    if snapshot:
+        plan = decide(snapshot, clients.settings)
+        checks |= {
+            "groups": partial(groups.opted_in, plan, cluster),
+            "device plugin": partial(groups.device_plugin, plan),
+            "quotas": partial(groups.quotas, snapshot),
+            "other autoscalers": partial(groups.competitors, plan, clients.aws),
+            "AZRebalance": partial(groups.rebalancing, plan),
+        }
+    if cluster:
+        checks |= {"IAM": partial(installation.iam, snapshot), "stack": partial(installation.health, snapshot)}
+    for name, check in checks.items():
+        try:
+            for result in check():
+                yield name, result
+        except UnavailableError as error:
+            yield name, Result(Health.UNKNOWN, f"could not be checked: {error}")
+
+
+def _no_cluster(error: Exception, settings: Settings) -> Result:
+    return Result(
+        Health.FAILED, str(error), f"aws eks update-kubeconfig --name {shlex.quote(settings.cluster or 'CLUSTER')}"
+    )

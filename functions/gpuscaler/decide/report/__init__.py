@@ -1,0 +1,1 @@
+"""Findings, Events and metrics. Nothing here changes an action."""

@@ -1,0 +1,90 @@
+"""Why one pod has the verdict that it has, group by group; and the state of a node that is not ours."""
+
+from gpuscaler.decide.placement.group_filters import why_group_cannot_run
+from gpuscaler.decide.placement.placement import Placement
+from gpuscaler.decide.placement.pod_classes import classify_pods, why_ignored
+from gpuscaler.decide.scale_up.gangs.fit import GangFitter, zones_for
+from gpuscaler.decide.scale_up.gangs.status import GangStatus, NodeIndex
+from gpuscaler.decide.view.build import build_view
+from gpuscaler.decide.view.gangs import gang_key, gangs_of
+from gpuscaler.decide.view.node_state import NodeClassifier
+from gpuscaler.model.formatting import hourly
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Group, Instance, Mode
+from gpuscaler.model.node import Node
+from gpuscaler.model.node_template import NodeTemplate
+from gpuscaler.model.plan import NodeReport, Plan, PodReport, Verdict
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import NVIDIA_GPU, PLAIN_DEVICE, is_accelerator
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.well_known import INSTANCE_TYPE
+from gpuscaler.model.why import Why
+from gpuscaler.predict.learning import accelerators
+
+
+def by_group(waiting: Pod, report: PodReport, plan: Plan, snapshot: Snapshot, settings: Settings) -> dict[str, Why]:
+    placement = Placement(build_view(snapshot, settings))
+    if isinstance(pod := placement.scheduler_state.with_volumes(waiting), Why) or pod.resource_claims:
+        return {}
+    [kind] = classify_pods([pod], placement.scheduler_state.topology)
+    unsuited = {
+        group_view.name: why_group_cannot_run(kind, group_view, placement) for group_view in placement.view.group_views
+    }
+    unsuited |= _why_not_its_gang(pod, placement)
+    for group_view in placement.view.group_views:
+        for _ in range(plan.launches.get(group_view.name, 0)):
+            placement.add_new_node(group_view)
+    found = {}
+    for group_view in sorted(
+        placement.view.group_views,
+        key=lambda group_view: (group_view.name != report.group, group_view.price is None, group_view.price),
+    ):
+        if group_view.name == report.group and report.verdict is not Verdict.BLOCKED:
+            why = Why("Chosen", f"takes it, at {hourly(group_view.price)} a node")
+        elif unsuited[group_view.name] is None and group_view.group.mode is not Mode.SCALE:
+            why = Why("NotInScaleMode", f"would fit it, but its mode is {group_view.group.mode}")
+        else:
+            why = (
+                unsuited[group_view.name]
+                or placement.why_no_more(group_view)
+                or Why("WouldFit", f"would fit it, at {hourly(group_view.price)} a node")
+            )
+        found[group_view.name] = why
+    return found
+
+
+def _why_not_its_gang(pod: Pod, placement: Placement) -> dict[str, Why]:
+    """By group, why it could not take the pod's whole gang."""
+    view, cluster = placement.view, placement.view.snapshot.cluster
+    gang = next((each for each in gangs_of(cluster.pods, cluster.pod_groups) if each.key == gang_key(pod)), None)
+    if gang is None:
+        return {}
+    members = (
+        placement.scheduler_state.with_volumes(each) for each in gang.waiting if not why_ignored(each, view.declared)
+    )
+    status = GangStatus(gang, [each for each in members if isinstance(each, Pod)], view, NodeIndex.of(placement))
+    fitter, pins, found = GangFitter(placement, status.pods, status.required, set()), status.pins(), {}
+    for group_view in (each for each in view.group_views if each.can_resize and each.node_template):
+        fits = [fitter.in_zone(group_view, zone, bool(pins)) for zone in zones_for(group_view, pins)]
+        if not fits:
+            found[group_view.name] = Why("MayLandElsewhere", "is not where its gang has members already")
+        elif not any(map(fitter.suffices, fits)) and fits[0].refusal:
+            found[group_view.name] = fits[0].refusal
+    return found
+
+
+def diagnosis(node: Node, snapshot: Snapshot, settings: Settings) -> NodeReport | None:
+    """Of a node in no group of ours. None if it has no accelerator."""
+    kind = snapshot.account.instance_types.get(node.labels.get(INSTANCE_TYPE, ""))
+    shown = {name: count for name, count in node.capacity.items() if is_accelerator(name)}
+    if kind and kind.maker in PLAIN_DEVICE:
+        hardware = {PLAIN_DEVICE[kind.maker]: kind.devices}
+    elif shown or any("10de.present" in key or key == f"{NVIDIA_GPU}.present" for key in node.labels):
+        hardware = {}
+    else:
+        return None
+    expected = FrozenDict(accelerators(shown) or hardware or {NVIDIA_GPU: 1})
+    node_template = NodeTemplate(FrozenDict(hardware) or expected, (node.labels,), hardware=FrozenDict(hardware))
+    instance = Instance(node.instance or node.name)
+    return NodeClassifier(snapshot, settings).classify(Group("", 0, 0, 0), instance, node_template).report()

@@ -1,0 +1,29 @@
+"""Taking back capacity that EC2 has not delivered.
+
+If it delivers between our read and the decrease, the group ends any instance that it likes. So the live ones are
+protected first, and only until the decrease has settled.
+"""
+
+from collections.abc import Iterator
+
+from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.model.actions import Cancel
+from gpuscaler.model.formatting import pluralize
+from gpuscaler.model.why import Why
+
+
+def cancel(group_view: GroupView) -> Iterator[Cancel]:
+    group = group_view.group
+    if group_view.cancelled and group.failure:
+        message = (
+            f"take back {pluralize(group_view.cancelled, 'node')} that group {group_view.name} cannot "
+            f"launch: {group.failure.message}"
+        )
+        yield taking_back(group_view, group_view.cancelled, group.size, Why(group.failure.cause, message))
+
+
+def taking_back(group_view: GroupView, count: int, size: int, why: Why) -> Cancel:
+    """One that has not joined has no work to lose, and no Node on which to note that its protection is ours."""
+    joined = (each.instance for each in group_view.node_views if each.node)
+    exposed = tuple(each.id for each in joined if each.lifecycle == "InService" and not each.protected)
+    return Cancel(group_view.name, count, size, exposed, why)

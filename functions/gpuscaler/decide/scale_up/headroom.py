@@ -1,0 +1,128 @@
+"""Room for pods that have not come yet. It is found after every real pod's, and gives way to them under the limit."""
+
+from collections.abc import Iterator, Sequence, Set
+
+from gpuscaler.decide.placement.group_filters import MAX_CORDONED
+from gpuscaler.decide.placement.limits import ROUNDING
+from gpuscaler.decide.placement.placement import HEADROOM, Placement
+from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.decide.view.node import NodeView, why_do_not_disrupt
+from gpuscaler.model.formatting import abbreviate, pluralize
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Mode
+from gpuscaler.model.plan import Finding, NodeState, Severity
+from gpuscaler.model.pod import PodRequirements
+from gpuscaler.model.resources import device_count
+from gpuscaler.model.why import Why
+from gpuscaler.schedule.filters import NodeInfo, existing_node_info, why_too_small
+
+
+def keep_headroom(placement: Placement) -> list[Finding]:
+    view, findings = placement.view, []
+    wanted = {group_view: rooms for group_view in view.group_views if (rooms := [*_wanted(group_view, placement)])}
+    placement.given_up, yielding = _make_way(placement, list(wanted))
+    for group_view, rooms in wanted.items():
+        node_infos = [
+            node_info for node_info in (*placement.ready, *placement.upcoming) if node_info.group == group_view.name
+        ]
+        node_infos = [node_info for node_info in node_infos if node_info.name not in placement.given_up]
+        for requirements, count in rooms:
+            short, why = _keep(group_view, requirements, count, node_infos, placement)
+            if why:
+                why = yielding if yielding and why.reason == yielding.reason else why
+                message = (
+                    f"group {group_view.name} lacks headroom for {short} of {pluralize(count, 'pod')}: it {why.message}"
+                )
+                findings.append(Finding(f"group/{group_view.name}", Severity.WARNING, Why("HeadroomShort", message)))
+    return findings
+
+
+def _wanted(group_view: GroupView, placement: Placement) -> Iterator[tuple[PodRequirements, int]]:
+    """The largest first."""
+    now = placement.view.snapshot.now
+    rooms = [(each.size, each.pods) for each in group_view.settings.headroom if each.pods and each.applies(now)]
+    rooms.sort(key=lambda room: -device_count(room[0]))
+    return ((PodRequirements(FrozenDict(size)), count) for size, count in rooms)
+
+
+def _keep(
+    group_view: GroupView, requirements: PodRequirements, count: int, node_infos: list[NodeInfo], placement: Placement
+) -> tuple[int, Why | None]:
+    """Returns how many pods it has found no room for, and why."""
+    for index in range(len(node_infos) + count):
+        if index == len(node_infos):
+            if why := _why_no_node(group_view, requirements, placement):
+                return count, why
+            node_infos.append(placement.add_new_node(group_view, HEADROOM))
+        if taken := min(count, node_infos[index].holds(requirements.requests)):
+            node_infos[index].take(requirements, taken)
+            placement.held.setdefault(node_infos[index].name, _kept_by(group_view))
+        if not (count := count - taken):
+            break
+    return count, None
+
+
+def _kept_by(group_view: GroupView) -> Why:
+    return Why("Headroom", f"the headroom of group {group_view.name}")
+
+
+def _why_no_node(group_view: GroupView, requirements: PodRequirements, placement: Placement) -> Why | None:
+    """The message continues "the group ..."."""
+    if not group_view.can_resize:
+        return group_view.launch_blocker or Why("NotInScaleMode", f"is in {group_view.group.mode} mode")
+    if why := placement.why_no_more(group_view):
+        return why
+    if small := why_too_small(requirements.requests, group_view.template_node.free):
+        return small[1]
+    # Its next node would be no better than the empty ones that it has, and launching on would fill the group.
+    cordoned = [each.name for each in group_view.node_views if each.why.reason == "Cordoned" and not each.tenants]
+    if len(cordoned) >= MAX_CORDONED:
+        return Why("PredictionWrong", f"has {abbreviate(cordoned)} empty and cordoned")
+    for node_view in group_view.node_views:
+        if node_view.idle and node_view.usable and node_view.node and node_view.instance.current:
+            empty = existing_node_info(node_view.node, (pod for pod in node_view.pods if pod.is_daemon))
+            if small := why_too_small(requirements.requests, empty.free):
+                # Without it, the same launch would be made again.
+                placement.held.setdefault(node_view.name, _kept_by(group_view))
+                return Why("PredictionWrong", f"launched {node_view.name}, which {small[1].message}")
+    return None
+
+
+def _make_way(placement: Placement, group_views: Sequence[GroupView]) -> tuple[set[str], Why | None]:
+    """The empty nodes to let go, to come within `maxHourlyCost` or to pay for a pod that it blocks."""
+    view = placement.view
+    if not group_views or (limit := next((each for each in placement.shared_limits if each.of is None), None)) is None:
+        return set(), None
+    needed = {report.node for report in placement.reports}
+    counting = [node_view for node_view in view.node_views if node_view.group.mode is Mode.SCALE]
+    prices = {each.name: each.price or 0 for each in counting}
+    empty = [
+        node_view
+        for group_view in group_views
+        if group_view.can_resize
+        for node_view in _able_to_go(group_view, needed)
+    ]
+    ending = sum(prices[each.name] for each in counting if each.instance.ending and each.instance.billed)
+    excess, spare = limit.used - ending - limit.total, sum(prices[each.name] for each in empty)
+    if wanted := min((price for price in placement.unaffordable if price + excess <= spare), default=0):
+        limit.used, excess = limit.used + wanted, excess + wanted
+    given_up = set()
+    for node_view in sorted(empty, key=lambda each: (not each.purpose, -prices[each.name], each.name)):
+        if excess > ROUNDING and prices[node_view.name]:
+            given_up.add(node_view.name)
+            excess -= prices[node_view.name]
+    return given_up, Why("CostLimit", "gives way to a pod that maxHourlyCost blocks") if wanted else None
+
+
+def _able_to_go(group_view: GroupView, needed: Set[str | None]) -> list[NodeView]:
+    empty = [
+        node_view
+        for node_view in group_view.node_views
+        if node_view.condition in (NodeState.IDLE, NodeState.STARTING)
+        and node_view.name not in needed
+        and not why_do_not_disrupt(node_view.node, node_view.pods)
+        and not node_view.protected_by_user
+    ]
+    return sorted(empty, key=lambda each: not each.purpose)[
+        : max(0, group_view.group.placed - group_view.group.minimum)
+    ]

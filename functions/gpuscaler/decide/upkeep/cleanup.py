@@ -1,0 +1,199 @@
+"""Decide which marks `gpuscaler cleanup` lifts, and in what order.
+
+A group's size is raised before its protection is lifted, and the record that a protection is ours goes after the
+protection. So a run that stops anywhere has ended no work, and the next one finds all that is left.
+"""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from gpuscaler.model import well_known
+from gpuscaler.model.formatting import abbreviate, pluralize
+from gpuscaler.model.group import Group, Instance, Mode, StandbyPhase
+from gpuscaler.model.node import Node
+from gpuscaler.model.own_tags import own_tags
+from gpuscaler.model.state import State
+from gpuscaler.model.why import Why
+
+_STILL_RECONCILING = timedelta(minutes=5)
+_TAINTS = (*well_known.OUR_TAINTS, well_known.SPARSE_TAINT)
+_USERS_ANNOTATIONS = (*well_known.DO_NOT_DISRUPT, well_known.GANG, well_known.GANG_SIZE)
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    now: datetime
+    state: State
+    nodes: tuple[Node, ...]
+    opted_in: tuple[Group, ...]
+    other_groups: tuple[Group, ...]
+    """The rest of the region's, since one of them may have lost its tag."""
+    ungrouped: Set[str]
+    """The instances that EC2 lists, and that are in no group."""
+    headed: Set[str]
+    """The instances that have a heading tag."""
+    selecting_label: tuple[str, ...]
+    """The DaemonSets that select nodes by the accelerator label."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unprotection:
+    group: str
+    instances: tuple[str, ...]
+    size: int | None
+    """The desired size to set first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unmarking:
+    node: str
+    instance: str
+    taints: tuple[str, ...]
+    annotations: tuple[str, ...]
+    labels: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Cleanup:
+    notes: list[Why] = field(default_factory=list)
+    refusals: list[Why] = field(default_factory=list)
+    """Why marks of ours are left."""
+    unprotections: list[Unprotection] = field(default_factory=list)
+    group_tags: list[tuple[Group, tuple[str, ...]]] = field(default_factory=list)
+    standby_phases: list[str] = field(default_factory=list)
+    unmarkings: list[Unmarking] = field(default_factory=list)
+    disowned: set[str] = field(default_factory=set)
+    """The instances to take off the state's list."""
+
+
+def plan_cleanup(found: Inventory, keep_tags: bool = False, force: bool = False) -> Cleanup:
+    """List the marks to lift, those that must stay, and what the operator should know."""
+    plan = Cleanup(notes=list(_warnings(found)))
+    node_infos = {node.name: _instance_of(node, found) for node in found.nodes}
+    annotated = [node.name for node in found.nodes if well_known.PROTECTED in node.annotations]
+    owned = {*found.state.protected, *(node_infos[name] for name in annotated)} - {""}
+    in_cluster = {*owned, *node_infos.values()}
+    former = [group for group in found.other_groups if any(each.id in in_cluster for each in group.instances)]
+    plan.disowned = owned & set(found.ungrouped)
+    for group in (*found.opted_in, *former):
+        # Only the size is as intended: an instance whose termination was never sent still has its protection.
+        desired = found.state.as_intended(group, found.now).desired
+        _plan_protection(plan, replace(group, desired=desired), owned, force)
+        if group in found.opted_in or well_known.CLUSTER_TAG not in group.tags:
+            _plan_tags(plan, group, found, keep_tags)
+    known = {each.id for group in (*found.opted_in, *former) for each in group.instances} | set(found.ungrouped)
+    unknown = [name for name in annotated if node_infos[name] not in known]
+    if unknown and not force:
+        message = (
+            f"{well_known.PROTECTED} stays on {abbreviate(unknown)}: no instance was found, so the "
+            "protection may still be set. "
+            "Check the account and the region, or pass --force if the instances are gone"
+        )
+        plan.refusals.append(Why("InstanceNotFound", message))
+    keep_label = keep_tags or bool(found.selecting_label)
+    if keep_label and not keep_tags and any(well_known.LABELLED in node.annotations for node in found.nodes):
+        message = (
+            f"{well_known.ACCELERATOR_LABEL} stays on nodes, since {abbreviate(found.selecting_label)} selects by it"
+        )
+        plan.notes.append(Why("LabelSelected", message))
+    for node in found.nodes:
+        still_ours = not force and node_infos[node.name] not in plan.disowned
+        plan.unmarkings += _unmarking(node, node_infos[node.name], keep_label, still_ours)
+    return plan
+
+
+def _warnings(found: Inventory) -> Iterator[Why]:
+    if not found.opted_in:
+        yield Why("NoGroups", f"no group in this account and region has this cluster's {well_known.CLUSTER_TAG} tag")
+    state = found.state
+    signs = [state.finished and state.finished.began, state.lease and state.lease.until]
+    active = [group.name for group in found.opted_in if group.mode is not Mode.OBSERVE]
+    if active and any(found.now - at < _STILL_RECONCILING for at in signs if at):
+        message = (
+            f"gpuscaler is still reconciling, and will mark {abbreviate(active)} again; "
+            f"set {well_known.MODE_TAG} to observe, then run this again"
+        )
+        yield Why("StillReconciling", message)
+
+
+def _instance_of(node: Node, found: Inventory) -> str:
+    """Name a Node's instance. An address counts only if one instance has it, since VPCs reuse addresses."""
+    if node.instance:
+        return node.instance
+    names = {node.name, node.internal_ip} - {""}
+    for groups in (found.opted_in, found.other_groups):
+        if matches := [each.id for group in groups for each in group.instances if names & _names_of(each)]:
+            return matches[0] if len(matches) == 1 else ""
+    return ""
+
+
+def _names_of(instance: Instance) -> set[str]:
+    dns = instance.private_dns
+    return {instance.id, dns, dns.partition(".")[0], instance.private_ip, *instance.other_addresses}
+
+
+def _plan_protection(plan: Cleanup, group: Group, owned: Set[str], force: bool) -> None:
+    protected = [each.id for each in group.instances if each.protected and "Terminat" not in each.lifecycle]
+    ours = () if group.protects_new else tuple(each for each in protected if each in owned)
+    if (theirs := [each for each in protected if each not in ours]) and (well_known.CLUSTER_TAG in group.tags or ours):
+        cause = "the group protects all its instances" if group.protects_new else "it is not recorded as gpuscaler's"
+        message = f"scale-in protection stays on {abbreviate(theirs)} in group {group.name}: {cause}"
+        plan.notes.append(Why("ScaleInProtected", message))
+    if ours and (risk := _why_lifting_ends_work(group)):
+        if not force:
+            message = (
+                f"scale-in protection stays on {abbreviate(ours)}: {risk.message}, or pass --force to lift it anyway"
+            )
+            plan.refusals.append(Why(risk.reason, message))
+            plan.disowned |= {each.id for each in group.instances if each.id in owned and each.id not in ours}
+            return
+        plan.notes.append(Why("Forced", f"group {group.name} may now end instances of its own choosing"))
+    if ours:
+        size = min(group.placed, group.maximum)
+        raised = size if size > group.desired and not group.weighted else None
+        plan.unprotections.append(Unprotection(group.name, ours, raised))
+    plan.disowned |= {each.id for each in group.instances if each.id in owned}
+
+
+def _why_lifting_ends_work(group: Group) -> Why | None:
+    if group.weighted:
+        message = (
+            f"the size of group {group.name} does not count instances, so it may have more than it wants. "
+            "Wait for their work to end"
+        )
+        return Why("Weighted", message)
+    if group.placed > group.maximum:
+        message = (
+            f"group {group.name} has {pluralize(group.placed, 'instance')} and a maximum of {group.maximum}, "
+            f"so it would end {group.placed - group.maximum}. Raise its maximum"
+        )
+        return Why("AboveMaximum", message)
+    return None
+
+
+def _plan_tags(plan: Cleanup, group: Group, found: Inventory, keep_tags: bool) -> None:
+    if well_known.OWN_TAGS_TAG in group.tags:
+        plan.group_tags.append((group, (*(() if keep_tags else sorted(own_tags(group.tags))), well_known.OWN_TAGS_TAG)))
+    plan.standby_phases += [each.id for each in group.instances if each.id in found.headed]
+    for each in group.instances:
+        ours = each.standby_phase not in (None, StandbyPhase.UP)
+        # With its heading tag lifted, one of ours looks like the operator's. A later run must still name it.
+        if "Standby" in each.lifecycle and not each.ending and (ours or group in found.opted_in):
+            message = (
+                f"{each.id} is {each.power or 'kept'} on standby{', where gpuscaler put it' if ours else ''}. "
+                f"It blocks deleting group {group.name}, and {'it is' if each.billed else 'its volumes are'} billed. "
+                f"To terminate it: aws autoscaling terminate-instance-in-auto-scaling-group --region {group.region} "
+                f"--instance-id {each.id} --no-should-decrement-desired-capacity"
+            )
+            plan.notes.append(Why("LeftStopped" if ours else "OnStandby", message))
+
+
+def _unmarking(node: Node, instance: str, keep_label: bool, still_ours: bool) -> Iterator[Unmarking]:
+    staying = (*_USERS_ANNOTATIONS, *((well_known.PROTECTED,) if still_ours else ()))
+    annotations = [key for key in node.annotations if key.startswith(f"{well_known.NAMESPACE}/") and key not in staying]
+    taints = {taint.key for taint in node.taints if taint.key in _TAINTS}
+    labelled = well_known.LABELLED in annotations and well_known.ACCELERATOR_LABEL in node.labels and not keep_label
+    if annotations or taints:
+        labels = (well_known.ACCELERATOR_LABEL,) if labelled else ()
+        yield Unmarking(node.name, instance, tuple(sorted(taints)), tuple(sorted(annotations)), labels)

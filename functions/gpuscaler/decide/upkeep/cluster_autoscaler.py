@@ -1,0 +1,61 @@
+"""Living with Cluster Autoscaler.
+
+It keeps the last Ready node of a group as that group's template, for ten years, even one that shows 0 GPUs, and tags
+do not override that. It passes over such a node only if the node carries the accelerator label.
+"""
+
+from collections.abc import Iterator
+
+from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import PatchNode
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Mode
+from gpuscaler.model.plan import Finding, NodeState, Severity
+from gpuscaler.model.resources import NVIDIA_GPU
+from gpuscaler.model.why import Why
+from gpuscaler.predict.learning import accelerators
+
+
+def label_nodes(group_view: GroupView) -> Iterator[PatchNode | Finding]:
+    node_template = group_view.node_template
+    if group_view.group.mode is Mode.OBSERVE or not node_template or NVIDIA_GPU not in node_template.hardware:
+        return
+    unknown_to_it = _only_other_names(node_template.allocatable)
+    if unknown_to_it and (group_view.group.mode is Mode.ASSIST or group_view.shared_with_cluster_autoscaler):
+        message = (
+            f"group {group_view.name} advertises only "
+            f"{', '.join(accelerators(node_template.allocatable))}, so the label "
+            f"{well_known.ACCELERATOR_LABEL} would keep its nodes unready for Cluster Autoscaler. Give it a short "
+            "--node-info-cache-expire-time, and a --startup-taint that is lifted once the devices appear"
+        )
+        yield Finding(f"group/{group_view.name}", Severity.WARNING, Why("PeerNeedsFlag", message))
+    for node_view in group_view.node_views:
+        if not (node := node_view.node) or node_view.state in (NodeState.LEAVING, NodeState.STOPPED):
+            continue
+        harmful = _only_other_names(node.allocatable) or (unknown_to_it and not node.allocatable.get(NVIDIA_GPU))
+        value = (group_view.node_template_of(node_view.instance) or node_template).labels.get(
+            well_known.ACCELERATOR_LABEL
+        )
+        if harmful and well_known.LABELLED in node.annotations:
+            why = Why("LabelHarmful", f"take {well_known.ACCELERATOR_LABEL} off {node.name}, which has no {NVIDIA_GPU}")
+            yield PatchNode(
+                group_view.name,
+                node.name,
+                why,
+                FrozenDict({well_known.ACCELERATOR_LABEL: None}),
+                FrozenDict({well_known.LABELLED: None}),
+            )
+        elif value and not harmful and well_known.ACCELERATOR_LABEL not in node.labels:
+            why = Why("LabelMissing", f"label {node.name} {well_known.ACCELERATOR_LABEL}={value}")
+            yield PatchNode(
+                group_view.name,
+                node.name,
+                why,
+                FrozenDict({well_known.ACCELERATOR_LABEL: value}),
+                FrozenDict({well_known.LABELLED: "1"}),
+            )
+
+
+def _only_other_names(resources: FrozenDict[int]) -> bool:
+    return bool(accelerators(resources)) and not resources.get(NVIDIA_GPU)

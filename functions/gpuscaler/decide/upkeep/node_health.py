@@ -1,0 +1,81 @@
+"""The annotations that time a node's health, the findings about it, and clearing the pods that its kubelet refused."""
+
+from collections.abc import Iterator
+
+from gpuscaler.decide.view.cluster import ClusterView, GroupView
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.diagnose.health import difference
+from gpuscaler.diagnose.monitoring_agent import stale_complaint
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import DeletePod, PatchNode
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.why import Why
+from gpuscaler.parsing.fields import rfc3339
+
+_MAX_DELETIONS = 50
+
+
+def note_health(view: ClusterView) -> Iterator[PatchNode | Finding]:
+    for group_view in view.group_views:
+        for node_view in group_view.node_views:
+            yield from _findings(group_view, node_view)
+            in_service = node_view.instance.lifecycle == "InService" and not node_view.instance.ending
+            if group_view.can_resize and in_service and not node_view.interruption:
+                yield from _timers(node_view)
+
+
+def _timers(node_view: NodeView) -> Iterator[PatchNode]:
+    def mark(reason: str, fact: str, key: str, value: str | None) -> PatchNode:
+        why = Why(reason, f"note that {node_view.name} {fact}")
+        return PatchNode(node_view.group.name, node_view.name, why, annotations=FrozenDict({key: value}))
+
+    if node_view.node is None:
+        return
+    if node_view.unhealthy and not node_view.timer(well_known.UNHEALTHY_SINCE):
+        yield mark("BecameUnhealthy", "is unhealthy", well_known.UNHEALTHY_SINCE, rfc3339(node_view.now))
+    elif not node_view.unhealthy and well_known.UNHEALTHY_SINCE in node_view.node.annotations:
+        yield mark("NoLongerUnhealthy", "is no longer unhealthy", well_known.UNHEALTHY_SINCE, None)
+    if node_view.usable and node_view.within_startup_timeout and well_known.USABLE not in node_view.node.annotations:
+        yield mark("BecameUsable", "has started", well_known.USABLE, rfc3339(node_view.now))
+
+
+def _findings(group_view: GroupView, node_view: NodeView) -> Iterator[Finding]:
+    subject, node_template = f"node/{node_view.name}", group_view.node_template_of(node_view.instance)
+    if node_view.why.reason in ("DriverUpgradeFailed", "CordonedAndBroken"):
+        yield Finding(subject, Severity.ERROR, node_view.report().why)
+    if not node_view.usable or node_view.node is None:
+        return
+    if complaint := stale_complaint(node_view.node, node_view.pods):
+        message = f"{node_view.name} {complaint}, but has worked since, so the condition is passed over"
+        yield Finding(subject, Severity.WARNING, Why("StaleCondition", message))
+    if (
+        node_template
+        and not node_template.why_no_devices
+        and node_view.instance.current
+        and (how := difference(node_view.node, node_template))
+    ):
+        cause = "its plugin may still run an earlier config, or a tag may be wrong"
+        yield Finding(subject, Severity.WARNING, Why("DiffersFromPrediction", f"{node_view.name} {how}; {cause}"))
+
+
+def delete_refused_pods(view: ClusterView) -> Iterator[DeletePod]:
+    """A ReplicaSet has made another pod, and would leave these to pile up. A Job's failed pod is its record."""
+    groups = {
+        node_view.name: group_view.name
+        for group_view in view.group_views
+        if group_view.can_resize
+        for node_view in group_view.node_views
+    }
+    refused = [
+        pod
+        for pod in view.snapshot.cluster.pods
+        if pod.refused_by_kubelet
+        and pod.node in groups
+        and not pod.deleting
+        and pod.owner
+        and pod.owner.kind == "ReplicaSet"
+    ]
+    for pod in refused[:_MAX_DELETIONS]:
+        why = Why("RefusedByKubelet", f"delete {pod.key}, which the kubelet refused ({pod.reason})")
+        yield DeletePod(groups[pod.node], pod.key, why)

@@ -1,0 +1,118 @@
+"""Scale-in protection for busy instances, so that a group never picks one to terminate.
+
+A group picks its own victim when it rebalances its zones, when its size is lowered, and when it is about to be deleted.
+Our own terminations name their instance, and ignore protection. The annotation on the Node says that it is ours.
+"""
+
+from collections.abc import Iterator, Set
+from datetime import timedelta
+
+from gpuscaler.decide.view.cluster import ClusterView, GroupView
+from gpuscaler.decide.view.node import NodeView, is_control_plane, why_do_not_disrupt
+from gpuscaler.model.actions import Protect, Purpose, Unprotect
+from gpuscaler.model.formatting import abbreviate, clock_time, duration
+from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.why import Why
+
+_LIFETIME_WARNING = timedelta(days=1)
+
+
+def protect(group_view: GroupView, terminating: Set[str]) -> Iterator[Protect]:
+    group = group_view.group
+    exposed = tuple(
+        node_view.instance.id
+        for node_view in group_view.node_views
+        if node_view.instance.lifecycle == "InService"
+        and not node_view.instance.protected
+        and not node_view.instance.ending
+        and node_view.instance.id not in terminating
+        and node_view.interruption not in (Purpose.INTERRUPTED, Purpose.EXPIRING)
+        and is_busy(node_view)
+    )
+    if exposed and group_view.can_resize and not (group.updating or _why_standing_aside(group_view)):
+        yield Protect(
+            group_view.name, exposed, Why("NodeBusy", f"protect {abbreviate(exposed)} from scale-in while busy")
+        )
+
+
+def unprotect(group_view: GroupView, view: ClusterView, terminating: Set[str]) -> Iterator[Unprotect | Finding]:
+    """Lift our protection from nodes that are no longer busy, unless the group would then end them undrained."""
+    ours = [
+        node_view
+        for node_view in group_view.node_views
+        if node_view.protected_by_us
+        and node_view.instance.lifecycle in ("InService", "Standby")
+        and not node_view.instance.ending
+        and node_view.instance.id not in terminating
+    ]
+    intent = view.snapshot.state.intents.get(group_view.name)
+    settled = (
+        intent is None or intent.until <= view.snapshot.now
+    ) and group_view.group.placed <= group_view.group.desired
+    if not group_view.can_resize:
+        if left := [node_view.instance.id for node_view in ours if node_view.instance.protected]:
+            message = (
+                f"group {group_view.name} is no longer ours to change, and {abbreviate(left)} keep our "
+                "scale-in protection"
+            )
+            yield Finding(
+                f"group/{group_view.name}",
+                Severity.INFO,
+                Why("ProtectionLeft", f"{message}; gpuscaler cleanup lifts it"),
+            )
+        return
+    if cause := _why_standing_aside(group_view):
+        ids = tuple(node_view.instance.id for node_view in ours)
+        why = Why("GroupChanging", f"lift our scale-in protection from {abbreviate(ids)}, since {cause}")
+    else:
+        ids = tuple(
+            node_view.instance.id
+            for node_view in ours
+            if settled and not group_view.cancelled and not is_busy(node_view)
+        )
+        why = Why("NodeNotBusy", f"lift our scale-in protection from {abbreviate(ids)}")
+    if ids:
+        yield Unprotect(group_view.name, ids, why)
+
+
+def lifetime_findings(group_view: GroupView) -> Iterator[Finding]:
+    """Name each busy node that is near its group's MaxInstanceLifetime, which protection puts off."""
+    if (lifetime := group_view.group.max_lifetime) is None:
+        return
+    for node_view in group_view.node_views:
+        ends = node_view.started_at + lifetime
+        if node_view.instance.fills_a_place and node_view.now >= ends - _LIFETIME_WARNING and is_busy(node_view):
+            is_protected = node_view.instance.protected or (
+                group_view.can_resize and not _why_standing_aside(group_view)
+            )
+            fate = (
+                "Scale-in protection puts its replacement off while it is busy"
+                if is_protected
+                else "AWS will end it and its work"
+            )
+            limit = f"the maximum instance lifetime of group {group_view.name}, {duration(lifetime)}"
+            message = f"{node_view.name} reaches {limit}, at {clock_time(ends, node_view.now)}. {fate}"
+            yield Finding(f"node/{node_view.name}", Severity.WARNING, Why("MaxInstanceLifetime", message))
+
+
+def is_busy(node_view: NodeView) -> bool:
+    """Tell whether ending the instance undrained could lose something, or we cannot see that it would not."""
+    return bool(
+        node_view.work
+        or node_view.why.reason in ("NodeUnmatched", "Unreadable")
+        or any(pod.owner is None and not pod.is_expendable for pod in node_view.tenants)
+        or why_do_not_disrupt(node_view.node, node_view.tenants)
+        or is_control_plane(node_view.node, node_view.pods)
+    )
+
+
+def _why_standing_aside(group_view: GroupView) -> str | None:
+    """Say who is replacing the group's instances on its owner's orders, and would wait in vain for protected ones."""
+    group = group_view.group
+    if group.refreshing:
+        return "an instance refresh would wait for it and fail"
+    if group.deleting and group.managed:
+        return "EKS is deleting the group"
+    # EKS also reports an update when it has only lowered the size.
+    only_resized = group.placed > group.desired and all(instance.current for instance in group.instances)
+    return "EKS is updating the group" if group.updating and not only_resized else None

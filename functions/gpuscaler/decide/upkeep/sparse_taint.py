@@ -1,0 +1,50 @@
+"""Steering new pods to the fuller nodes, so that the emptier ones drain by themselves.
+
+The scheduler prefers the emptiest node, so a large node is seldom empty, and we evict nothing to make it so. A taint
+that is only a preference outweighs that score, and keeps no pod from a node that it needs.
+"""
+
+from collections.abc import Iterator
+
+from gpuscaler.decide.view.cluster import ClusterView
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.model.actions import SetSparseTaint
+from gpuscaler.model.resources import total
+from gpuscaler.model.well_known import SPARSE_TAINT
+from gpuscaler.model.why import Why
+from gpuscaler.predict.learning import accelerators
+
+
+def steer(view: ClusterView) -> Iterator[SetSparseTaint]:
+    steered = [
+        node_view
+        for group_view in view.group_views
+        if group_view.can_resize and group_view.settings.steer_pods
+        for node_view in group_view.node_views
+    ]
+    roomy = {
+        node_view.name: used for node_view in steered if node_view.usable and (used := _share_in_use(node_view)) < 1
+    }
+    # With one node to choose from there is nothing to steer.
+    sparse = {name for name, used in roomy.items() if used < 0.5 and len(roomy) > 1}
+    node_views = {node_view.name: node_view for node_view in view.node_views}
+    prices = {name: node_views[name].price for name in roomy}
+    prepaid = {name for name, price in prices.items() if price == 0}
+    if roomy.keys() - prepaid:
+        # Draining a prepaid node into a paid one would keep the wrong node.
+        sparse -= prepaid
+    for node in view.snapshot.cluster.nodes:
+        away, node_view = node.name in sparse, node_views.get(node.name)
+        if away == any(taint.key == SPARSE_TAINT for taint in node.taints) or (node_view and node_view.purpose):
+            continue
+        if away:
+            why = Why("MostlyEmpty", f"steer new pods away from {node.name}, so that fuller nodes fill first")
+        else:
+            why = Why("NoLongerSteered", f"stop steering new pods away from {node.name}")
+        yield SetSparseTaint(node_view.group.name if node_view else None, node.name, away, why)
+
+
+def _share_in_use(node_view: NodeView) -> float:
+    offered = accelerators(node_view.node.allocatable) if node_view.node else {}
+    taken = total(pod.requirements.requests for pod in node_view.work)
+    return sum(taken.get(name, 0) for name in offered) / sum(offered.values()) if any(offered.values()) else 1

@@ -1,0 +1,118 @@
+"""The node-template tags that a group should carry, and the change that gets it there."""
+
+from collections.abc import Iterator
+
+from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.errors import InputError
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import Tag
+from gpuscaler.model.constraints import EFFECTS
+from gpuscaler.model.formatting import abbreviate, pluralize
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Mode
+from gpuscaler.model.node_template import NodeTemplate
+from gpuscaler.model.own_tags import mark_for, own_tags
+from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.resources import format_quantity, is_accelerator, is_extended, parse_quantity
+from gpuscaler.model.why import Why
+from gpuscaler.predict.draft import HARDWARE, NODE, TAG, TEMPLATE
+
+MAX_TAGS = 50
+MAX_KEY = 128
+
+_NOT_WORTH_A_TAG = (
+    *("kubernetes.io/", "beta.kubernetes.io/", "node.kubernetes.io/instance-type", "topology.", "failure-domain."),
+    *("nvidia.com/gpu.deploy.", "nvidia.com/cuda", "nvidia.com/gpu.machine", "nvidia.com/vgpu", "k8s.io/"),
+    *("eks.amazonaws.com/sourceLaunchTemplate", "eks.amazonaws.com/nodegroup-image"),
+)
+"""Cluster Autoscaler makes these itself, or no pod selects on them."""
+_MOST_SELECTED = ("nvidia.com/gpu.product", "nvidia.com/gpu.memory", "nvidia.com/gpu.present")
+
+
+def retag(group_view: GroupView) -> Iterator[Tag | Finding]:
+    group, node_template = group_view.group, group_view.node_template
+    if group.mode is Mode.OBSERVE or not group_view.settings.write_tags or not node_template or group.deleting:
+        return
+    ours = own_tags(group.tags)
+    corrected = _corrections(node_template, {key: value for key, value in group.tags.items() if key not in ours})
+    # A corrected count becomes ours, so that it follows the config from then on. A corrected 0 stays theirs.
+    taken_over = corrected.keys() & dict(_wanted(node_template)).keys()
+    theirs = group.tags.keys() - ours.keys() - taken_over - {well_known.OWN_TAGS_TAG}
+    wanted = {key: value for key, value in _wanted(node_template) if key not in theirs}
+    if any(bootstrap.unreadable for bootstrap in group.bootstraps):
+        # What cannot be read may still be true, so only the device counts change.
+        wanted |= {
+            key: value for key, value in ours.items() if not is_accelerator(key.removeprefix(well_known.RESOURCE_TAG))
+        }
+    room = MAX_TAGS - sum(not key.startswith("aws:") for key in theirs) - 1
+    kept = dict([(key, value) for key, value in wanted.items() if len(key) <= MAX_KEY][: max(0, room)])
+    goal = kept | ({well_known.OWN_TAGS_TAG: mark_for(kept)} if kept else {}) | corrected
+    if len(theirs | goal.keys()) - sum(key.startswith("aws:") for key in theirs) > MAX_TAGS:
+        # No place for the mark, but a correction takes none.
+        goal = corrected
+    changed = {key: value for key, value in goal.items() if group.tags.get(key) != value}
+    stale = sorted(key for key in (*ours, well_known.OWN_TAGS_TAG) if key in group.tags and key not in goal)
+    if changed or stale:
+        yield Tag(
+            group.name, FrozenDict(changed), tuple(stale), Why("TagsOutOfDate", _described(group.name, changed, stale))
+        )
+    if left_out := [key.removeprefix(well_known.TEMPLATE_TAG) for key in wanted if key not in goal]:
+        message = (
+            f"group {group.name}: AWS allows {MAX_TAGS} tags, with keys of up to {MAX_KEY} characters, "
+            f"so these are left out: {abbreviate(left_out, 12)}"
+        )
+        yield Finding(f"group/{group.name}", Severity.WARNING, Why("TagLimit", message))
+
+
+def _wanted(node_template: NodeTemplate) -> Iterator[tuple[str, str]]:
+    """The most needed first."""
+    # Without a 0, Cluster Autoscaler would take the physical count for a name that the node does not advertise.
+    resources = dict.fromkeys(node_template.hardware, 0) | node_template.allocatable
+    tags = [
+        (well_known.RESOURCE_TAG + name, format_quantity(name, value), is_extended(name))
+        for name, value in resources.items()
+    ]
+    yield from ((key, value) for key, value, device in tags if device)
+    by_key = {
+        taint.key: taint
+        for taint in sorted(node_template.taints, key=lambda taint: taint.effect == EFFECTS[-1], reverse=True)
+    }
+    yield from ((well_known.TAINT_TAG + key, f"{taint.value}:{taint.effect}") for key, taint in sorted(by_key.items()))
+    labels = {key: value for key, value in sorted(node_template.labels.items()) if _is_worth_a_tag(key, node_template)}
+    stated = {key for key in labels if node_template.sources.get(key) in (TEMPLATE, TAG)}
+    yield from ((well_known.LABEL_TAG + key, value) for key, value in labels.items() if key in stated)
+    yield from ((key, value) for key, value, device in tags if not device)
+    for key in sorted(labels.keys() - stated, key=lambda key: (key not in _MOST_SELECTED, "nvidia.com/" in key, key)):
+        yield well_known.LABEL_TAG + key, labels[key]
+
+
+def _is_worth_a_tag(key: str, node_template: NodeTemplate) -> bool:
+    if key.startswith("feature.node.kubernetes.io/") and node_template.sources.get(key) == NODE:
+        return "10de" in key
+    return node_template.sources.get(key) != HARDWARE and not key.startswith(_NOT_WORTH_A_TAG)
+
+
+def _corrections(node_template: NodeTemplate, theirs: dict[str, str]) -> dict[str, str]:
+    """The one thing of an operator's that is changed: a device count that the sharing config contradicts."""
+    corrected = {}
+    for key, value in theirs.items() if node_template.configured and not node_template.why_no_devices else ():
+        name = key.removeprefix(well_known.RESOURCE_TAG)
+        if key != name and name.startswith("nvidia.com/") and is_accelerator(name):
+            true = node_template.allocatable.get(name, 0)
+            try:
+                if parse_quantity(name, value) == true:
+                    continue
+            except InputError:
+                pass
+            corrected[key] = str(true)
+    return corrected
+
+
+def _described(group: str, changed: dict[str, str], stale: list[str]) -> str:
+    def short(key: str) -> str:
+        return key.removeprefix(well_known.TEMPLATE_TAG)
+
+    written = [f"{short(key)}={value}" for key, value in changed.items() if key != well_known.OWN_TAGS_TAG]
+    steps = [f"set {pluralize(len(written), 'tag')} ({abbreviate(written, 2)})"] if written else []
+    steps += [f"delete {abbreviate([short(key) for key in stale])}"] if stale else []
+    return f"{' and '.join(steps) or 'note which tags are ours'} on group {group}"

@@ -1,0 +1,1 @@
+"""What is true now: groups, nodes and gangs as the decision sees them. Every value here is frozen."""

@@ -1,0 +1,117 @@
+"""Stops a group whose nodes keep failing from launching more.
+
+Each node's outcome is kept in the order of the launches, and not of the verdicts: a failure takes longer to show than a
+success, so a few bad boots in a large burst would otherwise look like a run.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import takewhile
+from typing import NamedTuple
+
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.model.formatting import clock_time
+from gpuscaler.model.group import Group
+from gpuscaler.model.plan import NodeState
+from gpuscaler.model.state import LaunchHistory, Outcome
+from gpuscaler.model.well_known import UNHEALTHY_SINCE
+from gpuscaler.model.why import Why
+
+FAILURES = 3
+FIRST_PAUSE = timedelta(minutes=30)
+MIN_HEALTHY_AGE = timedelta(minutes=5)
+"""The age at which a usable node is a success. A bad driver can look well for the first minutes.
+A node that has worked must be NotReady for as long to be a failure."""
+_MAX_DOUBLINGS = 4
+_KEPT = 6
+_FORGIVEN_AFTER = timedelta(hours=1)
+
+
+class Breaker(NamedTuple):
+    record: LaunchHistory
+    why_open: Why | None = None
+    """The message continues "the group ..."."""
+    half_open: bool = False
+    """Whether it may have one node, on trial."""
+
+
+def breaker(group: Group, node_views: Sequence[NodeView], earlier: LaunchHistory | None, now: datetime) -> Breaker:
+    record = (
+        earlier
+        if earlier and earlier.revision == group.revision
+        else LaunchHistory(revision=group.revision, last_good=earlier.last_good if earlier else None)
+    )
+    outcomes = {each.instance: each for each in record.outcomes}
+    for node_view in node_views:
+        if node_view.instance.current and (outcome := _outcome(node_view, outcomes.get(node_view.instance.id))):
+            outcomes[outcome.instance] = outcome
+    ordered = sorted(outcomes.values(), key=lambda each: (each.at, each.instance), reverse=True)[:_KEPT]
+    good = next((each for each in ordered if not each.fault), None)
+    record = record.but(outcomes=tuple(ordered), last_good=good or record.last_good)
+    run = list(takewhile(lambda each: each.fault, ordered))
+    if len(run) < FAILURES:
+        forgiven = good is not None and now - good.at > _FORGIVEN_AFTER
+        return Breaker(record.but(until=None, opened=0 if forgiven else record.opened))
+    if record.until is None or run[0].at >= record.until:
+        record = record.but(until=now + FIRST_PAUSE * 2 ** min(record.opened, _MAX_DOUBLINGS), opened=record.opened + 1)
+    on_trial = group.undelivered or any(_is_unproved(node_view) for node_view in node_views)
+    until = record.until or now
+    if now >= until and not on_trial:
+        return Breaker(record, half_open=True)
+    outlook = (
+        "One node is on trial"
+        if now >= until
+        else f"One more is tried at {clock_time(until, now)}, or when its template changes"
+    )
+    return Breaker(record, Why("BreakerOpen", f"{_summary(run, record.last_good, now)}. {outlook}"))
+
+
+def _outcome(node_view: NodeView, earlier: Outcome | None) -> Outcome | None:
+    node, since = node_view.node, node_view.timer(UNHEALTHY_SINCE)
+    failed = node_view.unhealthy and (
+        node_view.never_worked
+        or node_view.why.reason != "NotReady"
+        or bool(since and node_view.now - since >= MIN_HEALTHY_AGE)
+    )
+    if not failed and not (node_view.works and node_view.now - node_view.started_at >= MIN_HEALTHY_AGE):
+        return None
+    traits = {"image": node_view.instance.image, "template version": node_view.instance.template_version}
+    traits |= {"kernel": node.kernel, "driver": node.driver} if node else {}
+    at = node_view.started_at
+    if failed and earlier and earlier.fault:
+        at = earlier.at
+    elif failed and not node_view.never_worked and node_view.group.size <= node_view.group.minimum:
+        at = node_view.now  # The group replaces what we end, so even an old node's failure must count.
+    fault = node_view.why.message.partition(") ")[2][:400] if failed else ""
+    return Outcome(
+        instance=node_view.instance.id,
+        at=at,
+        fault=fault,
+        traits={key: value for key, value in traits.items() if value},
+    )
+
+
+def _is_unproved(node_view: NodeView) -> bool:
+    return node_view.state is NodeState.STARTING or (
+        node_view.works and node_view.now - node_view.started_at < MIN_HEALTHY_AGE
+    )
+
+
+def _summary(run: Sequence[Outcome], good: Outcome | None, now: datetime) -> str:
+    shared = {key: value for key, value in run[0].traits.items() if all(each.traits.get(key) == value for each in run)}
+    count = f"{len(run)}{' or more' * (len(run) == _KEPT)}"
+    parts = [f"has had {count} nodes fail in a row. The last {run[0].fault}"]
+    parts += [f"They share {_listed(shared)}"] if shared else []
+    parts += (
+        [
+            f"The last that worked was launched at {clock_time(good.at, now)}"
+            + (f", with {_listed(good.traits)}" if good.traits else "")
+        ]
+        if good
+        else ["None has been seen to work"]
+    )
+    return ". ".join(parts)
+
+
+def _listed(traits: dict[str, str]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in traits.items())

@@ -1,0 +1,194 @@
+"""From a snapshot to the view: predict each group, judge its members, learn from the healthy ones, predict again."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gpuscaler.decide.view.backoff import backoffs, is_spot_at_risk, is_stuck, why_unavailable
+from gpuscaler.decide.view.breaker import Breaker, breaker
+from gpuscaler.decide.view.cluster import ClusterView, GroupView
+from gpuscaler.decide.view.node import NodeView, has_unprotectable_work
+from gpuscaler.decide.view.node_state import NodeClassifier
+from gpuscaler.decide.view.pricing import group_price
+from gpuscaler.decide.view.reservations import as_reserved, why_unreserved
+from gpuscaler.decide.view.standby import why_no_stopping
+from gpuscaler.model import well_known
+from gpuscaler.model.group import Group, Mode
+from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import Learned, ObservedNode
+from gpuscaler.model.why import Why
+from gpuscaler.predict.daemons import LiveDaemons
+from gpuscaler.predict.learning import observe_nodes, plugin_digest, still_true
+from gpuscaler.predict.node_template import Prediction, predict
+
+_DISCOVERY_TAG = "k8s.io/cluster-autoscaler/enabled"
+
+
+def build_view(snapshot: Snapshot, settings: Settings) -> ClusterView:
+    return _ViewBuilder(snapshot, settings).view()
+
+
+class _ViewBuilder:
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self._snapshot, self._settings = snapshot, settings
+        self._classifier = NodeClassifier(snapshot, settings)
+        self._backoffs = backoffs(snapshot)
+        self._plugins = plugin_digest(snapshot.cluster)
+        self._daemons = LiveDaemons(snapshot.cluster.pods)
+
+    def view(self) -> ClusterView:
+        state, now = self._snapshot.state, self._snapshot.now
+        group_views = tuple(
+            self._group_view(as_reserved(state.as_intended(group, now), self._snapshot))
+            for group in self._snapshot.account.groups
+        )
+        return ClusterView(
+            self._snapshot,
+            self._settings,
+            group_views,
+            self._classifier.declared,
+            self._backoffs,
+            self._classifier.work,
+        )
+
+    def _group_view(self, group: Group) -> GroupView:
+        snapshot = self._snapshot
+        stored = snapshot.state.learned.get(group.name)
+        earlier = still_true(stored, group.revision, self._plugins)
+        prediction = predict(group, snapshot, earlier, self._daemons, set())
+        node_views = tuple(
+            self._classifier.classify(group, each, prediction.by_type.get(each.type, prediction.node_template))
+            for each in group.instances
+        )
+        observed_nodes = self._observed_nodes(group, node_views, earlier)
+        if node_views:
+            peers = {node_view.name for node_view in node_views if node_view.instance.current}
+            prediction = predict(group, snapshot, observed_nodes, self._daemons, peers)
+        price, price_warnings = group_price(group, snapshot)
+        shared = any(status.manages(group.name, snapshot.now) for status in snapshot.cluster.cluster_autoscalers)
+        record = snapshot.state.launch_histories.get(group.name)
+        # A template that could not be read has not changed, so what is known of its nodes is kept.
+        tripped = (
+            breaker(group, node_views, record, snapshot.now)
+            if prediction.node_template or not record
+            else Breaker(record)
+        )
+        learned = (
+            Learned(revision=group.revision, plugins=self._plugins, types=observed_nodes) if observed_nodes else None
+        )
+        unreserved = why_unreserved(group, snapshot)
+        closed = (
+            _why_closed(group, prediction)
+            or unreserved
+            or tripped.why_open
+            or why_unavailable(group, self._backoffs, snapshot)
+        )
+        warnings = [
+            *(prediction.warnings if prediction.node_template else ()),
+            *price_warnings,
+            *_setup_warnings(group, self._settings),
+        ]
+        if shared and group.mode is Mode.SCALE:
+            if self._settings.dry_run:
+                warnings.append(
+                    Why("ManagedByPeer", f"this dry run plans as if it were ours, but it {_handover(group)}")
+                )
+            else:
+                closed = Why("ManagedByPeer", _handover(group))
+        fought_over, stuck = shared and not self._settings.dry_run, is_stuck(group, snapshot.state, snapshot.now)
+        may_resize = (
+            group.mode is Mode.SCALE
+            and not fought_over
+            and not group.updating
+            and not has_unprotectable_work(node_views)
+        )
+        may_cancel = stuck and closed is not None and may_resize
+        cancelled = max(0, group.size - max(group.placed, group.minimum)) if may_cancel else 0
+        return GroupView(
+            group=replace(group, desired=group.size - cancelled) if cancelled else group,
+            cancelled=cancelled,
+            stuck=stuck or (unreserved is not None and unreserved.reason in ("ReservationNotOpen", "ReservationEnded")),
+            settings=self._settings.for_group(group.name),
+            node_template=prediction.node_template,
+            node_templates=prediction.by_type,
+            price=price,
+            node_views=node_views,
+            learned=learned if prediction.node_template else stored,
+            breaker=tripped,
+            spot_at_risk=is_spot_at_risk(group, self._backoffs, snapshot.now),
+            shared_with_cluster_autoscaler=fought_over,
+            launch_blocker=closed,
+            findings=_findings(group, warnings, closed),
+        )
+
+    def _observed_nodes(
+        self, group: Group, node_views: Sequence[NodeView], earlier: Mapping[str, ObservedNode]
+    ) -> dict[str, ObservedNode]:
+        observed_nodes = {}
+        for name in group.types:
+            healthy_nodes = [
+                each.node for each in node_views if each.node and _may_learn_from(each) and each.instance.type == name
+            ]
+            instance_type = self._snapshot.account.instance_types.get(name)
+            if instance_type and (observed := observe_nodes(healthy_nodes, instance_type, earlier.get(name))):
+                observed_nodes[name] = observed
+        return observed_nodes
+
+
+def _may_learn_from(node_view: NodeView) -> bool:
+    return node_view.usable and node_view.instance.current
+
+
+def _why_closed(group: Group, prediction: Prediction) -> Why | None:
+    if prediction.node_template is None:
+        return Why(prediction.warnings[0].reason, f"cannot be predicted: {prediction.warnings[0].message}")
+    if prediction.node_template.why_no_devices:
+        return prediction.node_template.why_no_devices
+    if group.deleting:
+        return Why("GroupDeleting", "is being deleted")
+    if "Launch" in group.suspended:
+        return Why(
+            "LaunchSuspended", "has its Launch process suspended; resume it with aws autoscaling resume-processes"
+        )
+    if group.updating:
+        return Why("GroupUpdating", "is being updated by EKS, which sets its size meanwhile")
+    if group.weighted:
+        return Why("WeightedGroup", "counts its size in weights and not in instances; remove the weights")
+    return None
+
+
+def _handover(group: Group) -> str:
+    return (
+        "is also managed by a running Cluster Autoscaler, so its size is left alone. To hand it over, take it out of "
+        f"the --nodes flags, or delete a tag that discovery needs: aws autoscaling delete-tags --tags "
+        f"{shlex.quote(f'ResourceId={group.name},ResourceType=auto-scaling-group,Key={_DISCOVERY_TAG}')}"
+    )
+
+
+def _setup_warnings(group: Group, settings: Settings) -> Iterator[Why]:
+    if (value := group.tags.get(well_known.MODE_TAG, group.mode)) != group.mode:
+        yield Why("BadTag", f"{well_known.MODE_TAG} is {value!r}, not one of {', '.join(Mode)}, so it is only observed")
+    if len(group.zones) > 1 and "AZRebalance" not in group.suspended:
+        exposed = "a node whose work has only just begun" if group.mode is Mode.SCALE else "its busy nodes"
+        yield Why(
+            "AZRebalance",
+            f"AWS may end {exposed} to even out its zones. Use a group a zone, or run: aws autoscaling "
+            f"suspend-processes --auto-scaling-group-name {shlex.quote(group.name)} --scaling-processes AZRebalance",
+        )
+    if group.vague_reservation:
+        yield Why("ReservationVague", "it targets several reservations, so it is planned as paid capacity; target one")
+    if settings.for_group(group.name).scale_down == "stop" and (cause := why_no_stopping(group)):
+        yield Why("CannotStop", f"its idle nodes are terminated and not stopped: {cause}")
+
+
+def _findings(group: Group, warnings: Sequence[Why], closed: Why | None) -> tuple[Finding, ...]:
+    found = [(Severity.WARNING, why.reason, f": {why.message}") for why in warnings]
+    if closed:
+        as_planned = closed.reason in ("ReservationNotOpen", "ReservationEnding")
+        found.append((Severity.INFO if as_planned else Severity.ERROR, closed.reason, f" {closed.message}"))
+    return tuple(
+        Finding(f"group/{group.name}", severity, Why(reason, f"group {group.name}{message}"))
+        for severity, reason, message in found
+    )

@@ -1,0 +1,111 @@
+"""A group as the decision sees it: its true size, its next node, its price, its members and whether it may grow."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuscaler.decide.view.breaker import Breaker
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.decide.view.work import Work
+from gpuscaler.model.group import Group, Instance, Mode
+from gpuscaler.model.node_template import NodeTemplate
+from gpuscaler.model.plan import Finding, GroupReport
+from gpuscaler.model.settings import GroupSettings, Settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import Backoff, Learned
+from gpuscaler.model.why import Why
+from gpuscaler.schedule.filters import NodeInfo, expected_node_info
+
+
+@dataclass(frozen=True, eq=False)
+class GroupView:
+    group: Group
+    """With the size that it has once `cancelled` is taken back."""
+    cancelled: int
+    stuck: bool
+    """Whether EC2 has failed to deliver what it still lacks."""
+    settings: GroupSettings
+    node_template: NodeTemplate | None
+    node_templates: Mapping[str, NodeTemplate]
+    """By instance type."""
+    price: float | None
+    node_views: tuple[NodeView, ...]
+    learned: Learned | None
+    breaker: Breaker
+    spot_at_risk: bool
+    shared_with_cluster_autoscaler: bool
+    """Whether a running Cluster Autoscaler also sets its size."""
+    launch_blocker: Why | None
+    """Why nothing can be launched here, whatever the pod. The message continues "the group ..."."""
+    findings: tuple[Finding, ...]
+
+    @property
+    def name(self) -> str:
+        return self.group.name
+
+    @property
+    def can_resize(self) -> bool:
+        """Whether we may change its size."""
+        return self.group.mode is Mode.SCALE and not self.shared_with_cluster_autoscaler
+
+    @cached_property
+    def template_node(self) -> NodeInfo:
+        """Its next node with only its DaemonSets on it, to ask about and never to fill."""
+        return self.expected(f"{self.name}#next", self.undelivered)
+
+    def expected(self, name: str, place: int) -> NodeInfo:
+        """The node that comes after `place` others. A group puts each in the zone where it has the fewest."""
+        assert self.node_template
+        if len(self.group.zones) < 2:
+            return expected_node_info(name, self.node_template, self.name)
+        counts = Counter(each.zone for each in self.group.instances if each.fills_a_place)
+        turns = sorted((counts[zone] + turn, zone) for zone in self.group.zones for turn in range(place + 1))
+        return expected_node_info(name, self.node_template, self.name, turns[place][1])
+
+    @cached_property
+    def below_maximum(self) -> int:
+        return max(0, self.group.maximum - self.group.size - sum(each.restarting for each in self.group.instances))
+
+    @property
+    def launchable(self) -> int:
+        """How many more instances we may ask for."""
+        if self.launch_blocker or not self.can_resize:
+            return 0
+        return min(self.below_maximum, 1) if self.breaker.half_open else self.below_maximum
+
+    @cached_property
+    def undelivered(self) -> int:
+        """Instances that were asked for, and that can be expected."""
+        return 0 if self.stuck or "Launch" in self.group.suspended or self.group.deleting else self.group.undelivered
+
+    def node_template_of(self, instance: Instance) -> NodeTemplate | None:
+        return self.node_templates.get(instance.type, self.node_template)
+
+    def report(self) -> GroupReport:
+        group = self.group
+        return GroupReport(
+            group.name,
+            group.mode,
+            group.types,
+            group.size + self.cancelled,
+            group.maximum,
+            self.price,
+            self.node_template,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterView:
+    """A snapshot, and all that is worked out from it once for every part of the decision."""
+
+    snapshot: Snapshot
+    settings: Settings
+    group_views: tuple[GroupView, ...]
+    declared: frozenset[str]
+    backoffs: Mapping[str, Backoff]
+    work: Work
+
+    @property
+    def node_views(self) -> Iterator[NodeView]:
+        return (node_view for group_view in self.group_views for node_view in group_view.node_views)

@@ -1,0 +1,190 @@
+"""Whether EC2 is about to take an instance, and when.
+
+A notice ends work only if it is current, not cancelled, of a kind that ends the instance, and confirmed wherever EC2
+could be asked. Any other is reported.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.decide.view.reservations import expiry
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import Action, PatchNode, Purpose
+from gpuscaler.model.failures import WARNINGS, Confirmation, InterruptionNotice, NoticeType
+from gpuscaler.model.formatting import clock_time
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Instance, Mode
+from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.why import Why
+from gpuscaler.parsing.fields import rfc3339
+
+IGNORED, UNCONFIRMED = "NoticeIgnored", "NoticeUnconfirmed"
+"""The reasons of the findings about a notice that is not believed: for good, or until EC2 shows it."""
+
+_EVENT_WINDOW = timedelta(days=1)
+"""An instance that still runs this long after its scheduled event began has outlived it."""
+_OUTLIVED = timedelta(minutes=5)
+"""The same, after the deadline of a warning."""
+_SPOT_NOTICE = timedelta(minutes=2)
+_LONGEST_NOTICE = timedelta(hours=1)
+_REBALANCE_LIFE = timedelta(minutes=10)
+_CLOCK_SLACK = timedelta(minutes=2)
+_CLOSURES_KEPT = 8
+_CLOSURES = (NoticeType.CALLED_OFF, NoticeType.MAINTENANCE_OVER)
+_SCHEDULED = (NoticeType.RETIREMENT, NoticeType.MAINTENANCE)
+_NAMES = {
+    NoticeType.INTERRUPTION: "spot interruption warning",
+    NoticeType.RESERVATION_INTERRUPTION: "reservation interruption warning",
+    NoticeType.REBALANCE: "rebalance recommendation",
+    NoticeType.RETIREMENT: "notice of a scheduled stop or retirement",
+    NoticeType.MAINTENANCE: "notice of scheduled maintenance",
+}
+
+
+def pending_interruption(node_view: NodeView, snapshot: Snapshot) -> tuple[Purpose | None, datetime | None]:
+    """Return why EC2 will take the instance, and when."""
+    if ends := _interrupted_at(node_view, snapshot):
+        return Purpose.INTERRUPTED, ends
+    if reclaimed := expiry(node_view.instance, snapshot):
+        return Purpose.EXPIRING, reclaimed
+    # Without a Node its work cannot be seen or moved, so it would be terminated at once, perhaps weeks early.
+    if node_view.node and (times := _retirements(node_view, snapshot)):
+        return Purpose.RETIRING, min(filter(None, times), default=None)
+    return None, None
+
+
+def report_notices(node_view: NodeView, snapshot: Snapshot) -> Iterator[Action | Finding]:
+    """Report the notices about an instance that end no work, and note on its Node what EC2 may not tell again."""
+    subject, now = f"node/{node_view.name}", snapshot.now
+    interruption_notices = [each for each in _about(node_view, snapshot) if each.notice_type not in _CLOSURES]
+    warnings = [
+        (_NAMES[each.notice_type], why)
+        for each in interruption_notices
+        if (why := _why_doubted(each, node_view, snapshot))
+    ]
+    for name, doubt in dict.fromkeys(warnings):
+        message = f"a {name} about {node_view.name} is not acted on: {doubt.message}"
+        yield Finding(subject, Severity.WARNING, Why(doubt.reason, message))
+    events = _believed(node_view, snapshot, NoticeType.MAINTENANCE)
+    until = _maintenance_until(node_view, snapshot, events)
+    if not node_view.node:
+        events += _believed(node_view, snapshot, NoticeType.RETIREMENT)
+    if events or until:
+        kinds = ", ".join(sorted({each.code for each in events if each.code})) or "maintenance"
+        begins = min((each.at for each in events if each.at), default=None)
+        when = f" from {clock_time(begins, now)}" if begins else f" until {clock_time(until, now)}" if until else ""
+        message = f"EC2 has scheduled {kinds} for {node_view.name}{when}; its pods are not moved, and may be disturbed"
+        yield Finding(subject, Severity.WARNING, Why("ScheduledMaintenance", message))
+    if node_view.node and node_view.group.mode is Mode.SCALE:
+        wanted = {
+            well_known.CLOSED_EVENTS: ",".join(_closed(node_view, snapshot)[-_CLOSURES_KEPT:]) or None,
+            well_known.MAINTENANCE_UNTIL: rfc3339(until) if until else None,
+        }
+        if changes := {key: value for key, value in wanted.items() if value != node_view.node.annotations.get(key)}:
+            why = Why("EventNoted", f"note the scheduled events of {node_view.name}")
+            yield PatchNode(node_view.group.name, node_view.name, why, annotations=FrozenDict(changes))
+
+
+def why_not_believed(notice: InterruptionNotice, instance: Instance, now: datetime) -> Why | None:
+    """Return why a notice is not current, or what EC2 has against it."""
+    if cause := _why_not_current(notice, instance, now):
+        return Why(IGNORED, cause)
+    if notice.confirmation is Confirmation.REFUTED:
+        reserved = notice.notice_type is NoticeType.RESERVATION_INTERRUPTION
+        return Why(IGNORED, "it is in no reservation that EC2 is taking back" if reserved else "it is no spot instance")
+    if notice.confirmation is Confirmation.UNCONFIRMED:
+        is_late = notice.notice_type in WARNINGS and notice.at and now >= notice.at + _SPOT_NOTICE
+        return Why(IGNORED, "EC2 never confirmed it") if is_late else Why(UNCONFIRMED, "EC2 does not confirm it")
+    return None
+
+
+def _why_not_current(notice: InterruptionNotice, instance: Instance, now: datetime) -> str:
+    is_confirmed = notice.confirmation is Confirmation.CONFIRMED
+    sent = notice.sent if notice.notice_type in _SCHEDULED else notice.at
+    if sent and sent > now + _CLOCK_SLACK:
+        return "it is dated in the future"
+    if sent and instance.launched and sent < instance.launched.replace(microsecond=0):
+        return "it is from before the instance was started"
+    if notice.at is None:
+        return "" if is_confirmed else "it names no time"
+    if notice.notice_type in WARNINGS:
+        if _deadline(notice, now) > notice.at + _LONGEST_NOTICE:
+            return "its deadline is more than an hour after it"
+        over = _deadline(notice, now) + (_OUTLIVED if is_confirmed else timedelta())
+    elif notice.notice_type is NoticeType.MAINTENANCE:
+        over = _end_of_maintenance(notice, now)
+    else:
+        over = notice.at + (_REBALANCE_LIFE if notice.notice_type is NoticeType.REBALANCE else _EVENT_WINDOW)
+    return "its time has passed" if now > over else ""
+
+
+def _why_doubted(notice: InterruptionNotice, node_view: NodeView, snapshot: Snapshot) -> Why | None:
+    if notice.notice_type in _SCHEDULED and notice.event and notice.event in _closed(node_view, snapshot):
+        return Why(IGNORED, "its event has been closed")
+    return why_not_believed(notice, node_view.instance, snapshot.now)
+
+
+def _about(node_view: NodeView, snapshot: Snapshot) -> list[InterruptionNotice]:
+    return [each for each in snapshot.account.interruption_notices if each.instance == node_view.instance.id]
+
+
+def _believed(node_view: NodeView, snapshot: Snapshot, *notice_types: NoticeType) -> list[InterruptionNotice]:
+    interruption_notices = (each for each in _about(node_view, snapshot) if each.notice_type in notice_types)
+    return [each for each in interruption_notices if not _why_doubted(each, node_view, snapshot)]
+
+
+def _closed(node_view: NodeView, snapshot: Snapshot) -> list[str]:
+    """Return the events that Health has closed, oldest first."""
+    noted = node_view.node.annotations.get(well_known.CLOSED_EVENTS, "").split(",") if node_view.node else []
+    new = [each.event for each in _about(node_view, snapshot) if each.notice_type in _CLOSURES]
+    return list(dict.fromkeys(filter(None, noted + new)))
+
+
+def _note_holds(node_view: NodeView, snapshot: Snapshot, closure: NoticeType) -> bool:
+    """Return whether what the Node says of a scheduled event is still the latest word on it."""
+    is_closed = any(each.notice_type is closure for each in _about(node_view, snapshot))
+    return not is_closed and node_view.instance.id not in snapshot.account.events_read
+
+
+def _deadline(warning: InterruptionNotice, now: datetime) -> datetime:
+    return warning.ends or (warning.at or now) + _SPOT_NOTICE
+
+
+def _end_of_maintenance(notice: InterruptionNotice, now: datetime) -> datetime:
+    return notice.ends or (notice.at or now) + _EVENT_WINDOW
+
+
+def _interrupted_at(node_view: NodeView, snapshot: Snapshot) -> datetime | None:
+    instance, now = node_view.instance, snapshot.now
+    deadlines = [_deadline(each, now) for each in _believed(node_view, snapshot, *WARNINGS)]
+    if node_view.purpose_marked is Purpose.INTERRUPTED:
+        since = node_view.timer(well_known.LEAVING_SINCE)
+        noted = node_view.timer(well_known.ENDS_AT, future=True) or (since + _SPOT_NOTICE if since else None)
+        if instance.ending or instance.power in ("stopping", "stopped"):
+            deadlines.append(noted or now)
+        elif noted and now <= noted + _OUTLIVED:
+            deadlines.append(noted)
+    return min(deadlines, default=None)
+
+
+def _retirements(node_view: NodeView, snapshot: Snapshot) -> list[datetime | None]:
+    """Return when each event that will end the instance begins, where that is known."""
+    if told := _believed(node_view, snapshot, NoticeType.RETIREMENT):
+        return [each.at for each in told]
+    if node_view.purpose_marked is not Purpose.RETIRING or not _note_holds(node_view, snapshot, NoticeType.CALLED_OFF):
+        return []
+    noted = node_view.timer(well_known.ENDS_AT, future=True)
+    return [] if noted and snapshot.now - noted > _EVENT_WINDOW else [noted]
+
+
+def _maintenance_until(node_view: NodeView, snapshot: Snapshot, events: list[InterruptionNotice]) -> datetime | None:
+    if ends := [_end_of_maintenance(each, snapshot.now) for each in events if each.at]:
+        return max(ends)
+    noted = node_view.timer(well_known.MAINTENANCE_UNTIL, future=True)
+    return (
+        noted
+        if noted and snapshot.now <= noted and _note_holds(node_view, snapshot, NoticeType.MAINTENANCE_OVER)
+        else None
+    )

@@ -1,0 +1,147 @@
+"""Each instance of an opted-in group, joined with its Node and its pods."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpuscaler.errors import InputError
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import Purpose
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Group, Instance
+from gpuscaler.model.node import Node
+from gpuscaler.model.plan import NodeReport, NodeState
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.why import Why
+from gpuscaler.parsing.fields import get_time
+
+_CLOCK_SLACK = timedelta(minutes=1)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    group: Group
+    instance: Instance
+    node: Node | None
+    pods: Sequence[Pod]
+    """The unfinished ones that are bound to it."""
+    started_at: datetime
+    deadline: datetime
+    """By when it must be usable."""
+    state: NodeState
+    why: Why
+    now: datetime
+    work: Sequence[Pod] = ()
+    """Those of its pods that keep it in use. A pod that is stuck in Terminating does not."""
+    price: float | None = None
+    protected_by_us: bool = False
+    state_before_drain: NodeState | None = None
+    """While we are taking it out, the state that it would be in otherwise."""
+    purpose: Purpose | None = None
+    """Why we have tainted it, while that can still be undone."""
+    interruption: Purpose | None = None
+    """Why EC2 will take it."""
+    ends: datetime | None = None
+    never_worked: bool = False
+    """Of one that is unhealthy: whether it missed its deadline, and did not fail later."""
+
+    @property
+    def tenants(self) -> list[Pod]:
+        return tenants(self.pods, self.now)
+
+    @property
+    def protected_by_user(self) -> bool:
+        """Protection that a group gives to all of its instances says nothing about this one."""
+        return self.instance.protected and not self.protected_by_us and not self.group.protects_new
+
+    @property
+    def within_startup_timeout(self) -> bool:
+        return self.now < self.deadline
+
+    @property
+    def condition(self) -> NodeState:
+        """Its state, whether or not we are taking it out."""
+        return self.state_before_drain or self.state
+
+    @property
+    def unhealthy(self) -> bool:
+        """Whether or not we are taking it out."""
+        return self.condition is NodeState.UNHEALTHY and not self.interruption and self.purpose is not Purpose.IDLE
+
+    @property
+    def works(self) -> bool:
+        return self.condition in (NodeState.READY, NodeState.IDLE) and not self.cordoned
+
+    @property
+    def quarantined(self) -> bool:
+        return self.node is not None and any(taint.key == well_known.UNHEALTHY_TAINT for taint in self.node.taints)
+
+    def timer(self, annotation: str, future: bool = False) -> datetime | None:
+        """One that is damaged, or from the future, is as good as none."""
+        with suppress(InputError):
+            if self.node and (at := get_time(self.node.annotations, annotation)):
+                return at if future or at <= self.now + _CLOCK_SLACK else None
+        return None
+
+    @property
+    def purpose_marked(self) -> Purpose | None:
+        values = (
+            [taint.value for taint in self.node.taints if taint.key == well_known.LEAVING_TAINT] if self.node else []
+        )
+        return next((Purpose(value) if value in tuple(Purpose) else Purpose.IDLE for value in values), None)
+
+    @property
+    def idle(self) -> bool:
+        return self.state is NodeState.IDLE
+
+    @property
+    def name(self) -> str:
+        return self.node.name if self.node else self.instance.id
+
+    @property
+    def usable(self) -> bool:
+        return self.state in (NodeState.READY, NodeState.IDLE) and not self.cordoned
+
+    @property
+    def cordoned(self) -> bool:
+        return self.node is not None and self.node.cordoned
+
+    def report(self) -> NodeReport:
+        why = Why(self.why.reason, f"{self.name} {self.why.message}")
+        return NodeReport(self.instance.id, self.node.name if self.node else None, self.group.name, self.state, why)
+
+
+def has_unprotectable_work(node_views: Iterable[NodeView]) -> bool:
+    """Tell whether lowering the group's size could end work: scale-in protection begins only at InService."""
+    return any(node_view.work and node_view.instance.lifecycle.startswith("Pending") for node_view in node_views)
+
+
+def tenants(pods: Iterable[Pod], now: datetime) -> list[Pod]:
+    """Return the pods that must leave before their node does."""
+    return [pod for pod in pods if not pod.is_daemon and not pod.is_stuck(now)]
+
+
+def do_not_disrupt_key(annotations: FrozenDict[str]) -> str | None:
+    for key in well_known.DO_NOT_DISRUPT:
+        if annotations.get(key, "false").lower() != "false":
+            return key
+    return well_known.SAFE_TO_EVICT if annotations.get(well_known.SAFE_TO_EVICT, "true").lower() != "true" else None
+
+
+def why_do_not_disrupt(node: Node | None, pods: Iterable[Pod]) -> Why | None:
+    """The message continues "it is kept by ..."."""
+    if node and (key := do_not_disrupt_key(node.annotations)):
+        return Why("DoNotDisrupt", f"its annotation {key}")
+    for pod in pods:
+        if not pod.deleting and (key := do_not_disrupt_key(pod.annotations)):
+            return Why("DoNotDisrupt", f"the annotation {key} on {pod.key}")
+    return None
+
+
+def is_control_plane(node: Node | None, pods: Iterable[Pod]) -> bool:
+    keys = {*node.labels, *(taint.key for taint in node.taints)} if node else set()
+    static = (pod for pod in pods if pod.owner and pod.owner.kind == "Node")
+    return not keys.isdisjoint(well_known.CONTROL_PLANE) or any(
+        pod.name.startswith(("etcd", "kube-apiserver")) for pod in static
+    )

@@ -1,0 +1,200 @@
+"""The state that each instance is in."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+from gpuscaler.decide.view.interruption_notices import pending_interruption
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.decide.view.node_matching import NodeMatcher
+from gpuscaler.decide.view.pricing import instance_price
+from gpuscaler.decide.view.work import Work
+from gpuscaler.diagnose.crashes import MIN_RESTARTS
+from gpuscaler.diagnose.health import NEVER_PART_OF_A_START, HealthCheck, why_in_maintenance
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import Purpose
+from gpuscaler.model.formatting import duration, pluralize
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Group, Instance, StandbyPhase
+from gpuscaler.model.node import Node
+from gpuscaler.model.node_template import NodeTemplate
+from gpuscaler.model.plan import NodeState
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import is_extended
+from gpuscaler.model.role import Role
+from gpuscaler.model.settings import GroupSettings, Settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.why import Why
+from gpuscaler.predict.learning import accelerators
+
+
+class NodeClassifier:
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self._snapshot, self._settings, self._now = snapshot, settings, snapshot.now
+        self.declared = frozenset(name for group in snapshot.account.groups for name in group.declared_resources)
+        self.bound: dict[str, list[Pod]] = defaultdict(list)
+        for pod in snapshot.cluster.pods:
+            if pod.node and not pod.finished:
+                self.bound[pod.node].append(pod)
+        self.work = Work.of(snapshot.cluster.pods)
+        self._matcher = NodeMatcher(snapshot, settings.cluster, self.declared)
+        self._unreadable = {each.host for each in snapshot.cluster.unreadable if each.host}
+        self._health_check = HealthCheck.of(snapshot.cluster, snapshot.now)
+
+    def classify(self, group: Group, instance: Instance, node_template: NodeTemplate | None) -> NodeView:
+        node = self._matcher.node_of(instance)
+        if node and self._settings.dry_run and node.name in self._snapshot.state.marks:
+            node = replace(node, annotations=FrozenDict(node.annotations | self._snapshot.state.marks[node.name]))
+        restarted = instance.standby_phase_since if instance.restarting else None
+        started_at = restarted or instance.launched or (node and node.created) or self._now
+        pods = self.bound.get(node.name if node else instance.private_dns, [])
+        ours = instance.id in self._snapshot.state.protected or bool(node and well_known.PROTECTED in node.annotations)
+        node_view = NodeView(
+            group=group,
+            instance=instance,
+            node=node,
+            pods=pods,
+            started_at=started_at,
+            deadline=started_at + startup_timeout(self._settings.for_group(group.name), node_template, pods),
+            state=NodeState.STARTING,
+            why=_not_joined(instance),
+            now=self._now,
+            work=[pod for pod in pods if self.work.includes(pod) and not pod.is_stuck(self._now)],
+            price=instance_price(group, instance, self._snapshot),
+            protected_by_us=ours,
+        )
+        state, why = (
+            _out_of_service(instance, node) or self._unknown(node_view) or self._state(node_view, node_template)
+        )
+        never_worked = state is NodeState.UNHEALTHY and self._never_worked(node_view)
+        return self._as_marked(replace(node_view, state=state, why=why, never_worked=never_worked))
+
+    def _unknown(self, node_view: NodeView) -> tuple[NodeState, Why] | None:
+        """Set aside a node whose pods we cannot all see. Until its deadline it still counts as on its way."""
+        if not self._unreadable.isdisjoint((node_view.instance.id, node_view.name)):
+            state = NodeState.STARTING if node_view.within_startup_timeout else NodeState.MAINTENANCE
+            return state, Why("Unreadable", "is left alone, since it or a pod on it cannot be read")
+        timeout = node_view.deadline - node_view.started_at
+        if not node_view.within_startup_timeout and (
+            doubt := self._matcher.why_in_doubt(node_view.group, node_view.instance, timeout)
+        ):
+            return NodeState.MAINTENANCE, Why("NodeUnmatched", doubt)
+        return None
+
+    def _state(self, node_view: NodeView, node_template: NodeTemplate | None) -> tuple[NodeState, Why]:
+        node, within_startup_timeout, age = (
+            node_view.node,
+            node_view.within_startup_timeout,
+            f"({duration(self._now - node_view.started_at)} old)",
+        )
+        if node and (work := why_in_maintenance(node)):
+            # A new node's first layout or driver is part of its start, and has the same deadline.
+            repairing = any(taint.value == Purpose.REPAIR for taint in node.taints)
+            patience = self._settings.for_group(node_view.group.name).unhealthy_timeout
+            is_new = repairing or self._now < node_view.deadline + patience
+            if node_view.work or not is_new or {well_known.USABLE, well_known.IDLE_SINCE} & node.annotations.keys():
+                return NodeState.MAINTENANCE, work
+            return NodeState.STARTING if within_startup_timeout else NodeState.UNHEALTHY, Why(
+                work.reason, f"{age} {work.message}"
+            )
+        starting = within_startup_timeout and node_view.instance.current
+        fault = (
+            self._health_check.why_unusable(node, node_view.pods, node_template, starting) if node else node_view.why
+        )
+        if node and node.cordoned:
+            return _cordoned(node_view, node, None if within_startup_timeout else fault)
+        if (
+            fault
+            and within_startup_timeout
+            and (fault.reason not in NEVER_PART_OF_A_START or "FabricManager" in fault.message)
+        ):
+            return NodeState.STARTING, Why(fault.reason, f"{age} {fault.message.partition('. Next: ')[0]}")
+        if fault:
+            return NodeState.UNHEALTHY, Why(fault.reason, f"{age} {fault.message}")
+        if node_view.work:
+            return NodeState.READY, Why("InUse", f"runs {pluralize(len(node_view.work), 'pod')} with a device")
+        aside = any(pod.is_expendable and not pod.is_daemon and pod.uses_device for pod in node_view.pods)
+        return NodeState.IDLE, Why(
+            "NoDevicePods", "runs no pod that holds a device" + ", expendable ones aside" * aside
+        )
+
+    def _never_worked(self, node_view: NodeView) -> bool:
+        """Where that cannot be told it is taken to have worked, which only makes its repair wait longer."""
+        node = node_view.node
+        if node is None or node_view.within_startup_timeout:
+            return node is None
+        if {well_known.USABLE, well_known.IDLE_SINCE} & node.annotations.keys() or (
+            node.created or node_view.started_at
+        ) > node_view.deadline:
+            return False
+        if any(pod.phase == "Running" for pod in node_view.work):
+            return False
+        if not node.ready and accelerators(node.allocatable):
+            return False
+        # A plugin that has once registered leaves its resource behind, if only as a 0.
+        recent = self._now < node_view.deadline + self._settings.for_group(node_view.group.name).unhealthy_timeout
+        return recent or not any(map(is_extended, node.capacity))
+
+    def _as_marked(self, node_view: NodeView) -> NodeView:
+        """The member as our taint, and any warning from EC2, make it."""
+        instance, purpose = node_view.instance, node_view.purpose_marked
+        if instance.lifecycle != "InService":
+            return node_view
+        interruption, ends = pending_interruption(node_view, self._snapshot)
+        if not interruption and (not purpose or instance.ending):
+            return node_view
+        why = Why("Doomed", "will be taken by EC2") if interruption else Why("Removing", "is being removed")
+        if purpose is Purpose.REPAIR and not interruption and node_view.state is NodeState.UNHEALTHY:
+            why = node_view.why
+        return replace(
+            node_view,
+            state=NodeState.LEAVING,
+            why=why,
+            state_before_drain=node_view.state,
+            purpose=purpose,
+            interruption=interruption,
+            ends=ends,
+        )
+
+
+def startup_timeout(settings: GroupSettings, node_template: NodeTemplate | None, pods: Sequence[Pod] = ()) -> timedelta:
+    """Allow more time where a driver is built on the node. A driver that keeps crashing is not being built."""
+    drivers = (pod for pod in pods if pod.role is Role.DRIVER)
+    building = any(all(container.restarts < MIN_RESTARTS for container in pod.containers) for pod in drivers)
+    builds_driver = building or (node_template and node_template.builds_driver)
+    return settings.startup_timeout or timedelta(minutes=30 if builds_driver else 15)
+
+
+def _cordoned(node_view: NodeView, node: Node, fault: Why | None) -> tuple[NodeState, Why]:
+    """A person who cordons a node means to come back to it. The termination handler expects EC2 to take it."""
+    keys = (*node.labels, *(taint.key for taint in node.taints))
+    if not node_view.work and any(key.startswith(well_known.TERMINATION_HANDLER) for key in keys):
+        return NodeState.IDLE, Why("Drained", "was drained by the node termination handler, and EC2 has not taken it")
+    if fault:
+        message = f"is cordoned, so it is left alone, but it {fault.message}"
+        return NodeState.MAINTENANCE, Why("CordonedAndBroken", message)
+    return NodeState.MAINTENANCE, Why("Cordoned", "is cordoned")
+
+
+def _not_joined(instance: Instance) -> Why:
+    return Why(
+        "NotJoined",
+        f"has not joined the cluster. Next: aws ec2 get-console-output --latest --instance-id {instance.id}",
+    )
+
+
+def _out_of_service(instance: Instance, node: Node | None) -> tuple[NodeState, Why] | None:
+    if instance.ending:
+        return NodeState.LEAVING, Why("Terminating", "is being terminated")
+    if instance.lifecycle.startswith("Warmed"):
+        return NodeState.STOPPED, Why("Warmed", "is in its group's warm pool")
+    if instance.power in ("stopping", "stopped") and not instance.restarting:
+        return NodeState.STOPPED, Why("Stopped", "is stopped")
+    if instance.set_aside and not instance.restarting:
+        if instance.standby_phase is StandbyPhase.STOP:
+            return NodeState.LEAVING, Why("Stopping", "is being stopped")
+        return NodeState.MAINTENANCE, Why("Standby", "is on standby")
+    if node and (node.deleting or any(taint.key in well_known.OTHER_REMOVAL_TAINTS for taint in node.taints)):
+        return NodeState.LEAVING, Why("RemovedByOthers", "is being removed by something else")
+    return None

@@ -1,0 +1,58 @@
+"""What an instance of a group costs an hour."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuscaler.decide.view.reservations import is_prepaid
+from gpuscaler.model.group import Group, Instance
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import price_key
+from gpuscaler.model.well_known import PRICE_TAG
+from gpuscaler.model.why import Why
+
+
+def group_price(group: Group, snapshot: Snapshot) -> tuple[float | None, list[Why]]:
+    """The dearest of the types and zones that the group may pick, since the choice is not ours."""
+    warnings = []
+    if PRICE_TAG in group.tags and _tagged_price(group) is None:
+        warnings.append(Why("BadTag", f"{PRICE_TAG} is {group.tags[PRICE_TAG]!r}, not a number such as 0.526"))
+    price = price_of(group, group.types, group.zones, snapshot)
+    if price is None and group.types:
+        message = f"no price is known for {', '.join(group.types)}, so it ranks last; set the tag {PRICE_TAG}"
+        warnings.append(Why("UnknownPrice", message))
+    return price, warnings
+
+
+def price_of(group: Group, types: Sequence[str], zones: Sequence[str], snapshot: Snapshot) -> float | None:
+    if (tagged := _tagged_price(group)) is not None:
+        return tagged
+    if is_prepaid(group.reservation, snapshot):
+        return 0.0
+    prices = [_list_price(name, zone if group.spot else "", snapshot) for name in types for zone in zones or ("",)]
+    known = [price for price in prices if price is not None]
+    return max(known) if known and len(known) == len(prices) else None
+
+
+def _list_price(name: str, spot_zone: str, snapshot: Snapshot) -> float | None:
+    """Spot never costs more than on-demand, which therefore stands in for it."""
+    for key in (price_key(name, spot_zone), price_key(name)):
+        if isinstance(live := snapshot.state.fact(key), float):
+            return live
+    return snapshot.account.list_prices.get(name)
+
+
+def _tagged_price(group: Group) -> float | None:
+    try:
+        price = float(group.tags[PRICE_TAG])
+    except (KeyError, ValueError):
+        return None
+    return price if math.isfinite(price) and price >= 0 else None
+
+
+def instance_price(group: Group, instance: Instance, snapshot: Snapshot) -> float | None:
+    """A group with an on-demand base has instances of both markets."""
+    spot = group.spot and not group.mixes_markets if instance.spot is None else instance.spot
+    return price_of(
+        replace(group, spot=spot, reservation=instance.reservation), [instance.type], [instance.zone], snapshot
+    )

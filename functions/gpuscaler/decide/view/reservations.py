@@ -1,0 +1,67 @@
+"""When a group may launch into its reservation, and when a Capacity Block's nodes must leave."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from gpuscaler.model.formatting import clock_time
+from gpuscaler.model.group import Group, Instance
+from gpuscaler.model.reservation import Reservation
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.why import Why
+
+_LAST_LAUNCH = timedelta(minutes=30)
+_DRAIN_BEGINS = timedelta(minutes=15)
+"""Both are counted back from when EC2 begins to terminate a block's instances."""
+
+
+def as_reserved(group: Group, snapshot: Snapshot) -> Group:
+    """A launch into a reservation can only succeed in its zone."""
+    reservation = snapshot.account.reservations.get(group.reservation)
+    if group.failure and came_too_early(group.failure.at, group, snapshot):
+        group = replace(group, failure=None)
+    return replace(group, zones=(reservation.zone,)) if reservation and reservation.zone in group.zones else group
+
+
+def came_too_early(failed: datetime, group: Group, snapshot: Snapshot) -> bool:
+    """Whether its reservation has opened since, so that the failure says nothing of the next launch."""
+    reservation = snapshot.account.reservations.get(group.reservation)
+    return bool(reservation and reservation.starts and failed < reservation.starts <= snapshot.now)
+
+
+def why_unreserved(group: Group, snapshot: Snapshot) -> Why | None:
+    """The message continues "the group ..."."""
+    reservation = snapshot.account.reservations.get(group.reservation)
+    why = _why_shut(reservation, group, snapshot.now) if reservation else None
+    return Why(why.reason, f"launches into the {reservation}, which {why.message}") if why else None
+
+
+def _why_shut(reservation: Reservation, group: Group, now: datetime) -> Why | None:
+    if reservation.unknown_because:
+        return Why("ReservationUnknown", f"cannot be read: {reservation.unknown_because}")
+    if reservation.has_ended(now):
+        ends = reservation.ends
+        fate = f"ended at {clock_time(ends, now)}" if ends and ends <= now else f"is {reservation.state}"
+        return Why("ReservationEnded", f"{fate}; target another in its launch template")
+    if reservation.zone and group.zones and reservation.zone not in group.zones:
+        return Why("ReservationMismatch", f"is in {reservation.zone}, where the group has no subnet")
+    if reservation.type and reservation.type not in group.types:
+        return Why("ReservationMismatch", f"is for {reservation.type}, a type that the group does not launch")
+    if reservation.starts and now < reservation.starts:
+        return Why("ReservationNotOpen", f"opens at {clock_time(reservation.starts, now)}")
+    if reservation.state != "active":
+        return Why("ReservationNotOpen", f"is {reservation.state}, and not active")
+    if reservation.ends and reservation.reclaimed and now >= reservation.reclaimed - _LAST_LAUNCH:
+        return Why("ReservationEnding", f"ends at {clock_time(reservation.ends, now)}, too soon for a new node")
+    return None
+
+
+def is_prepaid(reservation: str, snapshot: Snapshot) -> bool:
+    found = snapshot.account.reservations.get(reservation)
+    return found is not None and not found.unknown_because and (found.block or not found.has_ended(snapshot.now))
+
+
+def expiry(instance: Instance, snapshot: Snapshot) -> datetime | None:
+    """When EC2 will take it, once that is near enough to drain it. A block that is extended puts this off."""
+    reservation = snapshot.account.reservations.get(instance.reservation)
+    reclaimed = reservation.reclaimed if reservation else None
+    return reclaimed if reclaimed and snapshot.now >= reclaimed - _DRAIN_BEGINS else None

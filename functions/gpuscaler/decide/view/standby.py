@@ -1,0 +1,88 @@
+"""Which instances may be stopped, and which stopped ones may be started.
+
+One that an operator put on standby and stopped has no heading tag: it may be started, but is never aged out.
+"""
+
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.model.actions import InstanceStep, Start, Step
+from gpuscaler.model.formatting import duration
+from gpuscaler.model.group import Group, StandbyPhase
+from gpuscaler.model.well_known import CLUSTER_TAG
+from gpuscaler.model.why import Why
+
+M = TypeVar("M", bound=InstanceStep)
+
+START_LIMIT = timedelta(minutes=2)
+
+
+def why_no_stopping(group: Group) -> str | None:
+    if group.spot or group.mixes_markets:
+        return "its spot instances cannot be stopped"
+    if group.managed:
+        return "EKS does not expect a managed node group's instances to be on standby"
+    if not group.tags_instances:
+        return f"IAM needs {CLUSTER_TAG} on its instances; set PropagateAtLaunch on that tag"
+    return None
+
+
+def may_stop(group_view: GroupView, node_view: NodeView, planned: int) -> bool:
+    held = sum(
+        each.instance.set_aside and each.instance.standby_phase is StandbyPhase.STOP for each in group_view.node_views
+    )
+    wanted = group_view.settings.scale_down == "stop" and held + planned < group_view.settings.max_stopped
+    return (
+        wanted
+        and not why_no_stopping(group_view.group)
+        and _is_reusable(node_view)
+        and not node_view.instance.lacks_cluster_tag
+    )
+
+
+def startable(group_view: GroupView, now: datetime) -> list[NodeView]:
+    if group_view.settings.scale_down != "stop" or why_no_stopping(group_view.group):
+        return []
+    stopped = [
+        each
+        for each in group_view.node_views
+        if (each.instance.lifecycle, each.instance.power) == ("Standby", "stopped")
+    ]
+    return [
+        each
+        for each in stopped
+        if each.instance.standby_phase in (StandbyPhase.STOP, None)
+        and _is_reusable(each)
+        and not why_spent(group_view, each, now)
+    ]
+
+
+def start(node_view: NodeView, why: Why) -> Start:
+    return standby_step(Start, node_view, Step.BOOT, why.reason, why.message)
+
+
+def _is_reusable(node_view: NodeView) -> bool:
+    return node_view.instance.current and node_view.instance.type in node_view.group.types
+
+
+def why_spent(group_view: GroupView, node_view: NodeView, now: datetime) -> str | None:
+    instance = node_view.instance
+    age = now - (instance.standby_phase_since or now)
+    if instance.standby_phase is StandbyPhase.SPENT or (
+        instance.standby_phase is StandbyPhase.START and age > START_LIMIT
+    ):
+        return "could not be started"
+    if instance.standby_phase is StandbyPhase.START:
+        return None
+    if not _is_reusable(node_view):
+        return "came from an earlier template"
+    if group_view.settings.scale_down != "stop":
+        return "its group no longer keeps"
+    return f"has been stopped for {duration(age)}" if age > group_view.settings.max_stopped_age else None
+
+
+def standby_step(kind: type[M], node_view: NodeView, step: Step, reason: str, message: str) -> M:
+    node = node_view.node.name if node_view.node else None
+    return kind(node_view.group.name, node_view.instance.id, node, step, Why(reason, message), decrement=False)

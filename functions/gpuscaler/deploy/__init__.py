@@ -1,0 +1,1 @@
+"""What a deployment is made of, worked out without CDK: the pools and the RBAC manifest."""

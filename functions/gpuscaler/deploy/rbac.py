@@ -1,0 +1,55 @@
+"""The manifest that grants the functions their rights in the cluster. It needs no CDK."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import yaml
+
+from gpuscaler.model.permissions import Right, cluster_rights, kubernetes_group
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.well_known import NAMESPACE
+
+_RBAC = "rbac.authorization.k8s.io"
+_STANDBY_PHASE = "# What gpuscaler's two functions may do in the cluster. Generated from its settings.\n"
+
+
+def manifest(settings: Settings) -> str:
+    by_role: dict[tuple[str, str], list[Right]] = defaultdict(list)
+    for right in cluster_rights(settings):
+        by_role[right.namespace, right.function].append(right)
+    objects = [{"apiVersion": "v1", "kind": "Namespace", "metadata": _metadata(NAMESPACE)}]
+    for (namespace, function), rights in sorted(by_role.items()):
+        objects += _role_and_binding(kubernetes_group(function), namespace, rights)
+    return _STANDBY_PHASE + yaml.safe_dump_all(objects, sort_keys=False, default_flow_style=None, width=120)
+
+
+def _metadata(name: str, namespace: str = "") -> dict[str, Any]:
+    place = {"namespace": namespace} if namespace else {}
+    return {"name": name, **place, "labels": {"app.kubernetes.io/name": "gpuscaler"}}
+
+
+def _role_and_binding(group: str, namespace: str, rights: Iterable[Right]) -> Iterator[dict[str, Any]]:
+    kind = "Role" if namespace else "ClusterRole"
+    yield {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": _metadata(group, namespace), "rules": _rules(rights)}
+    yield {
+        "apiVersion": f"{_RBAC}/v1",
+        "kind": f"{kind}Binding",
+        "metadata": _metadata(group, namespace),
+        "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": group},
+        "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": group}],
+    }
+
+
+def _rules(rights: Iterable[Right]) -> list[dict[str, list[str]]]:
+    """A rule grants each of its verbs on each of its names, so only names with the same verbs share one."""
+    verbs_on: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for right in rights:
+        verbs_on[right.api_group, right.resource, right.name].append(right.verb)
+    rules: dict[object, dict[str, list[str]]] = {}
+    for (api_group, resource, name), verbs in sorted(verbs_on.items()):
+        rule = {"apiGroups": [api_group], "resources": [resource], "verbs": verbs}
+        rule = rules.setdefault((api_group, resource, bool(name), *verbs), rule)
+        if name:
+            rule.setdefault("resourceNames", []).append(name)
+    return list(rules.values())

@@ -1,0 +1,209 @@
+"""Whether a node that has joined is usable, and if not, the one thing to say about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpuscaler.diagnose.crashes import Crashes
+from gpuscaler.diagnose.gpu_stack import first_failing_component, why_mig_failed, why_silent
+from gpuscaler.diagnose.monitoring_agent import why_agent_complains
+from gpuscaler.model import well_known
+from gpuscaler.model.formatting import abbreviate
+from gpuscaler.model.node import Node
+from gpuscaler.model.node_template import NodeTemplate
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import (
+    AMD_GPU,
+    EFA,
+    GAUDI,
+    NEURON,
+    NEURON_CORE,
+    NVIDIA_GPU,
+    is_accelerator,
+    is_extended,
+    may_be_device,
+    resembles_accelerator,
+)
+from gpuscaler.model.role import DEVICE_PLUGINS, Role
+from gpuscaler.model.snapshot import Cluster
+from gpuscaler.model.why import Why
+from gpuscaler.predict.draft import NODE
+from gpuscaler.predict.learning import accelerators
+from gpuscaler.predict.mig import DISABLED, LAYOUT_LABEL, STATE_LABEL
+
+UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
+NEVER_PART_OF_A_START = ("HardwareFault", "DevicesLost")
+"""Any other fault is, on a young node, taken for a start that has not finished."""
+
+_IN_SERVICE = ("", "upgrade-done", "upgrade-required")
+_OTHER_MAKES = {AMD_GPU: Role.AMD_PLUGIN, GAUDI: Role.GAUDI_PLUGIN, NEURON: Role.NEURON_PLUGIN}
+
+
+def why_in_maintenance(node: Node) -> Why | None:
+    if (state := node.labels.get(UPGRADE_LABEL, "")) not in _IN_SERVICE:
+        if state == "upgrade-failed":
+            return Why("DriverUpgradeFailed", f"failed its driver upgrade. Next: kubectl describe node {node.name}")
+        return Why("DriverUpgrade", f"is having its driver upgraded ({state})")
+    paused = [value for key, value in node.labels.items() if ".deploy." in key and value.startswith("paused-for-")]
+    if node.labels.get(STATE_LABEL) in ("pending", "rebooting") or (
+        paused and node.labels.get(STATE_LABEL) != "failed"
+    ):
+        driver = any("driver" in each for each in paused)
+        return (
+            Why("DriverUpgrade", "is having its driver upgraded")
+            if driver
+            else Why("MigChange", "is having its MIG layout applied")
+        )
+    return None
+
+
+@dataclass(frozen=True)
+class HealthCheck:
+    cluster: Cluster
+    crashes: Crashes
+
+    @classmethod
+    def of(cls, cluster: Cluster, now: datetime) -> "HealthCheck":
+        return cls(cluster, Crashes(cluster.pods, now))
+
+    def why_unusable(
+        self, node: Node, pods: Sequence[Pod], node_template: NodeTemplate | None, starting: bool
+    ) -> Why | None:
+        """While it may be `starting`, it is held to all of the prediction. Later, only to what no config explains."""
+        if why := self.crashes.why(node.name, pods):
+            return why
+        if not node.ready:
+            ready = node.condition("Ready")
+            said = f" ({': '.join(filter(None, (ready.reason, ready.message)))})" if ready and ready.reason else ""
+            return Why("NotReady", f"is not Ready{said}. Next: kubectl describe node {node.name}")
+        if why := why_agent_complains(node, pods):
+            return why
+        if (
+            node_template
+            and not _serves_devices_otherwise(node, pods, node_template, starting)
+            and (
+                why := self._why_short(node, pods, node_template)
+                or (_why_unfinished(node, node_template) if starting else None)
+            )
+        ):
+            return why
+        for taint in node.taints:
+            if well_known.is_startup_taint(taint.key):
+                command = f"kubectl get pods -A --field-selector spec.nodeName={node.name}"
+                return Why("StartupTaint", f"still has the taint {taint}. Next: {command}")
+        return None
+
+    def _why_short(self, node: Node, pods: Sequence[Pod], node_template: NodeTemplate) -> Why | None:
+        expected, shown = (
+            accelerators(node_template.allocatable) or node_template.hardware,
+            accelerators(node.allocatable),
+        )
+        if not expected:
+            return _why_unfinished(node, node_template)
+        running = [
+            pod for pod in pods if pod.phase == "Running" and not pod.is_daemon and pod.wants_device(frozenset())
+        ]
+        if not shown:
+            lack = f"is Ready but advertises no {next(iter(expected))}"
+            if link := self._first_failing_component(node, pods, node_template):
+                return Why(link.reason, f"{lack}: {link.message}")
+            return Why("DevicesMissing", f"{lack}. {why_silent(node, pods)}")
+        if lost := _devices_lost(node, node_template):
+            # Unhealthy devices were once there. Too few may be a start that is not over.
+            reason = "DevicesLost" if unhealthy_devices(node) else "DevicesShort"
+            return Why(reason, f"has lost devices: it {lost}. {why_silent(node, pods)}")
+        validator = next(
+            (pod for pod in pods if pod.role is Role.VALIDATOR and not pod.ready and not pod.deleting), None
+        )
+        link = why_mig_failed(node, next((pod for pod in pods if pod.role is Role.MIG_MANAGER), None))
+        if validator and not link:
+            command = f"kubectl describe pod -n {validator.namespace} {validator.name}"
+            link = self._first_failing_component(node, pods, node_template) or Why(
+                "ValidationPending", f"{validator.key} has not passed. Next: {command}"
+            )
+        # A layout cannot be changed, nor the plugin validated, while the GPUs are in use.
+        if link is None or (running and link.reason in ("MigFailed", "ValidationPending")):
+            return None
+        return Why(link.reason, f"advertises devices, but {link.message}")
+
+    def _first_failing_component(self, node: Node, pods: Sequence[Pod], node_template: NodeTemplate) -> Why | None:
+        if node_template.plugin_on_host:
+            return None
+        role = next((_OTHER_MAKES[name] for name in node_template.hardware if name in _OTHER_MAKES), None)
+        daemons = [
+            each
+            for each in self.cluster.daemon_sets
+            if (each.role is role if role else each.role not in _OTHER_MAKES.values())
+        ]
+        return first_failing_component(node, pods, daemons)
+
+
+def _serves_devices_otherwise(node: Node, pods: Sequence[Pod], node_template: NodeTemplate, starting: bool) -> bool:
+    """Tell whether a node that advertises no accelerator that we know hands its devices out by other means."""
+    if accelerators(node.allocatable) or not node_template.hardware:
+        return False
+    others = [name for name, count in node.allocatable.items() if count and may_be_device(name) and name != EFA]
+    workloads = [pod for pod in pods if not pod.is_daemon]
+    if any(map(resembles_accelerator, others)) or any(pod.resource_claims for pod in workloads):
+        return True
+    if node_template.plugin_on_host or any(pod.role in DEVICE_PLUGINS for pod in (*node_template.daemon_pods, *pods)):
+        return False
+    if any(pod.role is Role.DRA_DRIVER and pod.ready for pod in pods):
+        return True
+    # A plugin that we cannot see may be about to register, or may have registered and failed.
+    if starting or any(map(is_accelerator, node.capacity)):
+        return False
+    return bool(others) or any(pod.ready and pod.uses_device for pod in workloads)
+
+
+def unhealthy_devices(node: Node) -> str | None:
+    """Return a resource of which the kubelet lists more devices than it offers.
+
+    It also lists a resource for five minutes after the plugin has dropped it for another, as when MIG is applied.
+    """
+    offered = accelerators(node.allocatable)
+    short = [name for name, count in accelerators(node.capacity).items() if offered.get(name, 0) < count]
+    return next((name for name in short if name in offered or not offered), None)
+
+
+def difference(node: Node, node_template: NodeTemplate) -> str | None:
+    """How a node that works differs from the prediction."""
+    wanted = {
+        name: count
+        for name, count in node_template.allocatable.items()
+        if is_extended(name) and node_template.sources.get(name) != NODE
+    }
+    wanted |= dict.fromkeys(accelerators(node.allocatable).keys() - node_template.allocatable.keys(), 0)
+    differing = [
+        f"{node.allocatable.get(name, 0)} {name} and not {count}"
+        for name, count in sorted(wanted.items())
+        if node.allocatable.get(name, 0) != count
+    ]
+    return f"works, but advertises {abbreviate(differing)}" if differing else None
+
+
+def _devices_lost(node: Node, node_template: NodeTemplate) -> str | None:
+    if name := unhealthy_devices(node):
+        return f"offers {node.allocatable.get(name, 0)} of its {node.capacity[name]} {name}"
+    shown = {name: count for name, count in accelerators(node.allocatable).items() if name != NEURON_CORE}
+    physical, count = sum(node_template.hardware.values()), sum(shown.values())
+    is_sliced = node.labels.get(LAYOUT_LABEL, DISABLED) != DISABLED or any("/mig-" in name for name in shown)
+    if not physical or not shown or is_sliced or shown == accelerators(node_template.allocatable):
+        return None
+    seen = node.labels.get(f"{NVIDIA_GPU}.count", "")
+    # Any sharing gives a whole number of replicas to each GPU.
+    if count % physical or (seen.isdecimal() and len(seen) < 5 and 0 < int(seen) < physical):
+        return f"offers {count} {next(iter(shown))} from a type with {physical} devices"
+    return None
+
+
+def _why_unfinished(node: Node, node_template: NodeTemplate) -> Why | None:
+    for name, count in node_template.allocatable.items():
+        has = node.allocatable.get(name, 0)
+        if is_accelerator(name):
+            # It may show whole GPUs before its slices.
+            if has < count and node_template.sliced_by_manager and node.labels.get(STATE_LABEL) != "success":
+                return Why("MigPending", "has not had its MIG layout applied")
+        elif is_extended(name) and not has and node_template.sources.get(name) != NODE:
+            return Why("DevicesMissing", f"is Ready but advertises no {name}. Next: kubectl describe node {node.name}")
+    return None

@@ -1,0 +1,70 @@
+"""The conditions that the EKS node monitoring agent sets."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gpuscaler.errors import InputError
+from gpuscaler.model.node import Condition, Node
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.well_known import USABLE
+from gpuscaler.model.why import Why
+from gpuscaler.parsing.fields import get_time
+
+_HARDWARE = "AcceleratedHardwareReady"
+_CONDITIONS = (_HARDWARE, "KernelReady", "NetworkingReady", "StorageReady", "ContainerRuntimeReady")
+
+APPLICATION = "an application's fault"
+_XID_CLASSES = {
+    # Sources disagree on 13, 31 and 109. The device plugin passes over them, and so do we: a doubt costs no node.
+    APPLICATION: (13, 31, 43, 45, 68, 109),
+    "a fault that needs a reset": (46, 48, 62, 64, 74, 94, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158),
+    "failed hardware": (54, 63, 79, 121, 142, 151),
+}
+
+
+def why_agent_complains(node: Node, pods: Sequence[Pod]) -> Why | None:
+    for condition in _faults(node):
+        if not _is_stale(condition, node, pods):
+            reason = "HardwareFault" if condition.type == _HARDWARE else "AgentFault"
+            return Why(reason, f"{_described(condition)}. Next: kubectl describe node {node.name}")
+    return None
+
+
+def stale_complaint(node: Node, pods: Sequence[Pod]) -> str | None:
+    """Describe a condition that the node has since been seen to work under."""
+    return next((_described(each) for each in _faults(node) if _is_stale(each, node, pods)), None)
+
+
+def hardware_condition(node: Node) -> Condition | None:
+    return next((each for each in _faults(node) if each.type == _HARDWARE), None)
+
+
+def _faults(node: Node) -> list[Condition]:
+    return [
+        each
+        for each in node.conditions
+        if each.type in _CONDITIONS and each.status == "False" and _meaning(each) != APPLICATION
+    ]
+
+
+def _is_stale(condition: Condition, node: Node, pods: Sequence[Pod]) -> bool:
+    """The agent never takes a condition back. A failed GPU is not disproved by a pod that runs on another."""
+    if condition.type == _HARDWARE or (since := condition.since) is None:
+        return False
+    with suppress(InputError):
+        if (usable := get_time(node.annotations, USABLE)) and usable > since:
+            return True
+    return any(not pod.is_daemon and pod.became_ready_after(since) for pod in pods)
+
+
+def _described(condition: Condition) -> str:
+    said, meaning = ": ".join(filter(None, (condition.reason, condition.message))), _meaning(condition)
+    return f"reports {condition.type}=False ({said}){meaning and f', {meaning}'}"
+
+
+def _meaning(condition: Condition) -> str:
+    if condition.reason.startswith("DCGM"):  # The agent's own tooling, for which EKS repairs nothing either.
+        return APPLICATION
+    xid = re.match(r"NvidiaXID([0-9]{1,4})", condition.reason)
+    return next((meaning for meaning, codes in _XID_CLASSES.items() if xid and int(xid[1]) in codes), "")

@@ -1,0 +1,46 @@
+"""A function's environment to its clients. They are made at the first invocation and kept while it is warm."""
+
+import os
+from functools import cache
+
+from pydantic import BaseModel, Field, ValidationError
+
+from gpuscaler.aws.clients import Aws
+from gpuscaler.aws.eks_login import EksTokens, eks_endpoint, read_secret
+from gpuscaler.aws.queue import SqsQueue
+from gpuscaler.clock import Clock
+from gpuscaler.errors import InputError
+from gpuscaler.kube import kubeconfig
+from gpuscaler.kube.client import KubeClient
+from gpuscaler.kube.transport import Endpoint, HttpTransport, Identity, LazyTransport
+from gpuscaler.model.settings import Settings, parse_settings
+from gpuscaler.reconcile.clients import Clients
+
+
+class Environment(BaseModel):
+    settings: str = Field(alias="GPUSCALER_SETTINGS")
+    queue_url: str = Field(alias="GPUSCALER_QUEUE_URL", min_length=1)
+    dead_letter_url: str = Field(alias="GPUSCALER_DEAD_LETTER_URL", min_length=1)
+    bucket: str = Field("", alias="GPUSCALER_BUCKET")
+
+
+@cache
+def dependencies(page_size: int = 500) -> tuple[Clients, SqsQueue]:
+    try:
+        environment = Environment.model_validate(dict(os.environ))
+    except ValidationError as error:
+        raise InputError(f"the environment lacks {', '.join(str(each['loc'][0]) for each in error.errors())}") from None
+    settings, aws, clock = parse_settings(environment.settings.encode()), Aws(), Clock()
+    if not settings.cluster:
+        raise InputError("GPUSCALER_SETTINGS names no cluster")
+    transport = LazyTransport(lambda: HttpTransport(cluster_endpoint(aws, settings, clock)))
+    clients = Clients(settings, KubeClient(transport, clock, page_size), aws, clock, environment.bucket)
+    return clients, SqsQueue(aws, environment.queue_url, environment.dead_letter_url)
+
+
+def cluster_endpoint(aws: Aws, settings: Settings, clock: Clock) -> Endpoint:
+    if secret := settings.kubeconfig_secret:
+        return kubeconfig.from_secret(secret, read_secret(aws, secret), clock)
+    server, authority = eks_endpoint(aws, str(settings.cluster))
+    tls, tokens = kubeconfig.trusting(authority), EksTokens(aws, str(settings.cluster))
+    return Endpoint(server, lambda _: Identity(tls, tokens.token()))

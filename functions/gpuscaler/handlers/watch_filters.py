@@ -1,0 +1,66 @@
+"""What is worth waking a reconcile for. All else waits for the tick."""
+
+import threading
+from datetime import timedelta
+
+from gpuscaler.aws.catalogue import bundled
+from gpuscaler.aws.groups import Replies, build_account
+from gpuscaler.aws.queue import Queue
+from gpuscaler.decide.placement.pod_classes import why_ignored
+from gpuscaler.errors import InputError, UnavailableError
+from gpuscaler.handlers.watcher import Watcher, WatchSpec
+from gpuscaler.kube.client import NODES, PODS, UNBOUND
+from gpuscaler.kube.pods import parse_pod
+from gpuscaler.log import logger
+from gpuscaler.model.group import Group, Mode
+from gpuscaler.model.resources import is_accelerator, is_extended
+from gpuscaler.model.well_known import ACCELERATOR_LABEL, INSTANCE_TYPE
+from gpuscaler.parsing.fields import Json, get_map, get_str_map
+from gpuscaler.reconcile.clients import Clients
+
+_GROUPS_LIFE = timedelta(minutes=1)
+
+
+def watchers(clients: Clients, queue: Queue) -> list[Watcher]:
+    groups = _KnownGroups(clients)
+
+    def is_our_demand(item: Json) -> bool:
+        pod = parse_pod(item)
+        if not pod.unschedulable:
+            return False
+        names = pod.requirements.requests
+        depends_on_groups = any(map(is_extended, names)) and not any(map(is_accelerator, names))
+        declared = {name for group in groups.get() for name in group.declared_resources} if depends_on_groups else set()
+        return not why_ignored(pod, declared)
+
+    def wants_the_label(item: Json) -> bool:
+        """Cluster Autoscaler takes a node as its template after a minute of Ready, which a tick could miss."""
+        labels = get_str_map(get_map(item, "metadata"), "labels")
+        kind = bundled().types.get(labels.get(INSTANCE_TYPE, ""))
+        if ACCELERATOR_LABEL in labels or (kind.maker != "NVIDIA" if kind else INSTANCE_TYPE not in labels):
+            return False
+        return any(group.mode is not Mode.OBSERVE for group in groups.get())
+
+    specs = (
+        WatchSpec("unschedulable-pod", PODS, UNBOUND, is_our_demand),
+        WatchSpec("gpu-node", NODES, "", wants_the_label),
+    )
+    return [Watcher(spec, clients, queue) for spec in specs]
+
+
+class _KnownGroups:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._groups: tuple[Group, ...] = ()
+        self._stale_at = clients.clock.now()
+        self._lock = threading.Lock()
+
+    def get(self) -> tuple[Group, ...]:
+        with self._lock:
+            if (now := self._clients.clock.now()) >= self._stale_at:
+                self._stale_at = now + _GROUPS_LIFE
+                try:
+                    self._groups = build_account(Replies(groups=self._clients.account.groups()), {}).groups
+                except (UnavailableError, InputError) as error:
+                    logger.warning(f"keeping the groups as they were last read: {error}")
+            return self._groups

@@ -1,0 +1,59 @@
+"""What a launch template and a managed node group say about a node. User data itself is never kept."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
+
+from gpuscaler.model.constraints import Taint
+from gpuscaler.model.frozen import EMPTY, FrozenDict
+
+
+class Image(StrEnum):
+    UNKNOWN = ""
+    AL2023 = "Amazon Linux 2023"
+    AL2 = "Amazon Linux 2"
+    BOTTLEROCKET = "Bottlerocket"
+
+
+@dataclass(frozen=True, slots=True)
+class Sharing:
+    """The part of the NVIDIA device plugin's configuration that changes what a node advertises."""
+
+    strategy: str = "none"
+    """none, time-slicing or mps."""
+    replicas: FrozenDict[int] = EMPTY
+    """By the resource's own name."""
+    renames: bool = False
+    one_at_most: bool = False
+    """Whether a container that asks for more than one replica is rejected."""
+    mig_strategy: str = "none"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeBootstrap:
+    image: Image = Image.UNKNOWN
+    minor_version: int = 0
+    """Of Kubernetes, where a managed node group states it."""
+    labels: FrozenDict[str] = EMPTY
+    taints: tuple[Taint, ...] = ()
+    max_pods: int = 0
+    caps_pods: bool = False
+    """EKS limits the pods of a managed group that has no image of its own."""
+    kube_reserved: FrozenDict[int] = EMPTY
+    system_reserved: FrozenDict[int] = EMPTY
+    eviction: FrozenDict[str] = EMPTY
+    volume_gib: int = 0
+    uses_local_disks: bool = False
+    efa_interfaces: int = 0
+    huge_pages: FrozenDict[int] = EMPTY
+    """In bytes, by resource."""
+    host_plugin: Sharing | None = None
+    """Bottlerocket runs the device plugin as a service of the host."""
+    host_plugin_fault: str = ""
+    host_mig: FrozenDict[str] = EMPTY
+    """Bottlerocket's profile, or number of slices, by GPU model."""
+    warnings: Annotated[tuple[str, ...], Field(alias="doubts")] = ()
+    unreadable: bool = False
+    """Whether a whole source of labels and taints is missing."""

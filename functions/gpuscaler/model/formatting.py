@@ -1,0 +1,37 @@
+"""The small phrases that messages share, and durations in both directions."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_PIECE = r"([0-9]{1,6}(?:\.[0-9]{1,9})?)(h|ms|m|s)"
+
+
+def parse_duration(text: str) -> timedelta:
+    if text != "0" and not re.fullmatch(f"(?:{_PIECE}){{1,4}}", text):
+        raise ValueError(f"{text[:40]!r} is not a duration such as 90s, 5m or 1h30m")
+    return timedelta(seconds=sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PIECE, text)))
+
+
+def duration(span: timedelta) -> str:
+    minutes, seconds = divmod(max(0, int(span.total_seconds())), 60)
+    pieces = zip((*divmod(minutes, 60), seconds), "hms", strict=True)
+    return "".join(f"{number}{unit}" for number, unit in pieces if number) or "0s"
+
+
+def pluralize(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def abbreviate(names: Sequence[str], most: int = 3) -> str:
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def hourly(price: float | None) -> str:
+    return "an unknown price" if price is None else f"${price:.3f}".removesuffix("0") + "/h"
+
+
+def clock_time(time: datetime, now: datetime) -> str:
+    return time.strftime("%H:%M UTC" if time.date() == now.date() else "%Y-%m-%d %H:%M UTC")

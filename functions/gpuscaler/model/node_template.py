@@ -1,0 +1,49 @@
+"""The prediction of a group's next node."""
+
+from dataclasses import dataclass
+
+from gpuscaler.model.constraints import Taint
+from gpuscaler.model.frozen import EMPTY, FrozenDict
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import less
+from gpuscaler.model.why import Why
+
+
+@dataclass(frozen=True, slots=True)
+class NodeTemplate:
+    allocatable: FrozenDict[int]
+    """Once it is fully up, before DaemonSets take their share."""
+    variants: tuple[FrozenDict[str], ...]
+    """Its labels, for each instance type and zone that the group may pick."""
+    taints: tuple[Taint, ...] = ()
+    sources: FrozenDict[str] = EMPTY
+    """Where each resource's figure and each label came from."""
+    daemons: FrozenDict[int] = EMPTY
+    """What its DaemonSets will request."""
+    daemon_pods: tuple[Pod, ...] = ()
+    hardware: FrozenDict[int] = EMPTY
+    """Its physical accelerators, under their plain resource names."""
+    configured: bool = False
+    """Whether a sharing config or a MIG layout settles its devices."""
+    sliced_by_manager: bool = False
+    """Whether the MIG manager has a layout to apply after boot."""
+    plugin_on_host: bool = False
+    builds_driver: bool = False
+    one_at_most: tuple[str, ...] = ()
+    """Resources of which the kubelet gives a container one at most."""
+    fractional: bool = False
+    volume_gib: int = 0
+    why_no_devices: Why | None = None
+    """Why it would never advertise its devices. The message continues "the group ..."."""
+
+    @property
+    def labels(self) -> FrozenDict[str]:
+        """The labels that it has whatever the group picks."""
+        first, *others = self.variants
+        return FrozenDict(
+            {key: value for key, value in first.items() if all(each.get(key) == value for each in others)}
+        )
+
+    @property
+    def room(self) -> dict[str, int]:
+        return less(self.allocatable, self.daemons)

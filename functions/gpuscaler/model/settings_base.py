@@ -1,0 +1,42 @@
+"""What every part of the settings shares: camelCase keys, a suggestion for an unknown one, and the kinds of value."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic.alias_generators import to_camel
+
+from gpuscaler.model.formatting import duration, parse_duration
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
+def _duration(value: Any) -> timedelta:
+    return parse_duration(str(value) if isinstance(value, str | int | float) else type(value).__name__)
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(duration)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+
+
+class SettingsModel(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return {} if given is None else given
+        known = {to_camel(name).lower(): to_camel(name) for name in cls.model_fields}
+        for key in given:
+            if key not in known.values():
+                nearest = get_close_matches(key[:80].lower(), known, n=1, cutoff=0)[0]
+                raise ValueError(f"unknown key {key[:80]!r}; did you mean {known[nearest]!r}?")
+        return {key: value for key, value in given.items() if value is not None}

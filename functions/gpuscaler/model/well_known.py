@@ -1,0 +1,98 @@
+"""The names of the tags, labels, annotations and taints that gpuscaler reads or writes."""
+
+import re
+from hashlib import sha256
+
+NAMESPACE = "gpuscaler"
+
+CLUSTER_TAG = "gpuscaler:cluster"
+MODE_TAG = "gpuscaler:mode"
+PRICE_TAG = "gpuscaler:hourly-price"
+OWN_TAGS_TAG = "gpuscaler:own-tags"
+STANDBY_PHASE_TAG = "gpuscaler:heading"
+TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template/"
+RESOURCE_TAG = TEMPLATE_TAG + "resources/"
+LABEL_TAG = TEMPLATE_TAG + "label/"
+TAINT_TAG = TEMPLATE_TAG + "taint/"
+
+HOSTNAME = "kubernetes.io/hostname"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+ZONE_LABELS = (ZONE, "failure-domain.beta.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone")
+REGION_LABELS = (REGION, "failure-domain.beta.kubernetes.io/region")
+ACCELERATOR_LABEL = "k8s.amazonaws.com/accelerator"
+
+LABELLED = "gpuscaler/labelled"
+PROTECTED = "gpuscaler/protected"
+IDLE_SINCE = "gpuscaler/idle-since"
+UNHEALTHY_SINCE = "gpuscaler/unhealthy-since"
+USABLE = "gpuscaler/first-usable"
+LEAVING_SINCE = "gpuscaler/leaving-since"
+ENDS_AT = "gpuscaler/ends-at"
+CLOSED_EVENTS = "gpuscaler/closed-events"
+MAINTENANCE_UNTIL = "gpuscaler/maintenance-until"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = (
+    *("gpuscaler/do-not-disrupt", "karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict"),
+    *("karpenter.sh/do-not-consolidate", "cluster-autoscaler.kubernetes.io/scale-down-disabled"),
+)
+GANG, GANG_SIZE = "gpuscaler/gang", "gpuscaler/gang-size"
+KUEUE_GROUP, KUEUE_SIZE = "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/pod-group-total-count"
+VOLCANO_GROUP = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+KAI_GROUP = "pod-group-name"
+JOB_LABELS = (
+    "leaderworkerset.sigs.k8s.io/group-key",
+    "jobset.sigs.k8s.io/jobset-name",
+    "training.kubeflow.org/job-name",
+)
+"""Each names a distributed job, which fails when it loses any of its pods."""
+KEPT_ANNOTATIONS = (
+    *("gpuscaler/", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/do-not"),
+    *(KUEUE_GROUP, KUEUE_SIZE, *VOLCANO_GROUP, KAI_GROUP),
+)
+"""Others are never read: kubectl keeps a whole manifest, environment values included, in one of them."""
+
+LEAVING_TAINT = "gpuscaler/leaving"
+UNHEALTHY_TAINT = "gpuscaler/unhealthy"
+OUR_TAINTS = (LEAVING_TAINT, UNHEALTHY_TAINT)
+SPARSE_TAINT = "gpuscaler/sparse"
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+TERMINATION_HANDLER = "aws-node-termination-handler/"
+"""The prefix of the taints and labels that it leaves on a node that it has drained."""
+CONTROL_PLANE = (
+    *(
+        "node-role.kubernetes.io/control-plane",
+        "node-role.kubernetes.io/controlplane",
+        "node-role.kubernetes.io/master",
+    ),
+    *("node-role.kubernetes.io/etcd", "node.kubernetes.io/microk8s-controlplane"),
+)
+"""As labels or as taints."""
+OTHER_REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+
+_STARTUP_TAINT_PREFIXES = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+
+
+def is_startup_taint(key: str) -> bool:
+    """Whether something on the node lifts this taint when it has come up, as Cilium and the CSI drivers do."""
+    return key.startswith(_STARTUP_TAINT_PREFIXES) or key.endswith("/agent-not-ready")
+
+
+def accelerator_name(model: str) -> str:
+    """Cluster Autoscaler needs only the label's presence; the value is for people."""
+    return "nvidia-" + model.lower().replace(" ", "-")
+
+
+def stack_name(cluster: str) -> str:
+    """A name that CloudFormation accepts. The digest keeps `a_b` from deploying over the stack of `a-b`."""
+    plain = re.sub(r"[^0-9A-Za-z]", "-", cluster)[:100]
+    digest = "" if plain == cluster else "-" + sha256(cluster.encode()).hexdigest()[:8]
+    return f"gpuscaler-{plain}{digest}"

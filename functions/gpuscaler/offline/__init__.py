@@ -1,0 +1,1 @@
+"""Saved kubectl and AWS CLI output, and recordings, as snapshots."""

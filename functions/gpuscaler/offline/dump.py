@@ -1,0 +1,204 @@
+"""Saved kubectl and AWS CLI output, recognised by its content. It goes through the parsers that live replies use."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from gpuscaler.aws.groups import Replies, build_account, opted_in
+from gpuscaler.errors import InputError, UnavailableError
+from gpuscaler.kube.cluster import PARSERS, ClusterBuilder
+from gpuscaler.kube.manifests import WORKLOADS, is_applied, pods_of
+from gpuscaler.kube.state_store import parse_state, state_name
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import State
+from gpuscaler.model.well_known import NAMESPACE
+from gpuscaler.offline.recording import MARK, Recording, parse_recording
+from gpuscaler.parsing.documents import documents
+from gpuscaler.parsing.fields import Json, get_map, get_maps, get_str
+from gpuscaler.parsing.text import MAX_DEPTH, decode, one_line
+
+MAX_FILE_BYTES = 1024 * 2**20
+
+_KUBECTL_TABLE = re.compile(r"\s*(NAMESPACE|NAME|LAST SEEN) {2,}[A-Z]")
+_KUBECTL_DESCRIBE = re.compile(r"\s*Name: {2,}")
+_AWS_TABLE_OR_TEXT = re.compile(r"\s*(-{10,}\s+\||[A-Z]{6,}\t)")
+_AWS_LISTS = {
+    "AutoScalingGroups": ("AutoScalingGroupName",),
+    "LaunchTemplateVersions": ("LaunchTemplateId", "LaunchTemplateName", "VersionNumber"),
+    "Reservations": ("InstanceId",),
+    "Activities": ("ActivityId", "AutoScalingGroupName", "StartTime"),
+    "CapacityReservations": ("CapacityReservationId",),
+    "InstanceRefreshes": ("InstanceRefreshId", "AutoScalingGroupName"),
+    "nodegroup": ("clusterName", "nodegroupName"),
+}
+"""The key that marks each kind of AWS output, and the fields that identify one of its items."""
+_LAST_KEYS = {
+    "AutoScalingGroups": ("MinSize", "Tags"),
+    "LaunchTemplateVersions": ("LaunchTemplateData", "VersionNumber"),
+}
+"""YAML that stops at the end of a line is still valid, so a cut shows only in what its last item lacks."""
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """At most one byte past the limit, which is enough for `decode` to refuse it."""
+    try:
+        if path.is_file() and path.stat().st_size > limit:
+            raise InputError(f"it is larger than the limit of {limit // 1024:,} KiB")
+        with path.open("rb") as file:
+            return file.read() if path.is_file() else file.read(limit + 1)
+    except OSError as error:
+        raise InputError(error.strerror or "it cannot be read") from None
+
+
+class ClusterDump:
+    def __init__(self, paths: Iterable[Path] = ()) -> None:
+        self._objects: dict[tuple[str, str, str], Json] = {}
+        self._aws: dict[str, dict[str, Json]] = {key: {} for key in _AWS_LISTS}
+        self.recording: Recording | None = None
+        for path in paths:
+            try:
+                self.add_text(decode(read_bytes(path, MAX_FILE_BYTES), MAX_FILE_BYTES))
+            except InputError as error:
+                raise InputError(f"{path}: {one_line(str(error))}") from None
+
+    def add_text(self, content: str) -> None:
+        if _KUBECTL_TABLE.match(content) or _KUBECTL_DESCRIBE.match(content):
+            raise InputError("it is kubectl's table output, which leaves out what is needed; add -o json or -o yaml")
+        if _AWS_TABLE_OR_TEXT.match(content):
+            raise InputError("it is the AWS CLI's table or text output; add --output json")
+        if not (found := documents(content)):
+            raise InputError("it is empty")
+        for each in found:
+            self.add(each)
+
+    def add(self, document: Any, depth: int = 0) -> None:
+        if isinstance(document, list) and depth < 2:
+            for each in document:
+                self.add(each, depth + 1)
+        elif not isinstance(document, dict):
+            raise InputError("it is not the JSON or YAML output of kubectl or the AWS CLI")
+        elif MARK in document:
+            if self.recording:
+                raise InputError("it is a second recording; a plan is of one moment")
+            self.recording = parse_recording(document)
+        elif key := next((key for key in _AWS_LISTS if key in document), None):
+            self._add_aws(key, document)
+        elif "items" in document and get_str(document, "kind", "List").endswith("List"):
+            self._add_list(document, depth)
+        elif get_str(document, "kind") == "Status":
+            raise InputError(f"it is an error from the API server: {get_str(document, 'message')}")
+        elif get_str(document, "kind") and "metadata" in document:
+            _require_whole(document)
+            self._add_object(get_str(document, "kind"), document)
+        elif "apiVersion" in document and ("kind" not in document or document["kind"] in (*PARSERS, *WORKLOADS)):
+            raise InputError("it is cut short (truncated): an object has no kind or no metadata")
+        elif "apiVersion" not in document:
+            keys = ", ".join(list(document)[:4])
+            raise InputError(f"it is not output of kubectl or the AWS CLI that gpuscaler reads (its keys: {keys})")
+
+    def objects(self, kind: str) -> list[Json]:
+        return [item for (each, _, _), item in self._objects.items() if each == kind]
+
+    def aws(self, key: str) -> list[Json]:
+        return list(self._aws[key].values())
+
+    def snapshot(self, settings: Settings, now: datetime) -> Snapshot:
+        cluster = ClusterBuilder()
+        for kind in PARSERS:
+            cluster.add(kind, self.objects(kind))
+        if self.recording:
+            # With manifests beside it, a recording answers "what would this have launched?"
+            recorded = self.recording.snapshot
+            known = {pod.key for pod in recorded.cluster.pods}
+            pods = recorded.cluster.pods + tuple(pod for pod in cluster.build().pods if pod.key not in known)
+            return replace(recorded, now=now, cluster=replace(recorded.cluster, pods=pods))
+        replies = Replies(
+            groups=opted_in(self.aws("AutoScalingGroups"), settings.cluster),
+            templates=self.aws("LaunchTemplateVersions"),
+            instances=self.aws("Reservations"),
+            node_groups=self.aws("nodegroup"),
+            activities=self.aws("Activities"),
+            reservations=self.aws("CapacityReservations"),
+            refreshes=self.aws("InstanceRefreshes"),
+        )
+        stored = self._objects.get(("ConfigMap", NAMESPACE, state_name(settings.dry_run)))
+        try:
+            state = parse_state(stored) if stored else State()
+        except UnavailableError as error:
+            raise InputError(str(error)) from None
+        return Snapshot(now, cluster.build(), build_account(replies, {}), state)
+
+    def _add_list(self, document: Json, depth: int) -> None:
+        kind = get_str(document, "kind")
+        if not kind:
+            raise InputError("it is cut short (truncated): the list ends before its kind")
+        if get_str(get_map(document, "metadata"), "continue"):
+            raise InputError("it is cut short (truncated): it is one page of a longer list")
+        if depth > MAX_DEPTH or not isinstance(document["items"], list | None):
+            raise InputError("its items are not a list of objects")
+        for item in document["items"] or ():
+            if isinstance(item, dict) and str(item.get("kind")).endswith("List") and "items" in item:
+                self._add_list(item, depth + 1)
+            elif isinstance(item, dict):
+                self._add_object(str(item.get("kind") or kind.removesuffix("List")), item)
+
+    def _add_object(self, kind: str, item: Json) -> None:
+        metadata = item.get("metadata")
+        if not isinstance(metadata, dict):
+            item, metadata = {**item, "metadata": {}}, {}
+        name = str(metadata.get("name") or metadata.get("generateName") or f"?{len(self._objects)}")
+        is_manifest = not metadata.get("uid") and (kind in WORKLOADS or (kind == "Pod" and not item.get("status")))
+        try:
+            for each in pods_of(kind, item) if is_manifest else ():
+                self._keep(("Pod", str(metadata.get("namespace") or "default"), each["metadata"]["name"]), each)
+        except InputError as error:
+            raise InputError(f"{kind} {name}: {error}") from None
+        if not is_manifest:
+            self._keep((kind, str(metadata.get("namespace") or "default"), name), item)
+
+    def _keep(self, key: tuple[str, str, str], item: Json) -> None:
+        other = self._objects.setdefault(key, item)
+        if other is not item and other != item:
+            self._objects[key] = max(other, item, key=_recency)
+
+    def _add_aws(self, key: str, document: Json) -> None:
+        if key == "AutoScalingGroups" and document.get("NextToken"):
+            raise InputError("it is cut short (truncated): it is one page of a longer list; leave out --max-items")
+        items = [get_map(document, key)] if key == "nodegroup" else get_maps(document, key)
+        if items and (lacking := [name for name in _LAST_KEYS.get(key, ()) if name not in items[-1]]):
+            raise InputError(f"it is cut short (truncated): the last of its {key} has no {lacking[0]}")
+        if key == "Reservations":
+            items = [instance for reservation in items for instance in get_maps(reservation, "Instances")]
+        for item in items:
+            identity = repr([str(item.get(name))[:300] for name in _AWS_LISTS[key]])
+            other = self._aws[key].setdefault(identity, item)
+            if other is not item and other != item:
+                self._aws[key][identity] = max(other, item, key=_fullness)
+
+
+def _require_whole(item: Json) -> None:
+    """The API server gives these kinds a spec and, last of all, a status."""
+    if item["kind"] in ("Pod", "Node") and (not item.get("status") if is_applied(item) else "spec" not in item):
+        raise InputError(f"it is cut short (truncated): a {item['kind']} in it has no spec or no status")
+
+
+def _recency(item: Json) -> tuple[bool, int, bool, str]:
+    """Of two copies of an object, the later. The order of the files must not matter, so even a tie is broken."""
+    version = str(item["metadata"].get("resourceVersion", ""))
+    bound = isinstance(spec := item.get("spec"), dict) and bool(spec.get("nodeName"))
+    return is_applied(item), int(version) if version.isdecimal() and len(version) < 30 else 0, bound, _text(item)
+
+
+def _fullness(item: Json) -> tuple[int, int, str]:
+    """AWS output is not dated. The copy that shows more capacity is the one that cannot cause a second launch."""
+    desired = item.get("DesiredCapacity")
+    return desired if isinstance(desired, int) else 0, len(_text(item)), _text(item)
+
+
+def _text(item: Json) -> str:
+    return json.dumps(item, sort_keys=True)

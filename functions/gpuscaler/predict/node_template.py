@@ -1,0 +1,98 @@
+"""A group's next node: only what every type that it may launch will have."""
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
+from gpuscaler.model import well_known
+from gpuscaler.model.bootstrap import NodeBootstrap
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Group
+from gpuscaler.model.node_template import NodeTemplate
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.resources import NVIDIA_GPU, PLAIN_DEVICE
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import ObservedNode
+from gpuscaler.model.why import Why
+from gpuscaler.predict.daemons import LiveDaemons
+from gpuscaler.predict.draft import NodeDraft
+from gpuscaler.predict.kubelet import volume_gib
+from gpuscaler.predict.node import draft_node
+from gpuscaler.predict.tagged import read_tags
+
+
+class Prediction(NamedTuple):
+    node_template: NodeTemplate | None
+    by_type: Mapping[str, NodeTemplate]
+    warnings: list[Why]
+    """With no shape, the first says why."""
+
+
+def predict(
+    group: Group, snapshot: Snapshot, observed_nodes: Mapping[str, ObservedNode], daemons: LiveDaemons, peers: Set[str]
+) -> Prediction:
+    types = snapshot.account.instance_types
+    tagged = read_tags(group)
+    # Its instances may be of types that it no longer launches.
+    bootstraps = {each.type: next(iter(group.bootstraps), NodeBootstrap()) for each in group.instances}
+    bootstraps |= zip(group.types, group.bootstraps, strict=True)
+    nodes = {
+        name: draft_node(group, types[name], bootstrap, tagged, observed_nodes.get(name), snapshot.cluster)
+        for name, bootstrap in bootstraps.items()
+        if name in types
+    }
+    for node in nodes.values():
+        if node.ours_to_label and node.resources.get(NVIDIA_GPU):
+            node.label(
+                {well_known.ACCELERATOR_LABEL: well_known.accelerator_name(node.instance_type.model)},
+                "gpuscaler",
+                override=False,
+            )
+    shares = {name: daemons.share(node, peers) for name, node in nodes.items()}
+    by_type = {name: _common([node], [shares[name]]) for name, node in nodes.items()}
+    if group.unknown_because:
+        return Prediction(None, by_type, [Why("UnknownTemplate", group.unknown_because)])
+    if missing := [name for name in group.types if name not in types]:
+        why = Why("UnknownInstanceType", f"the instance type {missing[0]} is not in the catalogue")
+        return Prediction(None, by_type, [why])
+    drafts = [nodes[name] for name in group.types]
+    warnings = [*tagged.warnings, *(why for node in drafts for why in node.warnings)]
+    warnings += [
+        Why("UserDataUnclear", f"{warn}; node-template tags can state what is missing")
+        for bootstrap in group.bootstraps
+        for warn in bootstrap.warnings
+    ]
+    node_template = (
+        by_type[group.types[0]] if len(drafts) == 1 else _common(drafts, [shares[name] for name in group.types])
+    )
+    return Prediction(node_template, by_type, list(dict.fromkeys(warnings)))
+
+
+def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> NodeTemplate:
+    first = drafts[0]
+    least = {name: min(drafts, key=lambda node: node.resources.get(name, 0)) for name in sorted(first.resources)}
+    offered = {name: node.resources[name] for name, node in least.items() if node.resources.get(name)}
+    makers = {node.instance_type.maker for node in drafts}
+    plain = PLAIN_DEVICE.get(first.instance_type.maker) if len(makers) == 1 else None
+    return NodeTemplate(
+        allocatable=FrozenDict(offered),
+        variants=tuple(FrozenDict(labels) for node in drafts for labels in node.variants()),
+        taints=tuple(sorted({taint for node in drafts for taint in node.taints})),
+        sources=FrozenDict(
+            {key: first.sources[key] for key in first.labels} | {name: least[name].sources[name] for name in offered}
+        ),
+        daemons=FrozenDict({name: max(each.get(name, 0) for each in shares) for share in shares for name in share}),
+        daemon_pods=tuple(
+            Pod(each.namespace, each.name, each.requirements, labels=each.labels, role=each.role)
+            for each in first.cluster.daemon_sets
+            if not first.why_not(each)
+        ),
+        hardware=FrozenDict({plain: min(node.instance_type.devices for node in drafts)} if plain else {}),
+        configured=all(node.configured for node in drafts),
+        sliced_by_manager=all(node.sliced_by_manager for node in drafts),
+        plugin_on_host=any(node.bootstrap.host_plugin for node in drafts),
+        builds_driver=any(node.builds_driver for node in drafts),
+        one_at_most=tuple(sorted({name for node in drafts for name in node.one_at_most})),
+        fractional=any(node.instance_type.device_share < 1 for node in drafts),
+        volume_gib=min(volume_gib(node.instance_type, node.bootstrap) for node in drafts),
+        why_no_devices=next((node.why_no_devices for node in drafts if node.why_no_devices), None),
+    )

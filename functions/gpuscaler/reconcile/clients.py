@@ -1,0 +1,29 @@
+"""The outside world as one value, so that the same loop runs in Lambda, on a laptop and in virtual time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuscaler.aws.clients import Aws
+from gpuscaler.aws.reader import AccountReader
+from gpuscaler.clock import Clock
+from gpuscaler.kube.client import KubeClient
+from gpuscaler.kube.state_store import StateStore
+from gpuscaler.model.settings import Settings
+
+
+@dataclass(frozen=True)
+class Clients:
+    settings: Settings
+    kube: KubeClient
+    aws: Aws
+    clock: Clock
+    bucket: str = ""
+    """Where decisions are recorded, if anywhere."""
+
+    @cached_property
+    def account(self) -> AccountReader:
+        return AccountReader(self.aws, self.settings.cluster)
+
+    @cached_property
+    def store(self) -> StateStore:
+        return StateStore(self.kube, self.settings.dry_run)

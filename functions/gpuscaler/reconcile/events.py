@@ -1,0 +1,53 @@
+"""Posting Kubernetes Events, in the time that is left once the plan has been acted on."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from gpuscaler.errors import RefusedError, UnavailableError
+from gpuscaler.kube.client import path_of
+from gpuscaler.log import logger
+from gpuscaler.model.plan import KubeEvent
+from gpuscaler.parsing.fields import rfc3339
+from gpuscaler.parsing.text import one_line
+from gpuscaler.reconcile.clients import Clients
+
+
+def post_events(
+    clients: Clients, events: Sequence[KubeEvent], posted: Mapping[str, str], in_time: Callable[[], bool]
+) -> dict[str, str]:
+    """Returns what each subject has now been told."""
+    known = {each.key: posted[each.key] for each in events if each.key in posted}
+    for kube_event in sorted(events, key=lambda each: each.key in known):
+        if known.get(kube_event.key) == kube_event.dedupe_key:
+            continue
+        if not in_time():
+            break
+        try:
+            if not clients.settings.dry_run:
+                _post(clients, kube_event)
+        except RefusedError as error:  # Its namespace is being deleted, or a quota is full.
+            logger.warning(f"no Event for {kube_event.name}: {error}")
+        except UnavailableError as error:
+            logger.warning(f"Events will be posted later: {error}")
+            break
+        if kube_event.warning:
+            logger.warning(kube_event.message, extra={"reason": kube_event.reason})
+        known[kube_event.key] = kube_event.dedupe_key
+    return known
+
+
+def _post(clients: Clients, kube_event: KubeEvent) -> None:
+    namespace, _, name = kube_event.name.rpartition("/")
+    now = rfc3339(clients.clock.now())
+    about = {"apiVersion": "v1", "kind": kube_event.kind, "name": name, "uid": kube_event.uid}
+    event = {
+        "metadata": {"generateName": f"{name[:200].rstrip('.-')}-"},
+        "involvedObject": about | ({"namespace": namespace} if namespace else {}),
+        "type": "Warning" if kube_event.warning else "Normal",
+        "reason": kube_event.reason,
+        "message": one_line(kube_event.message, 1000),
+        "source": {"component": "gpuscaler"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    clients.kube.write("POST", path_of("events", namespace or "default"), event)

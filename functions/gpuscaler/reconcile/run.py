@@ -1,0 +1,111 @@
+"""One reconcile, unless one that began late enough has already finished."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from gpuscaler.aws.prices_and_quotas import refreshed_facts
+from gpuscaler.decide.disruption.drain import TAINT_SEEN
+from gpuscaler.decide.pipeline import decide
+from gpuscaler.errors import LeaseError
+from gpuscaler.model.actions import Action, InstanceStep, Step
+from gpuscaler.model.plan import Plan
+from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.state import Finished, State
+from gpuscaler.parsing.fields import Json
+from gpuscaler.reconcile.act import act
+from gpuscaler.reconcile.batching import burst_went_on
+from gpuscaler.reconcile.clients import Clients
+from gpuscaler.reconcile.events import post_events
+from gpuscaler.reconcile.lease import HeldLease
+from gpuscaler.reconcile.observe import observe
+from gpuscaler.reconcile.recorder import Recorder
+
+LEASE_WAIT = timedelta(seconds=3)
+CLOCK_SKEW = timedelta(milliseconds=100)
+"""Allowed between the queue's clock and ours. If it is ever more, the next tick makes up for it."""
+UPKEEP_TIME = timedelta(milliseconds=500)
+"""How long one reconcile may hold the lease for Events, and again for prices. The next goes on where it stopped."""
+_MAX_PASSES = 3
+_POLL_SECONDS = 0.1
+
+
+def reconcile_since(
+    clients: Clients, queue: str, sent: datetime, notice_events: Sequence[Json] = (), events: Sequence[Json] = ()
+) -> Plan | None:
+    """Returns once a reconcile that began after `sent` has finished: its plan, or None if it was someone else's.
+
+    `notice_events` say something that the account may not show, so no other reconcile stands in for this one.
+    `events` are all that woke it, for the recording.
+    """
+    clock = clients.clock
+    give_up = clock.now() + LEASE_WAIT
+    while True:
+        seen = clients.store.read()
+        if not notice_events and _covers(seen.state, queue, sent, clock.now()):
+            return None
+        try:
+            lease = HeldLease(clients.store, seen, clock)
+            break
+        except LeaseError:
+            if clock.now() >= give_up:
+                raise
+            clock.sleep(_POLL_SECONDS)
+    recorder = Recorder(clients, events, lease.state.plan_digest)
+    try:
+        plan = _reconcile(clients, lease, queue, notice_events, recorder)
+    except Exception:
+        lease.abandon()
+        recorder.store()
+        raise
+    recorder.store()
+    return plan
+
+
+def _covers(state: State, queue: str, sent: datetime, now: datetime) -> bool:
+    last = state.finished
+    return last is not None and last.queue == queue and sent + CLOCK_SKEW < last.began <= now + CLOCK_SKEW
+
+
+def _leads_straight_on(action: Action) -> bool:
+    """The next step is due within seconds, and a node would be paid for until the next tick. A drain is not awaited."""
+    return isinstance(action, InstanceStep) and action.step in (Step.TAINT, Step.STANDBY)
+
+
+def _reconcile(
+    clients: Clients, lease: HeldLease, queue: str, notice_events: Sequence[Json], recorder: Recorder
+) -> Plan:
+    def for_a_while() -> Callable[[], bool]:
+        lease.keep()
+        enough = clients.clock.now() + UPKEEP_TIME
+        return lambda: clients.clock.now() < enough
+
+    def decided(snapshot: Snapshot) -> Plan:
+        try:
+            return decide(snapshot, clients.settings)
+        except Exception:
+            recorder.note_crash(snapshot)
+            raise
+
+    plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
+    if burst_went_on(clients, snapshot, plan, lease.keep):
+        plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
+    recorder.note(snapshot, plan)
+    act(clients, lease, snapshot, plan)
+    plans = [plan]
+    while len(plans) < _MAX_PASSES and not clients.settings.dry_run and any(map(_leads_straight_on, plans[-1].actions)):
+        clients.clock.sleep(TAINT_SEEN.total_seconds() + 1)
+        snapshot = observe(clients, lease.state, lease.keep)
+        plans.append(decided(snapshot))
+        recorder.note(snapshot, plans[-1])
+        act(clients, lease, snapshot, plans[-1])
+    plan = replace(plan, actions=tuple(action for each in plans for action in each.actions))
+    state, now = lease.state, snapshot.now
+    lease.release(
+        plan_digest=recorder.plan_digest,
+        finished=Finished(began=now, queue=queue),
+        intents={name: intent for name, intent in state.intents.items() if intent.until > now},
+        posted_events=post_events(clients, plan.events, state.posted_events, for_a_while()),
+        facts=refreshed_facts(clients.aws, snapshot.account.groups, state.facts, now, for_a_while()),
+    )
+    return plan

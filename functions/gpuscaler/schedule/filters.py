@@ -1,0 +1,143 @@
+"""Whether one pod may run on one node, as kube-scheduler's filters decide it.
+
+Guards return why not, or None. Their messages continue "the node ...".
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpuscaler.model.constraints import HostPort, Labels, Taint
+from gpuscaler.model.formatting import abbreviate
+from gpuscaler.model.node import Node
+from gpuscaler.model.node_template import NodeTemplate
+from gpuscaler.model.pod import Pod, PodRequirements
+from gpuscaler.model.resources import Resources, is_accelerator, is_extended, rounded
+from gpuscaler.model.well_known import CORDON_TAINT, HOSTNAME, ZONE
+from gpuscaler.model.why import Why
+
+
+@dataclass(slots=True, eq=False)
+class NodeInfo:
+    """A node, real or expected, and the room left on it."""
+
+    name: str
+    variants: Sequence[Labels]
+    """Its labels; several sets while EC2 has yet to pick its type or zone. A pod must suit them all."""
+    taints: Sequence[Taint]
+    free: dict[str, int]
+    group: str | None = None
+    ports: list[HostPort] = field(default_factory=list)
+    daemons: Sequence[Pod] = ()
+    """The DaemonSet pods that an expected node will have."""
+    likely: int = 0
+    """The variant that its group's balancing of zones points to. Only a spread relies on it."""
+
+    @property
+    def has_instance(self) -> bool:
+        """A node that EC2 has not delivered goes by a made-up name, with a character that no real one can have."""
+        return "#" not in self.name
+
+    def holds(self, requests: Resources) -> int:
+        """How many such pods there is room for."""
+        most, free = 1 << 30, self.free
+        for name, value in requests.items():
+            if (count := free.get(name, 0) // value) < most:
+                if count <= 0:
+                    return 0
+                most = count
+        return most
+
+    def take(self, requirements: PodRequirements, count: int = 1) -> None:
+        for name, value in requirements.requests.items():
+            self.free[name] = self.free.get(name, 0) - value * count
+        self.ports += requirements.ports
+
+    def copy(self) -> "NodeInfo":
+        return replace(self, free=dict(self.free), ports=list(self.ports))
+
+    def domains(self, key: str) -> set[str]:
+        return {labels[key] for labels in self.variants if key in labels}
+
+
+def existing_node_info(node: Node, pods: Iterable[Pod], group: str | None = None) -> NodeInfo:
+    cordon = [Taint(CORDON_TAINT, "", "NoSchedule")] if node.cordoned else []
+    node_info = NodeInfo(node.name, (node.labels,), (*node.taints, *cordon), dict(node.allocatable), group)
+    for pod in pods:
+        node_info.take(pod.requirements)
+    return node_info
+
+
+def expected_node_info(name: str, node_template: NodeTemplate, group: str, likely_zone: str = "") -> NodeInfo:
+    variants = [{**labels, HOSTNAME: name} for labels in node_template.variants]
+    ports = [port for pod in node_template.daemon_pods for port in pod.requirements.ports]
+    likely = next((index for index, labels in enumerate(variants) if labels.get(ZONE) == likely_zone), 0)
+    return NodeInfo(
+        name, variants, node_template.taints, node_template.room, group, ports, node_template.daemon_pods, likely
+    )
+
+
+def why_constraints_fail(requirements: PodRequirements, node_info: NodeInfo) -> Why | None:
+    """What keeps the pod off the node however much room it has."""
+    if requirements.node_selector or requirements.node_affinity is not None or requirements.volumes:
+        why = in_every_variant(
+            node_info,
+            lambda labels: (
+                why_unselected(requirements, node_info.name, labels)
+                or _why_out_of_reach(requirements, node_info.name, labels)
+            ),
+        )
+        if why:
+            return why
+    for port in requirements.ports:
+        if any(map(port.clashes_with, node_info.ports)):
+            return Why("HostPortTaken", f"has a pod on host port {port.number} already")
+    return why_untolerated(requirements, node_info.taints)
+
+
+def in_every_variant(node_info: NodeInfo, guard: Callable[[Labels], Why | None]) -> Why | None:
+    whys = [guard(labels) for labels in node_info.variants]
+    why = next(filter(None, whys), None)
+    if why and not all(whys):
+        return Why("MayLandElsewhere", f"may launch in a zone or as a type that {why.message}")
+    return why
+
+
+def why_too_small(requests: Resources, free: Resources) -> tuple[str, Why] | None:
+    """The resource that is short, and by how much."""
+    short = [name for name, value in requests.items() if value > free.get(name, 0)]
+    if not short:
+        return None
+    if absent := [name for name in short if name not in free]:
+        name = min(absent, key=lambda name: not is_accelerator(name))
+        others = [each for each in free if is_accelerator(each)] if is_accelerator(name) else []
+        return name, Why("ResourceNotOffered", f"offers no {name}" + (f", only {abbreviate(others)}" if others else ""))
+    name = min(short, key=lambda name: not is_extended(name))
+    offered, asked = rounded(name, max(0, free[name])), rounded(name, requests[name])
+    if offered == asked:
+        offered = f"just under {asked}"
+    return name, Why("TooLarge", f"offers {offered} of {name} where the pod asks for {asked}")
+
+
+def why_unselected(requirements: PodRequirements, name: str, labels: Labels) -> Why | None:
+    for requirement in requirements.node_selector:
+        if not requirement.matches(labels):
+            has = f" (it has {labels[requirement.key]})" if requirement.key in labels else ""
+            return Why("SelectorMismatch", f"lacks the label {requirement}{has}")
+    terms = requirements.node_affinity
+    if terms is not None and not any(term.matches(name, labels) for term in terms):
+        return Why("AffinityMismatch", f"does not match the node affinity {' or '.join(map(str, terms[:3]))}")
+    return None
+
+
+def why_untolerated(requirements: PodRequirements, taints: Iterable[Taint]) -> Why | None:
+    for taint in taints:
+        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in requirements.tolerations):
+            return Why("TaintNotTolerated", f"has the taint {taint}, which the pod does not tolerate")
+    return None
+
+
+def _why_out_of_reach(requirements: PodRequirements, name: str, labels: Labels) -> Why | None:
+    for terms in requirements.volumes:
+        if not any(term.matches(name, labels) for term in terms):
+            return Why("VolumeElsewhere", f"cannot attach a volume that needs {' or '.join(map(str, terms[:3]))}")
+    return None

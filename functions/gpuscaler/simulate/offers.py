@@ -1,0 +1,84 @@
+"""What can be launched: a group for each instance type, whose nodes turn out just as `decide` predicts them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from operator import le
+
+from gpuscaler.aws.catalogue import bundled
+from gpuscaler.decide.pipeline import decide
+from gpuscaler.errors import InputError
+from gpuscaler.model import well_known
+from gpuscaler.model.bootstrap import NodeBootstrap
+from gpuscaler.model.frozen import FrozenDict
+from gpuscaler.model.group import Group, Mode
+from gpuscaler.model.node_template import NodeTemplate
+from gpuscaler.model.resources import CPU, MEMORY, NVIDIA_GPU, PODS
+from gpuscaler.model.settings import Settings
+from gpuscaler.model.snapshot import Account, Cluster, Snapshot
+from gpuscaler.parsing.text import one_line
+
+DEFAULT_TYPES = (
+    *(f"{family}.{size}xlarge" for family in ("g4dn", "g6") for size in ("", 2, 4, 8, 12)),
+    *("g4dn.metal", "g6.48xlarge"),
+)
+DIMENSIONS = (NVIDIA_GPU, CPU, MEMORY, PODS)
+EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+ZONE = "us-east-1a"
+_MAXIMUM = 10_000
+
+Size = tuple[int, ...]
+"""An amount of each of the dimensions."""
+
+
+def fits(size: Size, room: Size) -> bool:
+    return all(map(le, size, room))
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    group: Group
+    node_template: NodeTemplate
+    room: Size
+    gpus: int
+    price: float
+
+    @property
+    def name(self) -> str:
+        return self.group.name
+
+
+def offers_of(types: Sequence[str], slices: int, spot: bool = False) -> list[Offer]:
+    catalogue = bundled()
+    groups = tuple(_group(name, slices, spot) for name in dict.fromkeys(types))
+    plan = decide(Snapshot(EPOCH, Cluster(), Account(groups, catalogue.types, catalogue.prices)), Settings())
+    node_templates = {report.name: report.node_template for report in plan.groups}
+    offers = []
+    for group in groups:
+        if not (node_template := node_templates[group.name]):
+            raise InputError(f"the nodes of {group.name} cannot be predicted")
+        room = tuple(node_template.room[name] for name in DIMENSIONS)
+        offers.append(
+            Offer(group, node_template, room, catalogue.types[group.name].devices, catalogue.prices[group.name])
+        )
+    return offers
+
+
+def _group(name: str, slices: int, spot: bool) -> Group:
+    kind = bundled().types.get(name)
+    if not kind or kind.maker != "NVIDIA" or kind.device_share < 1 or name not in bundled().prices:
+        raise InputError(f"{one_line(name, 40)!r} is not a type with whole NVIDIA GPUs and a price, such as g6.xlarge")
+    tags = {well_known.CLUSTER_TAG: "simulated", well_known.MODE_TAG: Mode.SCALE.value}
+    tags[well_known.RESOURCE_TAG + NVIDIA_GPU] = str(kind.devices * slices)
+    return Group(
+        name,
+        0,
+        _MAXIMUM,
+        0,
+        (ZONE,),
+        FrozenDict(tags),
+        types=(name,),
+        bootstraps=(NodeBootstrap(),),
+        revision="1",
+        spot=spot,
+    )

@@ -1,0 +1,57 @@
+"""What a run came to: its figures, and its course over time."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
+from datetime import timedelta
+
+from gpuscaler.model.formatting import duration
+from gpuscaler.simulate.world import World
+
+
+def bill(world: World) -> float:
+    return float(sum(astuple(world.spending)))
+
+
+def wait(world: World, share: float) -> float:
+    """The longest that this share of the pods waited, in all, by nearest rank."""
+    waits = sorted(task.waited for task in world.tasks)
+    return waits[max(0, math.ceil(share * len(waits)) - 1)]
+
+
+def figures(world: World) -> dict[str, str]:
+    total, spent = bill(world), world.spending
+
+    def share(dollars: float) -> str:
+        return f"{dollars / total:.1%}" if total else "-"
+
+    def span(seconds: float) -> str:
+        return duration(timedelta(seconds=round(seconds)))
+
+    return {
+        "Bill": f"${total:,.2f}",
+        "Idle share of the bill": share(total - spent.held),
+        "  nodes starting": share(spent.starting),
+        "  empty nodes": share(spent.empty),
+        "  spare GPUs of busy nodes": share(spent.spare),
+        "Wait, mean": span(sum(task.waited for task in world.tasks) / len(world.tasks)),
+        "Wait, median": span(wait(world, 0.5)),
+        "Wait, 95th percentile": span(wait(world, 0.95)),
+        "Wait, longest": span(wait(world, 1)),
+        "Nodes launched": f"{len(world.history):,}",
+        "Pods finished": f"{world.finished:,}",
+        "Pods never finished": f"{len(world.tasks) - world.finished:,}",
+        "Pods too large for any type": f"{world.too_large:,}",
+        "Evictions": f"{world.evicted:,}",
+        "Restarts after spot loss": f"{world.interrupted:,}",
+    }
+
+
+def means(spans: Iterable[tuple[float, float, float]], begin: float, end: float, steps: int) -> Sequence[float]:
+    """Of the sum of some amounts, each present from one time to another, over equal steps."""
+    width, sums = (end - begin) / steps, [0.0] * steps
+    for start, stop, amount in spans:
+        first, last = (start - begin) / width, (stop - begin) / width
+        for step in range(max(0, int(first)), min(steps, math.ceil(last))):
+            sums[step] += amount * (min(last, step + 1) - max(first, step))
+    return sums

@@ -1,0 +1,259 @@
+"""The real `decide` as a policy: the world becomes a snapshot, and the plan's actions are carried out on the world.
+
+As when deployed, it runs a second after a pod is refused and on the minute. A minute's tick is passed over when no pod
+waits, no timer is due and no node has filled, emptied or passed half, since it would then do nothing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from gpuscaler.aws.catalogue import bundled
+from gpuscaler.decide.disruption.drain import TAINT_SEEN
+from gpuscaler.decide.pipeline import decide
+from gpuscaler.decide.view.node_state import startup_timeout
+from gpuscaler.errors import GpuscalerError, InputError
+from gpuscaler.model import well_known
+from gpuscaler.model.actions import Action, Cancel, Launch, PatchNode, Remove, SetSparseTaint, Step, Tag, Untaint
+from gpuscaler.model.constraints import Taint
+from gpuscaler.model.failures import Cause, Failure, InterruptionNotice, NoticeType
+from gpuscaler.model.formatting import duration
+from gpuscaler.model.frozen import FrozenDict, V
+from gpuscaler.model.group import Group, Instance
+from gpuscaler.model.node import Condition, Node
+from gpuscaler.model.plan import Verdict
+from gpuscaler.model.pod import Owner, Pod, PodRequirements
+from gpuscaler.model.resources import NVIDIA_GPU
+from gpuscaler.model.settings import GroupSettings, Settings
+from gpuscaler.model.snapshot import Account, Cluster, Snapshot
+from gpuscaler.model.state import State
+from gpuscaler.parsing.fields import rfc3339
+from gpuscaler.simulate.offers import DIMENSIONS, EPOCH, ZONE
+from gpuscaler.simulate.world import Machine, Task, World
+
+TICK = 60
+_REACTION = 1
+_SPARSE = Taint(well_known.SPARSE_TAINT, "true", "PreferNoSchedule")
+
+
+class Scaler:
+    def __init__(self, world: World, settings: Settings) -> None:
+        self._world, self._state = world, State()
+        self._offers = {offer.name: offer for offer in world.offers}
+        self._timings = {name: settings.for_group(name) for name in self._offers}
+        for each in self._timings.values():
+            _refuse_what_is_not_modelled(each, world)
+        # Tags are for Cluster Autoscaler, and a dry run would have no bill to show.
+        groups = {name: each.model_copy(update={"write_tags": False}) for name, each in self._timings.items()}
+        self._settings = settings.model_copy(update={"groups": groups, "dry_run": False})
+        self._undelivered = dict.fromkeys(self._offers, 0)
+        self._failures: dict[str, Failure] = {}
+        self._instances: dict[Machine, Instance] = {}
+        self._nodes: dict[Machine, Node] = {}
+        self._pods: dict[Task, Pod] = {}
+        self._idle_until: dict[Machine, float] = {}
+        self._due: set[tuple[float, bool]] = set()
+        self._last_fullness: dict[Machine, bool] = {}
+        self._settled = True
+        self._keeps_headroom = any(each.headroom for each in self._timings.values())
+        self.decisions = 0
+
+    def notice(self, urgent: bool) -> None:
+        self._settled = False
+        if urgent:
+            self._wake(self._world.now + _REACTION, True)
+        else:
+            self._tick_after(self._world.now)
+
+    def _tick_after(self, time: float) -> None:
+        self._wake((time // TICK + 1) * TICK, False)
+
+    def _wake(self, time: float, urgent: bool) -> None:
+        if (time, urgent) not in self._due:
+            self._due.add((time, urgent))
+            self._world.at(time, partial(self._woken, time, urgent))
+
+    def _woken(self, time: float, urgent: bool) -> None:
+        self._due.remove((time, urgent))
+        if urgent or (self._world.waiting and not self._settled) or self._has_chores():
+            self._reconcile()
+
+    def _has_chores(self) -> bool:
+        if self._keeps_headroom or any(self._undelivered.values()) or self._fullness() != self._last_fullness:
+            return True
+        return any(
+            each.tainted
+            or (each in self._idle_until) == bool(each.tasks)
+            or (each in self._idle_until and self._idle_until[each] <= self._world.now)
+            for each in self._world.machines.values()
+            if each.usable
+        )
+
+    def _fullness(self) -> dict[Machine, bool]:
+        """Of each node with a free device, whether it is under half used."""
+        roomy = (each for each in self._world.machines.values() if each.usable and each.free[0])
+        return {each: 2 * each.free[0] > each.offer.room[0] for each in roomy}
+
+    def _reconcile(self) -> None:
+        self._last_fullness = self._fullness()
+        if self._keeps_headroom and self._world.finished == len(self._world.tasks):
+            groups = {name: each.model_copy(update={"headroom": []}) for name, each in self._settings.groups.items()}
+            self._settings, self._keeps_headroom = self._settings.model_copy(update={"groups": groups}), False
+        plan = decide(self._snapshot(), self._settings)
+        self.decisions += 1
+        self._state = self._state.but(**plan.memory)
+        self._settled = all(pod.verdict in (Verdict.LAUNCH, Verdict.WAIT) for pod in plan.pods)
+        for action in plan.actions:
+            self._take(action)
+        self._deliver()
+        if not self._settled or self._has_chores():
+            self._tick_after(self._world.now)
+
+    def _deliver(self) -> None:
+        """As a group does, it tries again for what it lacks. EC2's event about a new failure rings the bell."""
+        for name, offer in self._offers.items():
+            while self._undelivered[name] and self._world.launch(offer):
+                self._undelivered[name] -= 1
+            if not self._undelivered[name]:
+                self._failures.pop(name, None)
+            elif name not in self._failures:
+                self._failures[name] = Failure(_moment(self._world.now), Cause.SHORTAGE, "no capacity", name, ZONE)
+                self.notice(True)
+
+    def _take(self, action: Action) -> None:
+        match action:
+            case Launch():
+                self._undelivered[action.group] += action.count
+            case Cancel():
+                self._undelivered[action.group] -= action.count
+            case PatchNode():
+                self._mark(self._world.machines[action.node], action.labels, action.annotations)
+            case Untaint():
+                machine = self._world.machines[action.node]
+                self._nodes[machine] = replace(self._nodes[machine], taints=())
+                self._mark(
+                    machine, FrozenDict(), FrozenDict(dict.fromkeys((well_known.LEAVING_SINCE, well_known.IDLE_SINCE)))
+                )
+                self._world.reopen(machine)
+            case SetSparseTaint():
+                self._world.machines[action.node].shunned = action.away
+            case Remove():
+                self._remove(self._world.machines[action.instance], action)
+            case Tag():
+                pass
+            case _:
+                raise GpuscalerError(f"the simulation has no model of this step: {action.why.message}")
+
+    def _remove(self, machine: Machine, move: Remove) -> None:
+        now = self._world.now
+        if move.step is Step.TAINT:
+            machine.tainted = True
+            taint = Taint(well_known.LEAVING_TAINT, move.purpose, "NoSchedule")
+            self._nodes[machine] = replace(self._nodes[machine], taints=(taint,))
+            self._mark(machine, FrozenDict(), FrozenDict({well_known.LEAVING_SINCE: rfc3339(_moment(now))}))
+            self._wake(now + TAINT_SEEN.total_seconds() + 1, True)
+        elif move.step is Step.EVICT:
+            self._world.evict(machine)
+        elif move.step is Step.TERMINATE:
+            self._world.end(machine)
+            self._undelivered[move.group] += not move.decrement
+
+    def _mark(self, machine: Machine, labels: FrozenDict[str | None], annotations: FrozenDict[str | None]) -> None:
+        node = self._nodes[machine]
+        self._nodes[machine] = replace(
+            node, labels=_patched(node.labels, labels), annotations=_patched(node.annotations, annotations)
+        )
+        if annotations.get(well_known.IDLE_SINCE):
+            until = self._world.now // 1 + self._timings[machine.offer.name].idle_timeout.total_seconds()
+            self._idle_until[machine] = until
+            self._tick_after(max(self._world.now, until - 0.5))
+        elif well_known.IDLE_SINCE in annotations:
+            self._idle_until.pop(machine, None)
+
+    def _snapshot(self) -> Snapshot:
+        world, catalogue = self._world, bundled()
+        machines = world.machines.values()
+        tasks = [*world.waiting, *(task for each in machines for task in each.tasks)]
+        self._pods = {task: self._pod(task) for task in tasks}
+        self._instances = {each: self._instances.get(each) or _instance(each) for each in machines}
+        self._nodes = {
+            each: self._node(each) for each in machines if world.now >= each.launched + world.conditions.boot
+        }
+        interruption_notices = tuple(
+            InterruptionNotice(each.id, NoticeType.INTERRUPTION, _moment(each.warned))
+            for each in machines
+            if each.warned
+        )
+        account = Account(
+            tuple(map(self._group, self._offers)),
+            catalogue.types,
+            catalogue.prices,
+            interruption_notices=interruption_notices,
+        )
+        cluster = Cluster(tuple(self._pods.values()), tuple(self._nodes.values()))
+        return Snapshot(_moment(world.now), cluster, account, self._state)
+
+    def _group(self, name: str) -> Group:
+        instances = tuple(each for each in self._instances.values() if each.type == name)
+        desired = len(instances) + self._undelivered[name]
+        # No group of the model picks a victim, so each is born protected and there is no protection to keep up.
+        failure = self._failures.get(name)
+        return replace(
+            self._offers[name].group, desired=desired, instances=instances, failure=failure, protects_new=True
+        )
+
+    def _node(self, machine: Machine) -> Node:
+        node_template = machine.offer.node_template
+        if not (node := self._nodes.get(machine)):
+            joined = _moment(machine.launched + self._world.conditions.boot)
+            bare = _patched(node_template.allocatable, {NVIDIA_GPU: None})
+            labels = FrozenDict({**node_template.labels, well_known.HOSTNAME: machine.id})
+            ready = (Condition("Ready", "True", since=joined),)
+            node = Node(machine.id, machine.id, labels=labels, allocatable=bare, conditions=ready, created=joined)
+        if machine.shunned != (_SPARSE in node.taints):
+            node = replace(node, taints=tuple(sorted(set(node.taints) ^ {_SPARSE})))
+        if machine.usable and NVIDIA_GPU not in node.allocatable:
+            node = replace(node, allocatable=node_template.allocatable, capacity=node_template.allocatable)
+        return node
+
+    def _pod(self, task: Task) -> Pod:
+        name, host = f"job-{task.number:07}-{task.restarts}", task.machine.id if task.machine else ""
+        pod = self._pods.get(task)
+        if not pod or pod.name != name:
+            requests = FrozenDict({key: amount for key, amount in zip(DIMENSIONS, task.size, strict=True) if amount})
+            requirements, owner = (
+                PodRequirements(requests, FrozenDict({NVIDIA_GPU: task.size[0]})),
+                Owner("Job", f"job-{task.number}"),
+            )
+            pod = Pod("trace", name, requirements, name, owner=owner, created=_moment(task.since), unschedulable=True)
+        return pod if pod.node == host else replace(pod, node=host, phase="Running", ready=True, unschedulable=False)
+
+
+def _refuse_what_is_not_modelled(settings: GroupSettings, world: World) -> None:
+    if settings.scale_down == "stop":
+        raise InputError("scaleDown: stop cannot be simulated")
+    timeout = startup_timeout(settings, None)
+    if world.conditions.boot + world.conditions.plugin >= timeout.total_seconds():
+        raise InputError(f"no node would start within the startupTimeout of {duration(timeout)}")
+
+
+def _instance(machine: Machine) -> Instance:
+    group = machine.offer.group
+    return Instance(
+        machine.id,
+        group.name,
+        ZONE,
+        power="running",
+        launched=_moment(machine.launched),
+        spot=group.spot,
+        protected=True,
+    )
+
+
+def _moment(seconds: float) -> datetime:
+    return EPOCH + timedelta(seconds=seconds)
+
+
+def _patched(values: Mapping[str, V], changes: Mapping[str, V | None]) -> FrozenDict[V]:
+    return FrozenDict({key: value for key, value in {**values, **changes}.items() if value is not None})
