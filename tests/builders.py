@@ -251,7 +251,7 @@ def states(plan):
 
 
 def findings(plan):
-    return {each.why.reason: each.why.message for each in plan.findings}
+    return {each.why.reason: each.why.text for each in plan.findings}
 
 
 def idle_for(span, **annotations):

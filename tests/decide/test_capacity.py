@@ -59,7 +59,7 @@ def test_with_no_way_round_a_quota_the_pod_is_told_which_to_raise():
     report = world.plan().pod("asr-0")
 
     assert report.verdict is Verdict.BLOCKED
-    assert "L-DB2E81BA" in report.why.message
+    assert "L-DB2E81BA" in report.why.text
 
 
 @pytest.mark.parametrize("history", [[activity(SOLD_OUT, minutes(90))], [activity(SOLD_OUT), activity(age=seconds(5))]])

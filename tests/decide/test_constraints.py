@@ -146,7 +146,7 @@ def test_a_resource_claim_is_not_taken_for_a_cpu_pod():
 def test_a_resource_that_comes_after_boot_is_named_with_its_tag():
     plan = World(group("t4")).submit(pod("asr", wants={"vpc.amazonaws.com/pod-eni": "1"})).plan()
 
-    assert "node-template/resources/vpc.amazonaws.com/pod-eni" in plan.pod("asr").why.message
+    assert "node-template/resources/vpc.amazonaws.com/pod-eni" in plan.pod("asr").why.text
 
 
 def test_a_zone_that_the_plan_itself_opens_counts_in_the_spread():

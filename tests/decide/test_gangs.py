@@ -61,7 +61,7 @@ def test_a_gang_that_no_group_can_hold_gets_nothing_and_is_told_why():
     plan = two_groups(dear=3).submit(gang("train", 4)).plan()
 
     assert (plan.launches, verdicts(plan)) == ({}, {"blocked": 4})
-    assert "group t4-a would need 4 new nodes, and is 3 short of its maximum" in plan.pod("train-0").why.message
+    assert "group t4-a would need 4 new nodes, and is 3 short of its maximum" in plan.pod("train-0").why.text
 
 
 def test_the_cheapest_whole_fleet_wins_and_members_share_nodes():
@@ -322,7 +322,7 @@ def test_a_gang_that_its_scheduler_refuses_on_ready_nodes_is_told_its_words():
     world.join("t4-a"), world.join("t4-a")
     members[0]["status"]["conditions"][0]["message"] = "no NUMA node fits"
 
-    assert "no NUMA node fits" in world.submit(members).plan().pod("train-0").why.message
+    assert "no NUMA node fits" in world.submit(members).plan().pod("train-0").why.text
 
 
 def test_a_gang_that_wants_no_device_leaves_no_record():

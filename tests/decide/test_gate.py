@@ -181,8 +181,8 @@ def test_a_node_has_fifteen_minutes_to_start_and_is_told_what_to_do_next_only_af
     plan = world.plan()
 
     assert plan.nodes[0].state is state
-    assert ("kubectl" in plan.nodes[0].why.message) == (state is NodeState.UNHEALTHY)
-    assert not any("kubectl" in action.why.message for action in plan.actions)
+    assert ("kubectl" in plan.nodes[0].why.text) == (state is NodeState.UNHEALTHY)
+    assert not any("kubectl" in action.why.text for action in plan.actions)
 
 
 @pytest.mark.parametrize(("effect", "launches"), [("NoSchedule", {"t4": 1}), ("NoExecute", {})])

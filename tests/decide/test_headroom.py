@@ -179,6 +179,6 @@ def test_the_node_that_gives_way_is_one_that_can_go(dear, annotations):
 def test_settings_that_reach_no_group_are_pointed_out():
     plan = World(group("eks-lab-1f2e"), groups={"lab": {"idleTimeout": "1h"}, "eks-*": {}}).plan()
 
-    assert [each.why.message for each in plan.findings if each.why.reason == "UnknownGroup"] == [
+    assert [each.why.text for each in plan.findings if each.why.reason == "UnknownGroup"] == [
         "the settings under groups.lab match no opted-in Auto Scaling group"
     ]

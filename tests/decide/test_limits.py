@@ -32,7 +32,7 @@ def test_under_the_dollar_limit_higher_priority_is_served_first(batch):
 
     assert plan.launches == {"t4": 2}
     assert plan.verdict("urgent") is Verdict.LAUNCH
-    assert "maxHourlyCost is $2.00/h" in plan.pod("batch-3").why.message
+    assert "maxHourlyCost is $2.00/h" in plan.pod("batch-3").why.text
 
 
 @given(
@@ -64,7 +64,7 @@ def test_a_known_quota_is_shared_by_its_family_and_not_asked_to_give_more():
     plan = knowing(world, **{"quota/L-DB2E81BA": 12.0}).plan()
 
     assert plan.launches == {"t4": 1, "l4": 2}
-    assert "L-DB2E81BA" in plan.pod("asr-3").why.message
+    assert "L-DB2E81BA" in plan.pod("asr-3").why.text
 
 
 def test_a_type_is_not_asked_for_in_a_zone_that_does_not_offer_it():
@@ -77,7 +77,7 @@ def test_a_type_is_not_asked_for_in_a_zone_that_does_not_offer_it():
     ("wants", "told"), [({"memory": "40Gi"}, "g4dn.4xlarge, at $1.204/h"), ({"gpus": 64}, "No type")]
 )
 def test_a_pod_too_big_for_every_group_is_told_the_cheapest_type_that_would_do(wants, told):
-    assert told in World(group("t4")).submit(pod("big", **wants)).plan().pod("big").why.message
+    assert told in World(group("t4")).submit(pod("big", **wants)).plan().pod("big").why.text
 
 
 def test_a_node_on_its_way_goes_to_the_higher_priority_whoever_it_was_for():

@@ -95,4 +95,4 @@ def test_a_node_that_is_idle_under_an_expendable_pod_says_so():
 
     [node] = world.submit(pod("filler", on=world.join("t4"), priority=-11)).plan().nodes
 
-    assert node.why.message.endswith("expendable ones aside")
+    assert node.why.text.endswith("expendable ones aside")

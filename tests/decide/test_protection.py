@@ -100,7 +100,7 @@ def test_a_busy_node_near_its_groups_maximum_lifetime_is_named(mode, fate):
 
     [finding] = [each for each in plan.findings if each.why.reason == "MaxInstanceLifetime"]
     assert finding.subject == f"node/{old}"
-    assert fate in finding.why.message
+    assert fate in finding.why.text
 
 
 def test_no_size_is_lowered_over_work_on_an_instance_that_cannot_be_protected_yet():

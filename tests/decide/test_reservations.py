@@ -74,7 +74,7 @@ def test_a_block_launches_nothing_before_it_opens_and_says_when_it_does():
     plan = reserved(block=True, total=0, starts=3 * HOUR, ends=27 * HOUR).submit(pod("train")).plan()
 
     assert (plan.launches, plan.verdict("train")) == ({}, "blocked")
-    assert "Capacity Block cr-1, which opens at 15:00 UTC" in plan.pod("train").why.message
+    assert "Capacity Block cr-1, which opens at 15:00 UTC" in plan.pod("train").why.text
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_without_paid_fallback_a_pod_that_suits_the_reservation_waits_for_it(des
     plan = world.submit(pod("suits"), pod("too-large", gpus=4)).plan()
 
     assert (plan.verdict("suits"), plan.verdict("too-large")) == ("blocked", "launch")
-    assert "paidFallback is false for group held" in plan.pod("suits").why.message
+    assert "paidFallback is false for group held" in plan.pod("suits").why.text
 
 
 def test_a_shortage_of_paid_capacity_does_not_close_the_reservation():

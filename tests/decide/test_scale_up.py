@@ -52,7 +52,7 @@ def test_a_pod_is_told_when_only_the_maximum_stands_in_its_way():
     plan = World(group("t4", maximum=1)).submit(pods("asr", 2)).plan()
 
     assert plan.launches == {"t4": 1}
-    assert "maximum size of 1" in plan.pod("asr-1").why.message
+    assert "maximum size of 1" in plan.pod("asr-1").why.text
 
 
 def test_a_pod_that_is_too_big_is_told_why_and_holds_up_no_other():
@@ -60,7 +60,7 @@ def test_a_pod_that_is_too_big_is_told_why_and_holds_up_no_other():
 
     assert plan.launches == {"t4": 1}
     assert plan.verdict("big") is Verdict.BLOCKED
-    assert "memory" in plan.pod("big").why.message
+    assert "memory" in plan.pod("big").why.text
 
 
 def test_a_node_whose_plugin_is_late_is_waited_for():
@@ -154,7 +154,7 @@ def test_a_node_that_came_for_a_pod_and_cannot_take_it_is_not_followed_by_anothe
     plan = world.plan()
 
     assert plan.launches == {}
-    assert "lacks the label team=speech" in plan.pod("asr").why.message
+    assert "lacks the label team=speech" in plan.pod("asr").why.text
 
 
 def test_pods_and_groups_that_are_not_ours_are_left_alone():
@@ -223,7 +223,7 @@ def test_a_malformed_pod_costs_only_itself():
     plan = World(group("t4")).submit(pod("typo", memory="2 gigs"), pod("asr")).plan()
 
     assert plan.launches == {"t4": 1}
-    assert "2 gigs" in plan.pod("typo").why.message
+    assert "2 gigs" in plan.pod("typo").why.text
 
 
 def test_a_preemption_launches_one_node_for_the_victims_replacement():

@@ -16,7 +16,7 @@ def peer_taint(span):
 
 
 def is_named(plan, host):
-    named = any(each.subject == f"node/{host}" and "$55.04/h" in each.why.message for each in plan.findings)
+    named = any(each.subject == f"node/{host}" and "$55.04/h" in each.why.text for each in plan.findings)
     assert plan.metrics[Metric.STRANDED] == (named,)
     assert plan.metrics[Metric.IDLE_COST] == (pytest.approx(P5 * named),)
     return named

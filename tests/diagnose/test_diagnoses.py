@@ -61,8 +61,8 @@ def test_the_first_broken_link_is_named_with_its_evidence_and_a_command(reason):
     report = judged(pods, **node)
 
     assert (report.state, report.why.reason) == (NodeState.UNHEALTHY, reason)
-    assert evidence in report.why.message
-    assert "Next: kubectl " in report.why.message
+    assert evidence in report.why.text
+    assert "Next: kubectl " in report.why.text
     assert f"`{reason}`" in MANUAL
 
 
@@ -110,7 +110,7 @@ def test_system_pods_are_judged_by_their_restarts_and_against_other_nodes(here, 
     report = world.plan().nodes[0]
 
     assert (report.state is NodeState.UNHEALTHY) == crashing
-    assert ("kube-proxy" in report.why.message) == crashing
+    assert ("kube-proxy" in report.why.text) == crashing
 
 
 def test_crashing_system_pods_outrank_a_single_link():

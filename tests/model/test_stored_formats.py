@@ -50,4 +50,4 @@ def test_devices_learned_under_a_digest_with_no_version_are_carried_over():
     plan = world.plan()
 
     assert plan.groups[0].node_template.allocatable[GPU] == 4
-    assert plan.learned["t4"].plugins == plugin_digest(cluster_of(world))
+    assert plan.memory["learned"]["t4"].plugins == plugin_digest(cluster_of(world))

@@ -166,7 +166,7 @@ def test_a_request_that_the_kubelet_would_reject_gets_no_node(name, wants, verdi
     report = world_of(name).submit(pod("infer", gpus=0, wants=wants)).plan().pod("infer")
 
     assert report.verdict is verdict
-    assert ("failRequestsGreaterThanOne" in report.why.message) == (verdict is Verdict.BLOCKED)
+    assert ("failRequestsGreaterThanOne" in report.why.text) == (verdict is Verdict.BLOCKED)
 
 
 def test_the_limit_of_one_is_for_each_container():
@@ -195,7 +195,7 @@ def test_a_pod_that_wants_a_whole_gpu_is_told_what_is_offered():
     report = world_of("renamed").submit(pod("whole")).plan().pod("whole")
 
     assert report.verdict is Verdict.BLOCKED
-    assert "only nvidia.com/gpu.shared" in report.why.message
+    assert "only nvidia.com/gpu.shared" in report.why.text
 
 
 def test_each_groups_label_picks_its_config():

@@ -43,7 +43,7 @@ def test_a_taint_that_keeps_the_plugin_off_blocks_the_launch(installed):
     plan = world.submit(installed, pod("asr", tolerations=ANYWHERE)).plan()
 
     assert plan.verdict("asr") is Verdict.BLOCKED
-    assert "dedicated=speech" in plan.pod("asr").why.message
+    assert "dedicated=speech" in plan.pod("asr").why.text
     assert "DaemonSet nvidia/" in findings(plan)["PluginCannotRun"]
 
 
@@ -64,13 +64,13 @@ def test_a_missing_config_map_blocks_the_launch():
     plan = World(group("t4")).submit(plugin, pod("asr")).plan()
 
     assert plan.launches == {}
-    assert "nvidia/sharing" in plan.pod("asr").why.message
+    assert "nvidia/sharing" in plan.pod("asr").why.text
 
 
 def test_mps_without_its_daemon_blocks_the_launch():
     plan = World(group("t4")).submit(helm({"a": shared(2, "mps")}, gfd=False), pod("asr")).plan()
 
-    assert "MPS control daemon" in plan.pod("asr").why.message
+    assert "MPS control daemon" in plan.pod("asr").why.text
 
 
 @pytest.mark.parametrize(

@@ -76,8 +76,8 @@ def test_a_pod_that_needs_more_disk_is_told_a_volume_that_would_do():
             .plan()
         )
 
-    assert "43.9Gi of ephemeral-storage" in plan(50).pod("train").why.message
-    assert "A volume of 55 GiB would fit" in plan(50).pod("train").why.message
+    assert "43.9Gi of ephemeral-storage" in plan(50).pod("train").why.text
+    assert "A volume of 55 GiB would fit" in plan(50).pod("train").why.text
     assert plan(55).launches == {"t4": 1}
 
 

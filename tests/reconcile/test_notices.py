@@ -70,7 +70,11 @@ def test_a_forged_warning_ends_nothing_cools_nothing_and_is_dropped_after_two_mi
 
         assert untouched(sim)
         assert {"NoticeUnconfirmed", "NoticeIgnored"} <= reasons(*sim.plans)
-        assert (len(sim.queue), sim.queue.dead_letters, any(plan.backoffs for plan in sim.plans)) == (0, [], False)
+        assert (len(sim.queue), sim.queue.dead_letters, any(plan.memory["backoffs"] for plan in sim.plans)) == (
+            0,
+            [],
+            False,
+        )
 
 
 def test_a_warning_that_ec2_shows_late_is_handed_back_alone_and_acted_on_within_seconds():

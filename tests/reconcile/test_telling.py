@@ -41,7 +41,7 @@ def test_a_dump_shows_the_schedulers_message_for_a_pod_that_should_fit():
     world.objects[0]["status"]["conditions"][0]["message"] = "exceed max volume count"
     world.join("t4")
 
-    assert "exceed max volume count" in world.plan().pod("asr").why.message
+    assert "exceed max volume count" in world.plan().pod("asr").why.text
 
 
 def test_pods_that_arrive_together_are_planned_together():

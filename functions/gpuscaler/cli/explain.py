@@ -32,7 +32,7 @@ def _explain_node(name: str, snapshot: Snapshot, settings: Settings) -> None:
     name = report.name or report.instance
     where = f"group {report.group}" if report.group else "no opted-in group"
     console.print(one_line(f"{name}, in {where}, is {report.state} ({report.why.reason})."), end="\n\n")
-    console.print(one_line(report.why.message, 2000), end="\n\n", soft_wrap=True)
+    console.print(one_line(report.why.text, 2000), end="\n\n", soft_wrap=True)
     pods = [pod for pod in snapshot.cluster.pods if pod.node == name and (pod.role or pod.containers)]
     rows = (
         (pod.key, pod.role, "ready" if pod.ready else "not ready", str(sum(each.restarts for each in pod.containers)))
@@ -41,7 +41,7 @@ def _explain_node(name: str, snapshot: Snapshot, settings: Settings) -> None:
     print_table(console, ("SYSTEM POD", "PART", "STATE", "RESTARTS"), rows)
     whys = [each.why for each in plan.findings if each.subject in (f"node/{name}", f"group/{report.group}")]
     whys += [each.why for each in plan.actions if name in (getattr(each, "node", ""), getattr(each, "instance", ""))]
-    print_table(console, ("REASON", "GPUSCALER"), whys)
+    print_table(console, ("REASON", "GPUSCALER"), ((why.reason, why.text) for why in whys))
 
 
 def _explain_pod(subject: str, snapshot: Snapshot, settings: Settings) -> None:
@@ -56,7 +56,7 @@ def _explain_pod(subject: str, snapshot: Snapshot, settings: Settings) -> None:
             one_line(f"{key} is {pod.phase}" + (f" on {pod.node}" if pod.node else "") + ", and waits for no node.")
         )
         return
-    console.print(one_line(report.why.message, 2000), end="\n\n")
+    console.print(one_line(report.why.text, 2000), end="\n\n")
     if pod:
         asks = ", ".join(
             f"{rounded(name, value)} {name}" for name, value in pod.requirements.requests.items() if name != PODS
@@ -64,4 +64,6 @@ def _explain_pod(subject: str, snapshot: Snapshot, settings: Settings) -> None:
         console.print(one_line(f"It asks for {asks or 'nothing'}.", 2000))
         console.print(one_line(f"The scheduler says: {pod.refusal}", 2000) + "\n" if pod.refusal else "")
         whys = by_group(pod, report, plan, snapshot, settings)
-        print_table(console, ("GROUP", "REASON", "THE GROUP"), ((name, *why) for name, why in whys.items()))
+        print_table(
+            console, ("GROUP", "REASON", "THE GROUP"), ((name, why.reason, why.text) for name, why in whys.items())
+        )

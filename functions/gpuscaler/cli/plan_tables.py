@@ -45,10 +45,10 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
 def print_plan(plan: Plan) -> None:
     console = make_console()
     print_table(console, ("GROUP", "MODE", "TYPE", "SIZE", "PRICE", "NEXT NODE", "FROM"), _group_rows(plan.groups))
-    print_table(console, ("NODE", "GROUP", "WHY"), ((node.state, node.group, node.why.message) for node in plan.nodes))
+    print_table(console, ("NODE", "GROUP", "WHY"), ((node.state, node.group, node.why.text) for node in plan.nodes))
     print_table(console, ("VERDICT", "PODS", "WHY"), _pod_rows(plan))
-    print_table(console, ("FINDING", "WHY"), ((finding.severity, finding.why.message) for finding in plan.findings))
-    print_table(console, ("ACTION", "WHY"), ((action.kind, action.why.message) for action in plan.actions))
+    print_table(console, ("FINDING", "WHY"), ((finding.severity, finding.why.text) for finding in plan.findings))
+    print_table(console, ("ACTION", "WHY"), ((action.kind, action.why.text) for action in plan.actions))
     console.print(_summary(plan))
 
 
@@ -74,9 +74,7 @@ def _pod_rows(plan: Plan) -> list[tuple[str, str, str]]:
     """Pods that are told the same thing share a row."""
     alike = defaultdict(list)
     for pod in plan.pods:
-        alike[pod.verdict, pod.why.message.removeprefix(f"{pod.name} ").removeprefix(f"is {pod.verdict}: ")].append(
-            pod.name
-        )
+        alike[pod.verdict, pod.cause or pod.why.text].append(pod.name)
     return [(verdict, abbreviate(names, 2), message) for (verdict, message), names in sorted(alike.items())]
 
 

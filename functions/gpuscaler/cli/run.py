@@ -68,6 +68,6 @@ def _stop_on_signal() -> list[int]:
 def _log_news(plan: Plan, said: set[str]) -> set[str]:
     whys = [finding.why for finding in plan.findings if finding.severity is not Severity.INFO]
     for why in whys:
-        if why.message not in said:
-            logger.warning(why.message, extra={"reason": why.reason})
-    return {why.message for why in whys}
+        if why.text not in said:
+            logger.warning(why.text, extra={"reason": why.reason})
+    return {why.text for why in whys}

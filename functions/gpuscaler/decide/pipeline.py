@@ -27,7 +27,8 @@ from gpuscaler.decide.view.build import build_view
 from gpuscaler.decide.view.interruption_notices import report_notices
 from gpuscaler.decide.view.node_matching import recent_launches
 from gpuscaler.model.actions import Action, InstanceStep, Launch, Step
-from gpuscaler.model.plan import Finding, Plan, PodReport, Severity, Verdict
+from gpuscaler.model.plan import Finding, Memory, Plan, PodReport, Severity, Verdict
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
@@ -42,7 +43,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     placement, timeouts = scale_up(view, displaced, backstop.held)
     results: list[Action | Finding] = [finding for group_view in view.group_views for finding in group_view.findings]
     for key in settings.unmatched([group_view.name for group_view in view.group_views]):
-        why = Why("UnknownGroup", f"the settings under groups.{key} match no opted-in Auto Scaling group")
+        why = Why(Reason.UNKNOWN_GROUP, f"the settings under groups.{key} match no opted-in Auto Scaling group")
         results.append(Finding("cluster", Severity.WARNING, why))
     results += keep_headroom(placement)
     steps = list(_steps(placement, timeouts, interruptions))
@@ -54,7 +55,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     have_nodes = {pod.key for pod in displaced}
     pods = [report for report in placement.reports if report.name not in have_nodes]
     for each in snapshot.cluster.unreadable + snapshot.account.unreadable:
-        why = Why("Unreadable", f"{each.kind} {each.name} cannot be read, and is passed over: {each.cause}")
+        why = Why(Reason.UNREADABLE, f"{each.kind} {each.name} cannot be read, and is passed over: {each.cause}")
         results.append(Finding(f"{each.kind.lower()}/{each.name}", Severity.ERROR, why))
         if each.kind == "Pod" and not each.host and not each.bound:
             pods.append(PodReport(each.name, Verdict.BLOCKED, why))
@@ -65,21 +66,23 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
         nodes=tuple(node_view.report() for node_view in view.node_views),
         findings=tuple(each for each in results if isinstance(each, Finding)),
         events=(*fault_events(view, pods), *pod_events(pods, snapshot)),
-        launch_histories={
-            group_view.name: group_view.breaker.record
-            for group_view in view.group_views
-            if group_view.breaker.record.outcomes or group_view.breaker.record.last_good
-        },
         metrics=metrics(view, pods, results, unused),
-        launch_counts=backstop.counts_after(placement.reports),
-        leaving=unused.leaving,
-        launched=recent_launches(snapshot, [each.group for each in results if isinstance(each, Launch)]),
-        planned_pods=placement.planned_pods(),
-        gangs=timeouts.records,
-        backoffs=view.backoffs,
-        scheduler_mismatches=placement.scheduler_mismatches.next,
-        protected=tuple(node_view.instance.id for node_view in view.node_views if node_view.protected_by_us),
-        learned={group_view.name: group_view.learned for group_view in view.group_views if group_view.learned},
+        memory=Memory(
+            launch_histories={
+                group_view.name: group_view.breaker.record
+                for group_view in view.group_views
+                if group_view.breaker.record.outcomes or group_view.breaker.record.last_good
+            },
+            launch_counts=backstop.counts_after(placement.reports),
+            leaving=unused.leaving,
+            launched=recent_launches(snapshot, [each.group for each in results if isinstance(each, Launch)]),
+            planned_pods=placement.planned_pods(),
+            gangs=timeouts.records,
+            backoffs=view.backoffs,
+            scheduler_mismatches=placement.scheduler_mismatches.next,
+            protected=tuple(node_view.instance.id for node_view in view.node_views if node_view.protected_by_us),
+            learned={group_view.name: group_view.learned for group_view in view.group_views if group_view.learned},
+        ),
     )
 
 

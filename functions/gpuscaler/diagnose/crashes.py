@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.pod import Container, Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 SEVERAL = 3
@@ -40,9 +41,9 @@ class Crashes:
         names = abbreviate([f"{pod.name} ({container.restarts} restarts)" for pod, container in worst], 8)
         pod, container = worst[0]
         return Why(
-            "SystemPodsCrashing",
-            f"has {len(worst)} system pods crash-looping, unlike other nodes: {names}. Suspect its image or "
-            f"driver. Next: kubectl logs -n {pod.namespace} {pod.name} -c {container.name} --previous",
+            Reason.SYSTEM_PODS_CRASHING,
+            f"has {len(worst)} system pods crash-looping, unlike other nodes: {names}. Suspect its image or driver",
+            f"kubectl logs -n {pod.namespace} {pod.name} -c {container.name} --previous",
         )
 
     def _looping(self, pod: Pod) -> Container | None:

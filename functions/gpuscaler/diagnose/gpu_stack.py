@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from gpuscaler.model.addons import DaemonSet
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Container, Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.role import DEVICE_PLUGINS, Role
 from gpuscaler.model.why import Why
 from gpuscaler.predict.mig import LAYOUT_LABEL, STATE_LABEL
 
 _DEPLOY = "nvidia.com/gpu.deploy."
 _VALIDATIONS = {
-    "driver-validation": ("DriverNotLoaded", "its driver has not loaded"),
-    "toolkit-validation": ("ToolkitNotReady", "its container toolkit is not ready"),
-    "cuda-validation": ("CudaValidationFailed", "CUDA validation has not passed"),
+    "driver-validation": (Reason.DRIVER_NOT_LOADED, "its driver has not loaded"),
+    "toolkit-validation": (Reason.TOOLKIT_NOT_READY, "its container toolkit is not ready"),
+    "cuda-validation": (Reason.CUDA_VALIDATION_FAILED, "CUDA validation has not passed"),
 }
 
 
@@ -32,25 +33,33 @@ def why_mig_failed(node: Node, manager: Pod | None) -> Why | None:
     if node.labels.get(STATE_LABEL) != "failed":
         return None
     command = f"kubectl logs -n {manager.namespace} {manager.name}" if manager else f"kubectl describe node {node.name}"
-    return Why("MigFailed", f"the MIG layout {node.labels.get(LAYOUT_LABEL)} could not be applied. Next: {command}")
+    return Why(Reason.MIG_FAILED, f"the MIG layout {node.labels.get(LAYOUT_LABEL)} could not be applied", command)
+
+
+def with_plugin_hint(why: Why, node: Node, pods: Sequence[Pod]) -> Why:
+    """Add what to look at when devices are missing although every component runs."""
+    if pod := next((pod for pod in pods if pod.role is Role.MPS and not pod.ready), None):
+        return _with_evidence(why.reason, f"{why.message}. Its MPS daemon is not running: ", pod)
+    if pod := next((pod for pod in pods if pod.role in DEVICE_PLUGINS), None):
+        return why._replace(hint=f"kubectl logs -n {pod.namespace} {pod.name}")
+    return why._replace(hint=f"kubectl describe node {node.name}")
 
 
 def _why_unlabelled(node: Node, by_role: dict[Role, Pod], daemons: Sequence[DaemonSet]) -> Why | None:
     if by_role.keys() - {Role.NFD} or any(key.startswith(_DEPLOY) for key in node.labels):
         return None
-    operator = next((each for each in daemons if each.is_operand), None)
+    operator = next((daemon for daemon in daemons if daemon.is_operand), None)
     if not any("10de.present" in key for key in node.labels):
-        if not operator and not any(each.role is Role.NFD for each in daemons):
+        if not operator and not any(daemon.role is Role.NFD for daemon in daemons):
             return None
         nfd = by_role.get(Role.NFD)
-        evidence = _evidence(nfd) if nfd and not nfd.ready else f"Next: kubectl get node {node.name} --show-labels"
-        return Why(
-            "NoNfdLabels",
-            f"Node Feature Discovery has not labelled its GPU{'' if nfd else ', and has no pod there'}. {evidence}",
-        )
+        message = f"Node Feature Discovery has not labelled its GPU{'' if nfd else ', and has no pod there'}"
+        if nfd and not nfd.ready:
+            return _with_evidence(Reason.NO_NFD_LABELS, f"{message}. ", nfd)
+        return Why(Reason.NO_NFD_LABELS, message, f"kubectl get node {node.name} --show-labels")
     if operator:
         command = f"kubectl logs -n {operator.namespace} deployment/gpu-operator"
-        return Why("OperatorNotLabelling", f"the GPU Operator has not set its {_DEPLOY}* labels. Next: {command}")
+        return Why(Reason.OPERATOR_NOT_LABELLING, f"the GPU Operator has not set its {_DEPLOY}* labels", command)
     return None
 
 
@@ -59,53 +68,41 @@ def _why_no_runtime(by_role: dict[Role, Pod]) -> Why | None:
         pod = by_role.get(role)
         if pod and not pod.ready:
             stuck = _stuck_at(pod)
-            if link := _VALIDATIONS.get(stuck.name if stuck else "") or _VALIDATIONS.get(own):
-                return Why(link[0], f"{link[1]}: {_evidence(pod)}")
+            if failed := _VALIDATIONS.get(stuck.name if stuck else "") or _VALIDATIONS.get(own):
+                return _with_evidence(failed[0], f"{failed[1]}: ", pod)
     return None
 
 
 def _why_no_plugin(node: Node, by_role: dict[Role, Pod], daemons: Sequence[DaemonSet]) -> Why | None:
     plugin = next((by_role[role] for role in DEVICE_PLUGINS if role in by_role), None)
     if plugin is None:
-        installed = next((each for each in daemons if each.role in DEVICE_PLUGINS), None)
+        installed = next((daemon for daemon in daemons if daemon.role in DEVICE_PLUGINS), None)
         present = " and ".join(role for role in (Role.DRIVER, Role.TOOLKIT) if role in by_role)
         command = f"describe daemonset -n {installed.namespace} {installed.name}" if installed else "get daemonsets -A"
-        return Why(
-            "PluginAbsent",
-            f"no device plugin pod is on it{present and f', though the {present} pods are'}. Next: kubectl {command}",
-        )
+        message = f"no device plugin pod is on it{present and f', though the {present} pods are'}"
+        return Why(Reason.PLUGIN_ABSENT, message, f"kubectl {command}")
     if plugin.ready:
         return None
     stuck = _stuck_at(plugin)
-    if stuck and stuck.name in _VALIDATIONS:
-        return Why(_VALIDATIONS[stuck.name][0], f"{_VALIDATIONS[stuck.name][1]}: {_evidence(plugin)}")
+    if stuck and (failed := _VALIDATIONS.get(stuck.name)):
+        return _with_evidence(failed[0], f"{failed[1]}: ", plugin)
     if stuck and stuck.init and stuck.restarts:
-        return Why("PluginMisconfigured", f"its device plugin cannot load its config: {_evidence(plugin)}")
-    return Why(
-        "PluginCrashing" if stuck and stuck.restarts else "PluginNotReady",
-        f"its device plugin is not running: {_evidence(plugin)}",
-    )
-
-
-def why_silent(node: Node, pods: Sequence[Pod]) -> str:
-    """What to look at when every pod of the chain runs."""
-    if pod := next((pod for pod in pods if pod.role is Role.MPS and not pod.ready), None):
-        return f"Its MPS daemon is not running: {_evidence(pod)}"
-    if pod := next((pod for pod in pods if pod.role in DEVICE_PLUGINS), None):
-        return f"Next: kubectl logs -n {pod.namespace} {pod.name}"
-    return f"Next: kubectl describe node {node.name}"
+        return _with_evidence(Reason.PLUGIN_MISCONFIGURED, "its device plugin cannot load its config: ", plugin)
+    reason = Reason.PLUGIN_CRASHING if stuck and stuck.restarts else Reason.PLUGIN_NOT_READY
+    return _with_evidence(reason, "its device plugin is not running: ", plugin)
 
 
 def _stuck_at(pod: Pod) -> Container | None:
-    return next((each for each in pod.containers if not each.ready), None)
+    return next((container for container in pod.containers if not container.ready), None)
 
 
-def _evidence(pod: Pod) -> str:
+def _with_evidence(reason: Reason, lead: str, pod: Pod) -> Why:
+    """Build a diagnosis that ends with the state of the pod, and has the command that shows more."""
+    describe = f"kubectl describe pod -n {pod.namespace} {pod.name}"
     if not (stuck := _stuck_at(pod)):
-        return f"{pod.key} is {pod.phase} and not ready. Next: kubectl describe pod -n {pod.namespace} {pod.name}"
+        return Why(reason, f"{lead}{pod.key} is {pod.phase} and not ready", describe)
     state = f"in {stuck.waiting}" if stuck.waiting else "not finished" if stuck.init else "not ready"
     restarts = f" after {stuck.restarts} restarts" if stuck.restarts else ""
-    command = f"logs -n {pod.namespace} {pod.name} -c {stuck.name}{' --previous' * bool(stuck.restarts)}"
-    if stuck.waiting and not stuck.restarts:  # It has never run, so it has no log.
-        command = f"describe pod -n {pod.namespace} {pod.name}"
-    return f"{stuck.name} of {pod.key} is {state}{restarts}. Next: kubectl {command}"
+    logs = f"kubectl logs -n {pod.namespace} {pod.name} -c {stuck.name}{' --previous' * bool(stuck.restarts)}"
+    has_log = stuck.restarts or not stuck.waiting
+    return Why(reason, f"{lead}{stuck.name} of {pod.key} is {state}{restarts}", logs if has_log else describe)

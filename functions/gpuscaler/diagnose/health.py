@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gpuscaler.diagnose.crashes import Crashes
-from gpuscaler.diagnose.gpu_stack import first_failing_component, why_mig_failed, why_silent
-from gpuscaler.diagnose.monitoring_agent import why_agent_complains
+from gpuscaler.diagnose.gpu_stack import first_failing_component, why_mig_failed, with_plugin_hint
+from gpuscaler.diagnose.monitoring_agent import is_fabric_manager_down, why_agent_complains
 from gpuscaler.model import well_known
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.node import Node
 from gpuscaler.model.node_template import NodeTemplate
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import (
     AMD_GPU,
     EFA,
@@ -32,27 +33,31 @@ from gpuscaler.predict.learning import accelerators
 from gpuscaler.predict.mig import DISABLED, LAYOUT_LABEL, STATE_LABEL
 
 UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
-NEVER_PART_OF_A_START = ("HardwareFault", "DevicesLost")
-"""Any other fault is, on a young node, taken for a start that has not finished."""
-
 _IN_SERVICE = ("", "upgrade-done", "upgrade-required")
 _OTHER_MAKES = {AMD_GPU: Role.AMD_PLUGIN, GAUDI: Role.GAUDI_PLUGIN, NEURON: Role.NEURON_PLUGIN}
+
+
+def may_be_part_of_start(fault: Why, node: Node | None) -> bool:
+    """Tell whether a new node may simply not have finished starting."""
+    if fault.reason is Reason.HARDWARE_FAULT:
+        return node is not None and is_fabric_manager_down(node)
+    return fault.reason is not Reason.DEVICES_LOST
 
 
 def why_in_maintenance(node: Node) -> Why | None:
     if (state := node.labels.get(UPGRADE_LABEL, "")) not in _IN_SERVICE:
         if state == "upgrade-failed":
-            return Why("DriverUpgradeFailed", f"failed its driver upgrade. Next: kubectl describe node {node.name}")
-        return Why("DriverUpgrade", f"is having its driver upgraded ({state})")
+            return Why(Reason.DRIVER_UPGRADE_FAILED, "failed its driver upgrade", f"kubectl describe node {node.name}")
+        return Why(Reason.DRIVER_UPGRADE, f"is having its driver upgraded ({state})")
     paused = [value for key, value in node.labels.items() if ".deploy." in key and value.startswith("paused-for-")]
     if node.labels.get(STATE_LABEL) in ("pending", "rebooting") or (
         paused and node.labels.get(STATE_LABEL) != "failed"
     ):
         driver = any("driver" in each for each in paused)
         return (
-            Why("DriverUpgrade", "is having its driver upgraded")
+            Why(Reason.DRIVER_UPGRADE, "is having its driver upgraded")
             if driver
-            else Why("MigChange", "is having its MIG layout applied")
+            else Why(Reason.MIG_CHANGE, "is having its MIG layout applied")
         )
     return None
 
@@ -75,7 +80,7 @@ class HealthCheck:
         if not node.ready:
             ready = node.condition("Ready")
             said = f" ({': '.join(filter(None, (ready.reason, ready.message)))})" if ready and ready.reason else ""
-            return Why("NotReady", f"is not Ready{said}. Next: kubectl describe node {node.name}")
+            return Why(Reason.NOT_READY, f"is not Ready{said}", f"kubectl describe node {node.name}")
         if why := why_agent_complains(node, pods):
             return why
         if (
@@ -90,7 +95,7 @@ class HealthCheck:
         for taint in node.taints:
             if well_known.is_startup_taint(taint.key):
                 command = f"kubectl get pods -A --field-selector spec.nodeName={node.name}"
-                return Why("StartupTaint", f"still has the taint {taint}. Next: {command}")
+                return Why(Reason.STARTUP_TAINT, f"still has the taint {taint}", command)
         return None
 
     def _why_short(self, node: Node, pods: Sequence[Pod], node_template: NodeTemplate) -> Why | None:
@@ -106,12 +111,12 @@ class HealthCheck:
         if not shown:
             lack = f"is Ready but advertises no {next(iter(expected))}"
             if link := self._first_failing_component(node, pods, node_template):
-                return Why(link.reason, f"{lack}: {link.message}")
-            return Why("DevicesMissing", f"{lack}. {why_silent(node, pods)}")
+                return link.prefixed(f"{lack}: ")
+            return with_plugin_hint(Why(Reason.DEVICES_MISSING, lack), node, pods)
         if lost := _devices_lost(node, node_template):
             # Unhealthy devices were once there. Too few may be a start that is not over.
-            reason = "DevicesLost" if unhealthy_devices(node) else "DevicesShort"
-            return Why(reason, f"has lost devices: it {lost}. {why_silent(node, pods)}")
+            reason = Reason.DEVICES_LOST if unhealthy_devices(node) else Reason.DEVICES_SHORT
+            return with_plugin_hint(Why(reason, f"has lost devices: it {lost}"), node, pods)
         validator = next(
             (pod for pod in pods if pod.role is Role.VALIDATOR and not pod.ready and not pod.deleting), None
         )
@@ -119,12 +124,12 @@ class HealthCheck:
         if validator and not link:
             command = f"kubectl describe pod -n {validator.namespace} {validator.name}"
             link = self._first_failing_component(node, pods, node_template) or Why(
-                "ValidationPending", f"{validator.key} has not passed. Next: {command}"
+                Reason.VALIDATION_PENDING, f"{validator.key} has not passed", command
             )
         # A layout cannot be changed, nor the plugin validated, while the GPUs are in use.
-        if link is None or (running and link.reason in ("MigFailed", "ValidationPending")):
+        if link is None or (running and link.reason in (Reason.MIG_FAILED, Reason.VALIDATION_PENDING)):
             return None
-        return Why(link.reason, f"advertises devices, but {link.message}")
+        return link.prefixed("advertises devices, but ")
 
     def _first_failing_component(self, node: Node, pods: Sequence[Pod], node_template: NodeTemplate) -> Why | None:
         if node_template.plugin_on_host:
@@ -203,7 +208,9 @@ def _why_unfinished(node: Node, node_template: NodeTemplate) -> Why | None:
         if is_accelerator(name):
             # It may show whole GPUs before its slices.
             if has < count and node_template.sliced_by_manager and node.labels.get(STATE_LABEL) != "success":
-                return Why("MigPending", "has not had its MIG layout applied")
+                return Why(Reason.MIG_PENDING, "has not had its MIG layout applied")
         elif is_extended(name) and not has and node_template.sources.get(name) != NODE:
-            return Why("DevicesMissing", f"is Ready but advertises no {name}. Next: kubectl describe node {node.name}")
+            return Why(
+                Reason.DEVICES_MISSING, f"is Ready but advertises no {name}", f"kubectl describe node {node.name}"
+            )
     return None

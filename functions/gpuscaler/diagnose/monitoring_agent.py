@@ -7,6 +7,7 @@ from contextlib import suppress
 from gpuscaler.errors import InputError
 from gpuscaler.model.node import Condition, Node
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.well_known import USABLE
 from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import get_time
@@ -26,8 +27,8 @@ _XID_CLASSES = {
 def why_agent_complains(node: Node, pods: Sequence[Pod]) -> Why | None:
     for condition in _faults(node):
         if not _is_stale(condition, node, pods):
-            reason = "HardwareFault" if condition.type == _HARDWARE else "AgentFault"
-            return Why(reason, f"{_described(condition)}. Next: kubectl describe node {node.name}")
+            reason = Reason.HARDWARE_FAULT if condition.type == _HARDWARE else Reason.AGENT_FAULT
+            return Why(reason, f"{_described(condition)}", f"kubectl describe node {node.name}")
     return None
 
 
@@ -38,6 +39,12 @@ def stale_complaint(node: Node, pods: Sequence[Pod]) -> str | None:
 
 def hardware_condition(node: Node) -> Condition | None:
     return next((each for each in _faults(node) if each.type == _HARDWARE), None)
+
+
+def is_fabric_manager_down(node: Node) -> bool:
+    """Tell whether the agent only misses Fabric Manager, which starts late on NVSwitch hosts."""
+    condition = hardware_condition(node)
+    return condition is not None and "FabricManager" in condition.reason + condition.message
 
 
 def _faults(node: Node) -> list[Condition]:

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from gpuscaler.aws.queue import Queue
-from gpuscaler.decide.view.interruption_notices import IGNORED, UNCONFIRMED
 from gpuscaler.errors import GpuscalerError, InputError, LeaseError, UnavailableError
 from gpuscaler.handlers.messages import carries_notice, parse_message, subjects, warned_in
 from gpuscaler.log import logger
 from gpuscaler.model.plan import Plan
+from gpuscaler.model.reason import Reason
 from gpuscaler.parsing.fields import Json
 from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.run import reconcile_since
@@ -82,14 +82,14 @@ def handle_batch(event: dict[str, Any], clients: Clients, queue: Queue) -> Batch
 
 def _unconfirmed(records: list[_Record], events: list[Json], plan: Plan) -> list[_Record]:
     """Return the records of the current warnings that EC2 may yet confirm. Nothing else would bring them up again."""
-    doubted = {each.subject for each in plan.findings if each.why.reason == UNCONFIRMED}
+    doubted = {each.subject for each in plan.findings if each.why.reason is Reason.NOTICE_UNCONFIRMED}
     instances = {each.instance for each in plan.nodes if f"node/{each.name or each.instance}" in doubted}
     return [record for record, event in zip(records, events, strict=True) if instances and instances & warned_in(event)]
 
 
 def _log_warnings(plan: Plan) -> None:
     for finding in plan.findings:
-        if finding.why.reason in (IGNORED, UNCONFIRMED):
+        if finding.why.reason in (Reason.NOTICE_IGNORED, Reason.NOTICE_UNCONFIRMED):
             logger.warning(finding.why.message, extra={"reason": finding.why.reason})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import TypedDict
 
 from gpuscaler.model.actions import Action, Launch
 from gpuscaler.model.group import Mode
@@ -65,6 +65,8 @@ class PodReport:
     group: str | None = None
     node: str | None = None
     """The node, or the instance, that it fits or waits for."""
+    cause: str = ""
+    """The message without the pod's name and verdict, which pods that are told the same thing share."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +104,21 @@ class KubeEvent:
         return self.uid + self.topic
 
 
+class Memory(TypedDict, total=False):
+    """The fields of the state that the decision owns, as they are to be stored once its actions are taken."""
+
+    planned_pods: Mapping[str, tuple[PlannedPods, ...]]
+    learned: Mapping[str, Learned]
+    backoffs: Mapping[str, Backoff]
+    scheduler_mismatches: Mapping[str, SchedulerMismatch]
+    launch_histories: Mapping[str, LaunchHistory]
+    gangs: Mapping[str, GangRecord]
+    protected: tuple[str, ...]
+    launch_counts: Mapping[str, LaunchCount]
+    launched: Mapping[str, datetime]
+    leaving: Mapping[str, datetime]
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     groups: tuple[GroupReport, ...] = ()
@@ -111,23 +128,9 @@ class Plan:
     findings: tuple[Finding, ...] = ()
     events: tuple[KubeEvent, ...] = ()
     metrics: Mapping[Metric, tuple[float, ...]] = field(default_factory=dict)
-    planned_pods: Mapping[str, tuple[PlannedPods, ...]] = field(default_factory=dict)
-    """By group, what its nodes on their way are meant for once the actions are taken."""
-    learned: Mapping[str, Learned] = field(default_factory=dict)
-    backoffs: Mapping[str, Backoff] = field(default_factory=dict)
-    scheduler_mismatches: Mapping[str, SchedulerMismatch] = field(default_factory=dict)
-    launch_histories: Mapping[str, LaunchHistory] = field(default_factory=dict)
-    gangs: Mapping[str, GangRecord] = field(default_factory=dict)
-    protected: tuple[str, ...] = ()
-    launch_counts: Mapping[str, LaunchCount] = field(default_factory=dict)
-    launched: Mapping[str, datetime] = field(default_factory=dict)
-    leaving: Mapping[str, datetime] = field(default_factory=dict)
-
-    @property
-    def memory(self) -> dict[str, Any]:
-        """The parts of the state that the decision owns."""
-        names = "planned_pods", "learned", "backoffs", "scheduler_mismatches", "launch_histories", "gangs", "protected"
-        return {name: getattr(self, name) for name in (*names, "launch_counts", "launched", "leaving")}
+    memory: Memory = field(default_factory=Memory)
+    next_due: datetime | None = None
+    """When the decision may next change with no event to say so."""
 
     @property
     def launches(self) -> dict[str, int]:

@@ -7,6 +7,7 @@ from typing import Any
 from gpuscaler.model.actions import Action
 from gpuscaler.model.plan import GroupReport, Plan
 from gpuscaler.model.resources import format_quantity
+from gpuscaler.model.why import Why
 
 VERSION = 1
 _INTERNAL = ("why", "despite", "grounds")
@@ -17,22 +18,19 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         "version": VERSION,
         "groups": [_group(group) for group in plan.groups],
         "actions": [_action(action) for action in plan.actions],
-        "pods": [
-            {"name": pod.name, "verdict": pod.verdict, "group": pod.group, **pod.why._asdict()} for pod in plan.pods
-        ],
+        "pods": [{"name": pod.name, "verdict": pod.verdict, "group": pod.group, **_why(pod.why)} for pod in plan.pods],
         "nodes": [
             {
                 "instance": node.instance,
                 "name": node.name,
                 "group": node.group,
                 "state": node.state,
-                **node.why._asdict(),
+                **_why(node.why),
             }
             for node in plan.nodes
         ],
         "findings": [
-            {"subject": finding.subject, "severity": finding.severity, **finding.why._asdict()}
-            for finding in plan.findings
+            {"subject": finding.subject, "severity": finding.severity, **_why(finding.why)} for finding in plan.findings
         ],
     }
 
@@ -70,4 +68,8 @@ def _group(group: GroupReport) -> dict[str, Any]:
 
 def _action(action: Action) -> dict[str, Any]:
     own = {field.name: getattr(action, field.name) for field in fields(action) if field.name not in _INTERNAL}
-    return {"kind": action.kind, **own, **action.why._asdict()}
+    return {"kind": action.kind, **own, **_why(action.why)}
+
+
+def _why(why: Why) -> dict[str, str]:
+    return {"reason": why.reason, "message": why.text}

@@ -7,6 +7,7 @@ from gpuscaler.model.addons import DaemonSet
 from gpuscaler.model.bootstrap import NodeBootstrap
 from gpuscaler.model.constraints import Taint
 from gpuscaler.model.group import InstanceType
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.well_known import ZONE_LABELS
@@ -49,8 +50,8 @@ class NodeDraft:
         self.resources |= resources
         self.sources |= dict.fromkeys(resources, source)
 
-    def warn(self, reason: str, message: str) -> None:
-        self.warnings.append(Why(reason, message))
+    def warn(self, reason: Reason, message: str, subject: str = "") -> None:
+        self.warnings.append(Why(reason, message, subject=subject))
 
     def variants(self) -> list[dict[str, str]]:
         return [self.labels | dict.fromkeys(ZONE_LABELS if zone else (), zone) for zone in self.zones or ("",)]
@@ -58,7 +59,7 @@ class NodeDraft:
     def why_not(self, daemon: DaemonSet) -> Why | None:
         """Why the DaemonSet has no pod here. One that would have one in some of the zones counts as running."""
         whys = [
-            why_constraints_fail(daemon.requirements, NodeInfo("", (labels,), self.taints, {}))
+            why_constraints_fail(daemon.requirements, NodeInfo("", (labels,), self.taints, {}), "it")
             for labels in self.variants()
         ]
         return whys[0] if all(whys) else None
@@ -75,11 +76,13 @@ class NodeDraft:
         if not daemons or self.running(role) or self.proven or self.why_no_devices:
             return
         whys = [(why, daemon) for daemon in daemons if (why := self.why_not(daemon))]
-        why, daemon = min(whys, key=lambda each: each[0].reason != "TaintNotTolerated")
-        tainted = why.reason == "TaintNotTolerated"
-        cause = f"the {role}, DaemonSet {daemon.key}, cannot run on a node that {why.message.replace('the pod', 'it')}"
+        why, daemon = min(whys, key=lambda each: each[0].reason is not Reason.TAINT_NOT_TOLERATED)
+        tainted = why.reason is Reason.TAINT_NOT_TOLERATED
+        cause = f"the {role}, DaemonSet {daemon.key}, cannot run on a node that {why.message}"
         if tainted or (self.bootstrap.image and not self.bootstrap.warnings):
             fix = "add the toleration to the DaemonSet" if tainted else "label the group's nodes, or install what does"
-            self.why_no_devices = Why("PluginCannotRun", f"would never get its devices: {cause}; {fix}")
+            self.why_no_devices = Why(
+                Reason.PLUGIN_CANNOT_RUN, f"would never get its devices: {cause}; {fix}", subject=daemon.key
+            )
         else:
-            self.warn("PluginUnseen", f"{cause}, unless its image sets labels that we cannot see")
+            self.warn(Reason.PLUGIN_UNSEEN, f"{cause}, unless its image sets labels that we cannot see")

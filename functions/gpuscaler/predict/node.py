@@ -3,6 +3,7 @@
 from gpuscaler.model import well_known
 from gpuscaler.model.bootstrap import NodeBootstrap
 from gpuscaler.model.group import Group, InstanceType, Mode
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import EFA, MEMORY, MIB, NEURON_CORE, PLAIN_DEVICE, is_accelerator
 from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster
@@ -71,7 +72,8 @@ def _offer_the_machine(node: NodeDraft, tagged: Tagged) -> None:
     node.offer({name: value for name, value in tagged.resources.items() if not is_accelerator(name)}, TAG)
     if MEMORY in tagged.resources and tagged.resources[MEMORY] >= node.instance_type.memory_mib * MIB:
         node.warn(
-            "BadTag", f"its memory tag gives all of a {node.instance_type.name}'s memory or more, which no pod can have"
+            Reason.BAD_TAG,
+            f"its memory tag gives all of a {node.instance_type.name}'s memory or more, which no pod can have",
         )
 
 
@@ -82,7 +84,7 @@ def _offer_the_devices(node: NodeDraft, tagged: Tagged) -> None:
     elif instance_type.maker in _PLUGINS:
         node.require(_PLUGINS[instance_type.maker])
         if not node.installed(_PLUGINS[instance_type.maker]) and not node.proven:
-            node.warn("PluginUnseen", f"no {_PLUGINS[instance_type.maker]} can be seen; it must run on the host")
+            node.warn(Reason.PLUGIN_UNSEEN, f"no {_PLUGINS[instance_type.maker]} can be seen; it must run on the host")
         cores = {NEURON_CORE: instance_type.devices * instance_type.device_cores} if instance_type.device_cores else {}
         node.offer(
             {} if node.why_no_devices else {PLAIN_DEVICE[instance_type.maker]: instance_type.devices} | cores, HARDWARE
@@ -91,7 +93,9 @@ def _offer_the_devices(node: NodeDraft, tagged: Tagged) -> None:
         if node.running(Role.EFA_PLUGIN) or not node.installed(Role.EFA_PLUGIN):
             node.offer({EFA: node.bootstrap.efa_interfaces}, TEMPLATE)
         else:
-            node.warn("PluginCannotRun", f"the {Role.EFA_PLUGIN} cannot run on its nodes, so they offer no {EFA}")
+            node.warn(
+                Reason.PLUGIN_CANNOT_RUN, f"the {Role.EFA_PLUGIN} cannot run on its nodes, so they offer no {EFA}"
+            )
     devices = {name: count for name, count in tagged.resources.items() if is_accelerator(name)}
     if devices and not node.configured and not node.why_no_devices:
         _replace_devices(node, devices, TAG)

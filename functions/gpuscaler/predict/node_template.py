@@ -9,6 +9,7 @@ from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Group
 from gpuscaler.model.node_template import NodeTemplate
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import NVIDIA_GPU, PLAIN_DEVICE
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import ObservedNode
@@ -50,14 +51,14 @@ def predict(
     shares = {name: daemons.share(node, peers) for name, node in nodes.items()}
     by_type = {name: _common([node], [shares[name]]) for name, node in nodes.items()}
     if group.unknown_because:
-        return Prediction(None, by_type, [Why("UnknownTemplate", group.unknown_because)])
+        return Prediction(None, by_type, [Why(Reason.UNKNOWN_TEMPLATE, group.unknown_because)])
     if missing := [name for name in group.types if name not in types]:
-        why = Why("UnknownInstanceType", f"the instance type {missing[0]} is not in the catalogue")
+        why = Why(Reason.UNKNOWN_INSTANCE_TYPE, f"the instance type {missing[0]} is not in the catalogue")
         return Prediction(None, by_type, [why])
     drafts = [nodes[name] for name in group.types]
     warnings = [*tagged.warnings, *(why for node in drafts for why in node.warnings)]
     warnings += [
-        Why("UserDataUnclear", f"{warn}; node-template tags can state what is missing")
+        Why(Reason.USER_DATA_UNCLEAR, f"{warn}; node-template tags can state what is missing")
         for bootstrap in group.bootstraps
         for warn in bootstrap.warnings
     ]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpuscaler.errors import InputError
 from gpuscaler.model.addons import ConfigMap, DaemonSet
 from gpuscaler.model.bootstrap import Image, Sharing
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.role import Role
 from gpuscaler.model.well_known import ACCELERATOR_LABEL
 from gpuscaler.model.why import Why
@@ -48,15 +49,17 @@ def start_nvidia(node: NodeDraft) -> None:
     try:
         resources, shared = advertised(sharing, layout, gpu)
     except InputError as error:
-        _give_up(node, "PluginConfigInvalid", f"{origin or 'its config'} cannot work: {error}")
+        plugin = None if node.bootstrap.host_plugin else node.running(Role.PLUGIN)
+        config = plugin.source.config_map if plugin else ""
+        _give_up(node, Reason.PLUGIN_CONFIG_INVALID, f"{origin or 'its config'} cannot work: {error}", config)
     else:
         node.offer({} if node.why_no_devices else resources, origin or HARDWARE)
         node.one_at_most = tuple(shared) if sharing.one_at_most else ()
     node.configured = bool(origin)
 
 
-def _give_up(node: NodeDraft, reason: str, cause: str) -> None:
-    node.why_no_devices = node.why_no_devices or Why(reason, f"would never get its devices: {cause}")
+def _give_up(node: NodeDraft, reason: Reason, cause: str, subject: str = "") -> None:
+    node.why_no_devices = node.why_no_devices or Why(reason, f"would never get its devices: {cause}", subject=subject)
 
 
 def _label_the_hardware(node: NodeDraft) -> None:
@@ -88,7 +91,7 @@ def _label_the_hardware(node: NodeDraft) -> None:
         and _plugin_with(node, _PRESENT)
     ):
         node.label({_PRESENT: "true"}, node.bootstrap.image)
-        node.warn("PluginUnseen", f"the plugin needs {_PRESENT}, which nodeadm sets only from 1.35 on")
+        node.warn(Reason.PLUGIN_UNSEEN, f"the plugin needs {_PRESENT}, which nodeadm sets only from 1.35 on")
 
 
 def _plugin_with(node: NodeDraft, label: str) -> DaemonSet | None:
@@ -101,17 +104,17 @@ def _sharing(node: NodeDraft) -> tuple[Sharing, str]:
     if host := node.bootstrap.host_plugin:
         origin = "Bottlerocket's settings"
         if node.bootstrap.host_plugin_fault:
-            _give_up(node, "PluginConfigInvalid", f"in {origin}, {node.bootstrap.host_plugin_fault}")
+            _give_up(node, Reason.PLUGIN_CONFIG_INVALID, f"in {origin}, {node.bootstrap.host_plugin_fault}")
         return host, origin if host.replicas else ""
     plugin = node.running(Role.PLUGIN) or (_plugin_with(node, ACCELERATOR_LABEL) if node.ours_to_label else None)
     if plugin is None:
         node.require(Role.PLUGIN)
         if not node.installed(Role.PLUGIN) and not node.proven:
-            node.warn("PluginUnseen", "no NVIDIA device plugin can be seen; it must run on the host")
+            node.warn(Reason.PLUGIN_UNSEEN, "no NVIDIA device plugin can be seen; it must run on the host")
         return Sharing(), ""
     for role in (Role.DRIVER, Role.TOOLKIT, Role.VALIDATOR) if plugin.is_operand else ():
         whys = [node.why_not(daemon) for daemon in node.installed(role)]
-        if all(why and why.reason == "TaintNotTolerated" for why in whys):
+        if all(why and why.reason is Reason.TAINT_NOT_TOLERATED for why in whys):
             node.require(role)
     return _plugin_config(node, plugin)
 
@@ -126,7 +129,12 @@ def _plugin_config(node: NodeDraft, plugin: DaemonSet) -> tuple[Sharing, str]:
             origin = f"key {key} of {origin}"
         return parse_config(config_map.data.get(key, ""), source), origin
     except InputError as error:
-        _give_up(node, "PluginConfigInvalid", f"the device plugin would exit on {origin}: {error}")
+        _give_up(
+            node,
+            Reason.PLUGIN_CONFIG_INVALID,
+            f"the device plugin would exit on {origin}: {error}",
+            source.config_map or plugin.key,
+        )
         return Sharing(), origin
 
 
@@ -135,10 +143,17 @@ def _config_map(node: NodeDraft, daemon: DaemonSet) -> ConfigMap | None:
     found = next((each for each in node.cluster.config_maps if each.key == name), None)
     if found is None:
         fix = "create it, or add it to the files if they are a dump"
-        _give_up(node, "PluginConfigMissing", f"the ConfigMap {name}, which {daemon.key} mounts, is missing; {fix}")
+        _give_up(
+            node,
+            Reason.PLUGIN_CONFIG_MISSING,
+            f"the ConfigMap {name}, which {daemon.key} mounts, is missing; {fix}",
+            name,
+        )
     elif found.forbidden:
         node.warn(
-            "PluginUnseen", f"we may not read the ConfigMap {name}; add it to configMaps and apply the RBAC again"
+            Reason.PLUGIN_UNSEEN,
+            f"we may not read the ConfigMap {name}; add it to configMaps and apply the RBAC again",
+            name,
         )
         return None
     return found
@@ -158,13 +173,13 @@ def _layout(node: NodeDraft, gpu: Gpu | None, sharing: Sharing) -> mig.Layout | 
         if name == mig.DISABLED:
             return None
         if not (manager := node.running(Role.MIG_MANAGER)):
-            node.warn("PluginUnseen", f"no MIG manager runs on its nodes to apply the layout {name}")
+            node.warn(Reason.PLUGIN_UNSEEN, f"no MIG manager runs on its nodes to apply the layout {name}")
             return None
         node.sliced_by_manager = True
         node.label({mig.STATE_LABEL: "success"}, manager.role)
         return mig.named_layout(name, gpu, node.instance_type.devices, _mig_config(node, manager, name))
     except InputError as error:
-        _give_up(node, "MigLayoutInvalid", f"the MIG layout {name} cannot be applied: {error}")
+        _give_up(node, Reason.MIG_LAYOUT_INVALID, f"the MIG layout {name} cannot be applied: {error}")
         return None
 
 
@@ -180,4 +195,4 @@ def _mig_config(node: NodeDraft, manager: DaemonSet, layout: str) -> ConfigMap |
 def _require_mps_daemon(node: NodeDraft) -> None:
     node.require(Role.MPS)
     if not node.installed(Role.MPS):
-        _give_up(node, "PluginCannotRun", "its config uses MPS, and no MPS control daemon is installed")
+        _give_up(node, Reason.PLUGIN_CANNOT_RUN, "its config uses MPS, and no MPS control daemon is installed")

@@ -7,6 +7,7 @@ from gpuscaler.errors import InputError
 from gpuscaler.model import well_known
 from gpuscaler.model.constraints import EFFECTS, Taint
 from gpuscaler.model.group import Group
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import parse_quantity
 from gpuscaler.model.why import Why
 
@@ -30,13 +31,13 @@ def read_tags(group: Group) -> Tagged:
         try:
             tagged.resources[name] = parse_quantity(name, value)
         except InputError as error:
-            tagged.warnings.append(Why("BadTag", f"a resource tag is passed over: {error}"))
+            tagged.warnings.append(Why(Reason.BAD_TAG, f"a resource tag is passed over: {error}"))
     for key, entry in group.tagged(well_known.TAINT_TAG).items():
         value, colon, effect = entry.rpartition(":")
         if colon and effect in EFFECTS:
             tagged.taints.append(Taint(key, value, effect))
         else:
             tagged.warnings.append(
-                Why("BadTag", f"the taint tag for {key} is passed over: write it as VALUE:NoSchedule")
+                Why(Reason.BAD_TAG, f"the taint tag for {key} is passed over: write it as VALUE:NoSchedule")
             )
     return tagged

@@ -27,6 +27,7 @@ from gpuscaler.model.actions import (
 )
 from gpuscaler.model.failures import Cause
 from gpuscaler.model.plan import Plan
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Backoff, FailedAction
 from gpuscaler.model.well_known import PROTECTED, SPARSE_TAINT
@@ -85,7 +86,7 @@ def _is_urgent(action: Action) -> bool:
     """Pods wait for it, or it records a warning from EC2 that is found nowhere else."""
     if isinstance(action, InstanceStep):
         return action.step is Step.BOOT or (action.step is Step.TAINT and action.purpose is not Purpose.IDLE)
-    return isinstance(action, Launch | Cancel | Untaint) or action.why.reason in ("Doomed", "EventNoted")
+    return isinstance(action, Launch | Cancel | Untaint) or action.why.reason in (Reason.DOOMED, Reason.EVENT_NOTED)
 
 
 def _shadow_marks(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:

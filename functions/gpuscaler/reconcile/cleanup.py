@@ -13,6 +13,7 @@ from gpuscaler.model import well_known
 from gpuscaler.model.actions import Tag
 from gpuscaler.model.formatting import abbreviate, pluralize
 from gpuscaler.model.frozen import EMPTY
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.inventory import read_inventory
@@ -52,7 +53,7 @@ class _Cleaner:
         still_protected = {instance for each in plan.unprotections for instance in self._unprotect(each)}
         for group, keys in plan.group_tags:
             what = f"delete {pluralize(len(keys), 'tag')} of ours from group {group.name}"
-            action = Tag(group.name, EMPTY, keys, Why("Cleanup", what))
+            action = Tag(group.name, EMPTY, keys, Why(Reason.CLEANUP, what))
             self._step(what, partial(write_tags, self._clients.aws, group, action))
         for instance in plan.standby_phases:
             self._step(

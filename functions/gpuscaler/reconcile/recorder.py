@@ -7,6 +7,7 @@ from gpuscaler.log import logger
 from gpuscaler.model.actions import InstanceStep, Step
 from gpuscaler.model.digests import digest
 from gpuscaler.model.plan import Plan
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.offline.recording import PREFIX, Recording
 from gpuscaler.parsing.fields import Json
@@ -21,7 +22,7 @@ class Recorder:
         """A digest of the last plan's verdicts, states and actions."""
 
     def note(self, snapshot: Snapshot, plan: Plan) -> None:
-        said = [(pod.name, pod.verdict, pod.why.reason) for pod in plan.pods if pod.why.reason != "NoDevice"]
+        said = [(pod.name, pod.verdict, pod.why.reason) for pod in plan.pods if pod.why.reason is not Reason.NO_DEVICE]
         steps = [
             (each.kind, each.group)
             for each in plan.actions

@@ -11,6 +11,7 @@ from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.node import Node
 from gpuscaler.model.node_template import NodeTemplate
 from gpuscaler.model.pod import Pod, PodRequirements
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import Resources, is_accelerator, is_extended, rounded
 from gpuscaler.model.well_known import CORDON_TAINT, HOSTNAME, ZONE
 from gpuscaler.model.why import Why
@@ -76,7 +77,7 @@ def expected_node_info(name: str, node_template: NodeTemplate, group: str, likel
     )
 
 
-def why_constraints_fail(requirements: PodRequirements, node_info: NodeInfo) -> Why | None:
+def why_constraints_fail(requirements: PodRequirements, node_info: NodeInfo, pod: str = "the pod") -> Why | None:
     """What keeps the pod off the node however much room it has."""
     if requirements.node_selector or requirements.node_affinity is not None or requirements.volumes:
         why = in_every_variant(
@@ -90,54 +91,58 @@ def why_constraints_fail(requirements: PodRequirements, node_info: NodeInfo) -> 
             return why
     for port in requirements.ports:
         if any(map(port.clashes_with, node_info.ports)):
-            return Why("HostPortTaken", f"has a pod on host port {port.number} already")
-    return why_untolerated(requirements, node_info.taints)
+            return Why(Reason.HOST_PORT_TAKEN, f"has a pod on host port {port.number} already")
+    return why_untolerated(requirements, node_info.taints, pod)
 
 
 def in_every_variant(node_info: NodeInfo, guard: Callable[[Labels], Why | None]) -> Why | None:
     whys = [guard(labels) for labels in node_info.variants]
     why = next(filter(None, whys), None)
     if why and not all(whys):
-        return Why("MayLandElsewhere", f"may launch in a zone or as a type that {why.message}")
+        return Why(Reason.MAY_LAND_ELSEWHERE, f"may launch in a zone or as a type that {why.message}")
     return why
 
 
-def why_too_small(requests: Resources, free: Resources) -> tuple[str, Why] | None:
-    """The resource that is short, and by how much."""
+def why_too_small(requests: Resources, free: Resources) -> Why | None:
+    """Say which resource is short, and by how much. The resource is the subject."""
     short = [name for name, value in requests.items() if value > free.get(name, 0)]
     if not short:
         return None
     if absent := [name for name in short if name not in free]:
         name = min(absent, key=lambda name: not is_accelerator(name))
         others = [each for each in free if is_accelerator(each)] if is_accelerator(name) else []
-        return name, Why("ResourceNotOffered", f"offers no {name}" + (f", only {abbreviate(others)}" if others else ""))
+        return Why(
+            Reason.RESOURCE_NOT_OFFERED,
+            f"offers no {name}" + (f", only {abbreviate(others)}" if others else ""),
+            subject=name,
+        )
     name = min(short, key=lambda name: not is_extended(name))
     offered, asked = rounded(name, max(0, free[name])), rounded(name, requests[name])
     if offered == asked:
         offered = f"just under {asked}"
-    return name, Why("TooLarge", f"offers {offered} of {name} where the pod asks for {asked}")
+    return Why(Reason.TOO_LARGE, f"offers {offered} of {name} where the pod asks for {asked}", subject=name)
 
 
 def why_unselected(requirements: PodRequirements, name: str, labels: Labels) -> Why | None:
     for requirement in requirements.node_selector:
         if not requirement.matches(labels):
             has = f" (it has {labels[requirement.key]})" if requirement.key in labels else ""
-            return Why("SelectorMismatch", f"lacks the label {requirement}{has}")
+            return Why(Reason.SELECTOR_MISMATCH, f"lacks the label {requirement}{has}")
     terms = requirements.node_affinity
     if terms is not None and not any(term.matches(name, labels) for term in terms):
-        return Why("AffinityMismatch", f"does not match the node affinity {' or '.join(map(str, terms[:3]))}")
+        return Why(Reason.AFFINITY_MISMATCH, f"does not match the node affinity {' or '.join(map(str, terms[:3]))}")
     return None
 
 
-def why_untolerated(requirements: PodRequirements, taints: Iterable[Taint]) -> Why | None:
+def why_untolerated(requirements: PodRequirements, taints: Iterable[Taint], pod: str = "the pod") -> Why | None:
     for taint in taints:
         if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in requirements.tolerations):
-            return Why("TaintNotTolerated", f"has the taint {taint}, which the pod does not tolerate")
+            return Why(Reason.TAINT_NOT_TOLERATED, f"has the taint {taint}, which {pod} does not tolerate")
     return None
 
 
 def _why_out_of_reach(requirements: PodRequirements, name: str, labels: Labels) -> Why | None:
     for terms in requirements.volumes:
         if not any(term.matches(name, labels) for term in terms):
-            return Why("VolumeElsewhere", f"cannot attach a volume that needs {' or '.join(map(str, terms[:3]))}")
+            return Why(Reason.VOLUME_ELSEWHERE, f"cannot attach a volume that needs {' or '.join(map(str, terms[:3]))}")
     return None

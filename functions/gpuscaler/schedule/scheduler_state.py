@@ -44,9 +44,7 @@ class SchedulerState:
 
     def why_not(self, pod: Pod, node_info: NodeInfo) -> Why | None:
         small = why_too_small(pod.requirements.requests, node_info.free)
-        return why_constraints_fail(pod.requirements, node_info) or (
-            small[1] if small else self.topology.why_not(pod, node_info)
-        )
+        return why_constraints_fail(pod.requirements, node_info) or (small or self.topology.why_not(pod, node_info))
 
     def admits(self, pod: Pod, node_info: NodeInfo) -> bool:
         return bool(node_info.holds(pod.requirements.requests)) and not (

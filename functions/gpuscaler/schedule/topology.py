@@ -12,6 +12,7 @@ from typing import TypeAlias
 from gpuscaler.model.constraints import Labels, PodTerm, Spread
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.pod import Pod, PodRequirements
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo, in_every_variant, why_unselected, why_untolerated
 
@@ -128,12 +129,16 @@ class Topology:
             if term.key in labels and (
                 labels[term.key] in self._count((term,), term.key, surely=False) or self._has_daemon(node_info, (term,))
             ):
-                return Why("PodAntiAffinity", f"shares its {term.key} with a pod that the pod must avoid ({term})")
+                return Why(
+                    Reason.POD_ANTI_AFFINITY, f"shares its {term.key} with a pod that the pod must avoid ({term})"
+                )
         if identity not in self._repelled_by:
             self._repelled_by[identity] = [term for term in self._repelling if self.matches(term, identity)]
         for term in self._repelled_by[identity]:
             if labels.get(term.key) in self._repelling[term]:
-                return Why("PodAntiAffinity", f"shares its {term.key} with a pod that must avoid this one ({term})")
+                return Why(
+                    Reason.POD_ANTI_AFFINITY, f"shares its {term.key} with a pod that must avoid this one ({term})"
+                )
         return None
 
     def _why_alone(
@@ -145,20 +150,21 @@ class Topology:
         is_first |= bool(near) and self._has_daemon(node_info, requirements.affinity)
         for term, counts in near.items():
             if term.key not in labels or not (is_first or labels[term.key] in counts or f"?{node_info.name}" in counts):
-                return Why("PodAffinity", f"shares its {term.key} with no pod that the pod must be near ({term})")
+                return Why(Reason.POD_AFFINITY, f"shares its {term.key} with no pod that the pod must be near ({term})")
         return None
 
     def _why_skewed(self, requirements: PodRequirements, identity: Identity, labels: Labels) -> Why | None:
         for spread in requirements.spread:
             key = spread.term.key
             if key not in labels:
-                return Why("TopologySpread", f"lacks the label {key}, over which the pod must spread")
+                return Why(Reason.TOPOLOGY_SPREAD, f"lacks the label {key}, over which the pod must spread")
             if (
                 self._skew(spread, requirements).with_one_more_in(labels[key], self.matches(spread.term, identity))
                 > spread.max_skew
             ):
                 return Why(
-                    "TopologySpread", f"is in {labels[key]}, where one more would pass a maxSkew of {spread.max_skew}"
+                    Reason.TOPOLOGY_SPREAD,
+                    f"is in {labels[key]}, where one more would pass a maxSkew of {spread.max_skew}",
                 )
         return None
 

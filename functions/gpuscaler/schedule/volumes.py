@@ -2,6 +2,7 @@
 
 from gpuscaler.model.constraints import NodeTerm
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.storage import Claim
 from gpuscaler.model.why import Why
@@ -23,7 +24,7 @@ class Volumes:
         for wanted in pod.claims:
             claim = self._claims.get(wanted.key, None if wanted.applied else wanted)
             if claim is None or claim.deleting:
-                return Why("VolumeMissing", f"its claim {wanted.key} is missing or being deleted{_IN_A_DUMP}")
+                return Why(Reason.VOLUME_MISSING, f"its claim {wanted.key} is missing or being deleted{_IN_A_DUMP}")
             reach = self._of(claim)
             if isinstance(reach, Why):
                 return reach
@@ -33,13 +34,15 @@ class Volumes:
     def _of(self, claim: Claim) -> Reach | Why | None:
         if claim.volume:
             if claim.volume not in self._volumes:
-                return Why("VolumeMissing", f"the volume of its claim {claim.key} is missing{_IN_A_DUMP}")
+                return Why(Reason.VOLUME_MISSING, f"the volume of its claim {claim.key} is missing{_IN_A_DUMP}")
             return self._volumes[claim.volume].reach
         found = self._classes.get(self._default if claim.storage_class is None else claim.storage_class)
         if not claim.applied and (not found or not found.waits_for_pod):
             return found.reach if found else None
         if not found:
-            return Why("VolumeUnbound", f"its claim {claim.key} is not bound, and its class is missing{_IN_A_DUMP}")
+            return Why(
+                Reason.VOLUME_UNBOUND, f"its claim {claim.key} is not bound, and its class is missing{_IN_A_DUMP}"
+            )
         if not found.waits_for_pod or not found.provisions:
-            return Why("VolumeUnbound", f"its claim {claim.key} is not bound, and a new node would not bind it")
+            return Why(Reason.VOLUME_UNBOUND, f"its claim {claim.key} is not bound, and a new node would not bind it")
         return found.reach

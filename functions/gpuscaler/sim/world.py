@@ -17,6 +17,7 @@ from gpuscaler.handlers.watcher import QUIET
 from gpuscaler.kube.client import KubeClient
 from gpuscaler.model.actions import PatchNode
 from gpuscaler.model.plan import Plan, Verdict
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.settings import Settings
 from gpuscaler.offline.dump import ClusterDump
 from gpuscaler.reconcile.clients import Clients
@@ -30,7 +31,7 @@ from gpuscaler.sim.timeline import Entry, Killed, Timeline
 
 TICK = timedelta(minutes=1)
 _TOLD = (Verdict.WAIT, Verdict.BLOCKED)
-_PLAIN = ("Removing", "Doomed", "Stopping", "InUse", "NotJoined", "Terminating")
+_PLAIN = (Reason.REMOVING, Reason.DOOMED, Reason.STOPPING, Reason.IN_USE, Reason.NOT_JOINED, Reason.TERMINATING)
 
 
 @contextmanager
@@ -144,14 +145,12 @@ class Simulation:
 
     def _news(self, event: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
         """What this plan says that the last one did not."""
-        lines = {f"{pod.name} {pod.why.reason}": pod.why.message for pod in plan.pods if pod.verdict in _TOLD}
+        lines = {f"{pod.name} {pod.why.reason}": pod.why.text for pod in plan.pods if pod.verdict in _TOLD}
         lines |= {
-            f"{each.instance} {each.why.reason}": each.why.message
-            for each in plan.nodes
-            if each.why.reason not in _PLAIN
+            f"{each.instance} {each.why.reason}": each.why.text for each in plan.nodes if each.why.reason not in _PLAIN
         }
-        lines |= {f"{each.subject} {each.why.reason}": each.why.message for each in plan.findings}
-        lines |= {each.why.message: each.why.message for each in plan.actions if not isinstance(each, PatchNode)}
+        lines |= {f"{each.subject} {each.why.reason}": each.why.text for each in plan.findings}
+        lines |= {each.why.text: each.why.text for each in plan.actions if not isinstance(each, PatchNode)}
         news, self._said = [line for key, line in lines.items() if key not in self._said], set(lines)
         causes = set()
         for record in event["Records"] if news else ():

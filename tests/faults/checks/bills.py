@@ -54,7 +54,7 @@ def is_named(instance, plan):
     subjects = {f"node/{instance.id}", f"node/{instance.node and name_of(instance.node)}"}
     price = hourly(instance.pool.price) if instance.pool.price else ""
     return any(
-        each.subject in subjects and price in each.why.message
+        each.subject in subjects and price in each.why.text
         for each in plan.findings
         if each.why.reason != "HeldForGang"
     )

@@ -1,6 +1,5 @@
 """Checks of the groups, from the plan that a reconcile would make."""
 
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ from gpuscaler.model.failures import Quota, quota_of
 from gpuscaler.model.formatting import abbreviate, pluralize
 from gpuscaler.model.group import Mode
 from gpuscaler.model.plan import Plan, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import quota_key
 
@@ -21,36 +21,48 @@ _TAG = (
 )
 _DESCRIBE = "aws autoscaling describe-auto-scaling-groups --auto-scaling-group-names {group}"
 _GROUP_FIXES = {
-    "LaunchSuspended": "aws autoscaling resume-processes --auto-scaling-group-name {group} --scaling-processes Launch",
-    "UnknownPrice": _TAG.format(group="{group}", key=well_known.PRICE_TAG, value="USD"),
-    "UnknownTemplate": (
+    Reason.LAUNCH_SUSPENDED: (
+        "aws autoscaling resume-processes --auto-scaling-group-name {group} --scaling-processes Launch"
+    ),
+    Reason.UNKNOWN_PRICE: _TAG.format(group="{group}", key=well_known.PRICE_TAG, value="USD"),
+    Reason.UNKNOWN_TEMPLATE: (
         "aws autoscaling update-auto-scaling-group --auto-scaling-group-name {group} "
         "--launch-template LaunchTemplateName=NAME"
     ),
     **dict.fromkeys(
-        ("UnknownInstanceType", "WeightedGroup", "BadTag", "CannotStop", "TagLimit", "Unreadable"), _DESCRIBE
+        (
+            Reason.UNKNOWN_INSTANCE_TYPE,
+            Reason.WEIGHTED_GROUP,
+            Reason.BAD_TAG,
+            Reason.CANNOT_STOP,
+            Reason.TAG_LIMIT,
+            Reason.UNREADABLE,
+        ),
+        _DESCRIBE,
     ),
-    "UserDataUnclear": _TAG.format(group="{group}", key=well_known.LABEL_TAG + "KEY", value="VALUE"),
+    Reason.USER_DATA_UNCLEAR: _TAG.format(group="{group}", key=well_known.LABEL_TAG + "KEY", value="VALUE"),
 }
 _PLUGIN_FIXES = {
-    "PluginCannotRun": "kubectl edit daemonset -n NAMESPACE NAME",
-    "PluginConfigMissing": "kubectl create configmap -n NAMESPACE NAME --from-file=default=config.yaml",
-    "PluginConfigInvalid": "kubectl edit configmap -n NAMESPACE NAME",
-    "MigLayoutInvalid": _DESCRIBE,
-    "PluginUnseen": (
+    Reason.PLUGIN_CANNOT_RUN: "kubectl edit daemonset -n NAMESPACE NAME",
+    Reason.PLUGIN_CONFIG_MISSING: "kubectl create configmap -n NAMESPACE NAME --from-file=default=config.yaml",
+    Reason.PLUGIN_CONFIG_INVALID: "kubectl edit configmap -n NAMESPACE NAME",
+    Reason.MIG_LAYOUT_INVALID: _DESCRIBE,
+    Reason.PLUGIN_UNSEEN: (
         "helm install nvdp nvidia-device-plugin --repo https://nvidia.github.io/k8s-device-plugin"
         " -n nvidia --create-namespace --set gfd.enabled=true"
     ),
 }
 _AUTOSCALER_FIXES = {
-    "ManagedByPeer": (
+    Reason.MANAGED_BY_PEER: (
         "aws autoscaling delete-tags --tags "
         "ResourceId={group},ResourceType=auto-scaling-group,Key=k8s.io/cluster-autoscaler/enabled"
     ),
-    "PeerNeedsFlag": "kubectl edit deployment -n kube-system cluster-autoscaler",
+    Reason.PEER_NEEDS_FLAG: "kubectl edit deployment -n kube-system cluster-autoscaler",
 }
 _ZONE_FIXES = {
-    "AZRebalance": "aws autoscaling suspend-processes --auto-scaling-group-name {group} --scaling-processes AZRebalance"
+    Reason.AZ_REBALANCE: (
+        "aws autoscaling suspend-processes --auto-scaling-group-name {group} --scaling-processes AZRebalance"
+    )
 }
 
 
@@ -119,14 +131,14 @@ def quotas(snapshot: Snapshot) -> Iterator[Result]:
         yield Result(health, message, "" if health is Health.OK else fix)
 
 
-def _from_findings(plan: Plan, fixes: Mapping[str, str], if_none: str) -> Iterator[Result]:
+def _from_findings(plan: Plan, fixes: Mapping[Reason, str], if_none: str) -> Iterator[Result]:
     found = [each for each in plan.findings if each.why.reason in fixes and each.subject.startswith("group/")]
     for each in found:
         fix = fixes[each.why.reason].replace("{group}", shlex.quote(each.subject.removeprefix("group/")))
-        if named := re.search(r"(?:ConfigMap|DaemonSet) ([-a-z0-9]+)/([-a-z0-9.]*[a-z0-9])", each.why.message):
-            fix = fix.replace("-n NAMESPACE NAME", f"-n {named[1]} {named[2]}")
-        if "may not read" in each.why.message and named:
-            fix = f"add {named[1]}/{named[2]} to the setting configMaps, then deploy and apply the RBAC again"
+        if named := each.why.subject:
+            fix = fix.replace("-n NAMESPACE NAME", "-n " + shlex.join(named.split("/", 1)))
+        if named and each.why.reason is Reason.PLUGIN_UNSEEN:
+            fix = f"add {named} to the setting configMaps, then deploy and apply the RBAC again"
         yield Result(Health.FAILED if each.severity is Severity.ERROR else Health.WARNING, each.why.message, fix)
     if if_none and not found:
         yield Result(Health.OK, if_none)

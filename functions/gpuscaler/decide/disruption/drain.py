@@ -9,6 +9,7 @@ from gpuscaler.model import well_known
 from gpuscaler.model.actions import DeleteNode, Purpose, Step, Untaint
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 DRAIN_LIMIT = timedelta(minutes=10)
@@ -42,7 +43,9 @@ def orphaned_nodes(view: ClusterView) -> Iterator[DeleteNode | Untaint]:
         power = node_view.instance.power if node_view else power
         # EC2 forgets an instance some time after its end; but it does not know another account's either.
         if power in ("shutting-down", "terminated") or (power is None and not node.ready):
-            why = Why("InstanceGone", f"delete the Node {node.name}, whose instance is gone")
+            why = Why(Reason.INSTANCE_GONE, f"delete the Node {node.name}, whose instance is gone")
             yield DeleteNode(node_view.group.name if node_view else None, node.name, why)
         elif power == "running" and not node_view and not view.snapshot.account.unreadable:
-            yield Untaint(None, node.name, Why("NotInScaleMode", f"give {node.name} back: its group is no longer ours"))
+            yield Untaint(
+                None, node.name, Why(Reason.NOT_IN_SCALE_MODE, f"give {node.name} back: its group is no longer ours")
+            )

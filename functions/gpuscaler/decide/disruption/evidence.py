@@ -16,6 +16,7 @@ from gpuscaler.model.actions import Evidence, Grounds
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import may_be_device
 from gpuscaler.model.role import DEVICE_PLUGINS
 from gpuscaler.model.why import Why
@@ -33,16 +34,16 @@ _RECREATING = (*_REPLICATING, "Job")
 
 def why_must_stay(node: Node | None, pods: Sequence[Pod], grounds: Grounds, work: Work, now: datetime) -> Why | None:
     if is_control_plane(node, pods):
-        return Why("ControlPlane", "the control plane, which runs on it")
+        return Why(Reason.CONTROL_PLANE, "the control plane, which runs on it")
     if grounds.evidence is Evidence.INTERRUPTION:
         return None
     staying = [pod for pod in tenants(pods, now) if not pod.deleting]
     if grounds.evidence is Evidence.FAULT:
         kept = [pod.key for pod in staying if not may_end(pod, node, grounds, work, now)]
-        running = Why("WorkRunning", f"{abbreviate(kept)}, which may still be working") if kept else None
+        running = Why(Reason.WORK_RUNNING, f"{abbreviate(kept)}, which may still be working") if kept else None
         return why_do_not_disrupt(node, ()) or running
     if any(work.includes(pod) and not _has_consented(pod, grounds) for pod in staying):
-        return Why("InUse", "a pod that may be using a device")
+        return Why(Reason.IN_USE, "a pod that may be using a device")
     # A gang's member that nothing would recreate is the end of its job, and not just of the attempt.
     judged = [pod for pod in staying if not pod.is_expendable and not (pod.owner and pod.key in grounds.timed_out)]
     return why_do_not_disrupt(node, pods) or next(filter(None, map(why_not_evictable, judged)), None)
@@ -82,14 +83,14 @@ def hardware_failure(node_view: NodeView) -> datetime | None:
 def why_not_evictable(pod: Pod) -> Why | None:
     """Apply Cluster Autoscaler's rules, except that no annotation makes a pod with no controller come back."""
     if pod.owner is None:
-        return Why("BarePod", f"{pod.key}, which no controller would recreate")
+        return Why(Reason.BARE_POD, f"{pod.key}, which no controller would recreate")
     if not _is_recreated(pod):
-        return Why("BarePod", f"{pod.key}, whose {pod.owner.kind} might not recreate it")
+        return Why(Reason.BARE_POD, f"{pod.key}, whose {pod.owner.kind} might not recreate it")
     if is_safe_to_evict(pod):
         return None
     expendable = map(str.strip, pod.annotations.get(f"{well_known.SAFE_TO_EVICT}-local-volumes", "").split(","))
     if kept := sorted(set(pod.local_volumes).difference(expendable)):
-        return Why("LocalStorage", f"{pod.key}, which keeps data on the node in its volume {kept[0]}")
+        return Why(Reason.LOCAL_STORAGE, f"{pod.key}, which keeps data on the node in its volume {kept[0]}")
     return None
 
 

@@ -15,6 +15,7 @@ from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.model.actions import Evidence, Grounds, InstanceStep, Purpose, Remove, Step
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 
@@ -66,7 +67,7 @@ class Gate:
         most, waits = self._view.settings.max_concurrent_removals, removal.purpose in (Purpose.IDLE, Purpose.REPAIR)
         is_new = node_view.instance.fills_a_place and node_view.instance.id not in self._under_way
         if waits and is_new and len(self._under_way) >= most:
-            return Why("RemovalsAtLimit", f"maxConcurrentRemovals, which is {most}")
+            return Why(Reason.REMOVALS_AT_LIMIT, f"maxConcurrentRemovals, which is {most}")
         return None
 
     def grant(self, removal: Removal) -> InstanceStep:
@@ -127,11 +128,11 @@ class Gate:
         """Apply the rules for a removal that only saves money."""
         node_view, group = removal.node_view, removal.node_view.group
         if group.updating or node_view.instance.lifecycle != "InService":
-            return Why("GroupChanging", "a change that is under way in its group")
+            return Why(Reason.GROUP_CHANGING, "a change that is under way in its group")
         if group.placed - self._removed[group.name] <= group.minimum:
-            return Why("AtMinimum", f"the minimum size of group {group.name}, {group.minimum}")
+            return Why(Reason.AT_MINIMUM, f"the minimum size of group {group.name}, {group.minimum}")
         if node_view.protected_by_user:
-            return Why("ScaleInProtected", "its scale-in protection")
+            return Why(Reason.SCALE_IN_PROTECTED, "its scale-in protection")
         return next(filter(None, (why_system_pod(pod, self.pdbs) for pod in removal.evict)), None) or self.pdbs.why_not(
             removal.evict
         )
@@ -139,5 +140,5 @@ class Gate:
 
 def why_system_pod(pod: Pod, pdbs: PdbTracker) -> Why | None:
     if pod.namespace == "kube-system" and not (pod.is_expendable or is_safe_to_evict(pod) or pdbs.over(pod)):
-        return Why("SystemPod", f"{pod.key}, a system pod with no disruption budget")
+        return Why(Reason.SYSTEM_POD, f"{pod.key}, a system pod with no disruption budget")
     return None

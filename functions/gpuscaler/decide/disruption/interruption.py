@@ -18,6 +18,7 @@ from gpuscaler.model.actions import Action, Evidence, Grounds, PatchNode, Purpos
 from gpuscaler.model.formatting import clock_time, hourly
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import rfc3339
 
@@ -25,9 +26,9 @@ _TERMINATION_LEAD = timedelta(seconds=30)
 """Before EC2 ends an interrupted instance, when we do."""
 _FORCED_DRAIN_LEAD = timedelta(hours=1)
 _REASONS = {
-    Purpose.INTERRUPTED: "SpotInterruption",
-    Purpose.RETIRING: "ScheduledEvent",
-    Purpose.EXPIRING: "ReservationEnding",
+    Purpose.INTERRUPTED: Reason.SPOT_INTERRUPTION,
+    Purpose.RETIRING: Reason.SCHEDULED_EVENT,
+    Purpose.EXPIRING: Reason.RESERVATION_ENDING,
 }
 
 
@@ -69,7 +70,9 @@ def drain_interrupted(
                 yield from _drain(interruption, gate, placed)
             elif node_view.purpose in _REASONS:
                 cause = "its event is over" if group_view.can_resize else "it is no longer ours"
-                yield Untaint(group_view.name, node_view.name, Why("EventOver", f"give {node_view.name} back: {cause}"))
+                yield Untaint(
+                    group_view.name, node_view.name, Why(Reason.EVENT_OVER, f"give {node_view.name} back: {cause}")
+                )
 
 
 def _has_time(node_view: NodeView) -> bool:
@@ -87,9 +90,9 @@ def _interruption(node_view: NodeView, pdbs: PdbTracker) -> Interruption:
     if why := why_do_not_disrupt(node_view.node, node_view.pods):
         return Interruption(node_view, (), why)
     if node_view.protected_by_user:
-        return Interruption(node_view, (), Why("ScaleInProtected", "its scale-in protection"))
+        return Interruption(node_view, (), Why(Reason.SCALE_IN_PROTECTED, "its scale-in protection"))
     if node_view.group.updating or node_view.cordoned:
-        return Interruption(node_view, (), Why("GroupChanging", "whoever is working on it"))
+        return Interruption(node_view, (), Why(Reason.GROUP_CHANGING, "whoever is working on it"))
     movers, blocker = [], None
     for pod in pods:
         if why := why_not_evictable(pod) or why_system_pod(pod, pdbs) or pdbs.why_not([pod]):
@@ -120,7 +123,7 @@ def _drain(interruption: Interruption, gate: Gate, placed: Set[str]) -> Iterator
         yield Kept(node_view, cause, refusal)
         return
     if node_view.node and node_view.ends and node_view.ends != node_view.timer(well_known.ENDS_AT, future=True):
-        why = Why("Doomed", f"note when EC2 will take {node_view.name}")
+        why = Why(Reason.DOOMED, f"note when EC2 will take {node_view.name}")
         yield PatchNode(
             node_view.group.name,
             node_view.name,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from gpuscaler.model.constraints import selects
 from gpuscaler.model.pod import Pdb, Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
 
@@ -30,14 +31,14 @@ class PdbTracker:
             over = self.over(pod)
             wanted.update(over)
             if pod.namespace in self._unread:
-                return Why("DisruptionBudget", f"a disruption budget in {pod.namespace} that cannot be read")
+                return Why(Reason.DISRUPTION_BUDGET, f"a disruption budget in {pod.namespace} that cannot be read")
             if len(over) > 1:
                 return Why(
-                    "DisruptionBudget", f"{pod.key}, which is under two disruption budgets and cannot be evicted"
+                    Reason.DISRUPTION_BUDGET, f"{pod.key}, which is under two disruption budgets and cannot be evicted"
                 )
             if over and wanted[budget := over[0]] + self._spent[budget] > budget.allowed:
                 return Why(
-                    "DisruptionBudget", f"the disruption budget {budget.namespace}/{budget.name}, over {pod.key}"
+                    Reason.DISRUPTION_BUDGET, f"the disruption budget {budget.namespace}/{budget.name}, over {pod.key}"
                 )
         return None
 

@@ -12,6 +12,7 @@ from gpuscaler.model import well_known
 from gpuscaler.model.actions import Action, Evidence, Grounds, Purpose, Quarantine, Untaint
 from gpuscaler.model.formatting import abbreviate, clock_time, hourly
 from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import EFA, may_be_device
 from gpuscaler.model.why import Why
 
@@ -28,7 +29,7 @@ def repair(view: ClusterView, gate: Gate) -> Iterator[Action | Finding | Kept]:
             f"{len(unhealthy)} of {len(fleet)} nodes are unhealthy together ({abbreviate(unhealthy)}). "
             "The network or our own view may be at fault, so only nodes with no work on them are removed"
         )
-        yield Finding("cluster", Severity.ERROR, Why("FleetFailing", message))
+        yield Finding("cluster", Severity.ERROR, Why(Reason.FLEET_FAILING, message))
     for group_view in view.group_views:
         inspected = _kept_for_inspection(group_view)
         for node_view in group_view.node_views:
@@ -49,7 +50,7 @@ def repair(view: ClusterView, gate: Gate) -> Iterator[Action | Finding | Kept]:
                     if group_view.can_resize and not node_view.unhealthy
                     else "it is not ours to repair now"
                 )
-                why = Why("FaultCleared", f"lift our taint from {node_view.name}: {cause}")
+                why = Why(Reason.FAULT_CLEARED, f"lift our taint from {node_view.name}: {cause}")
                 yield Untaint(group_view.name, node_view.name, why)
 
 
@@ -89,7 +90,7 @@ def _removal(node_view: NodeView, view: ClusterView) -> Removal:
     return Removal(
         node_view,
         Purpose.REPAIR,
-        Why(node_view.why.reason, f"remove {node_view.name}, which {node_view.why.message.partition('. Next: ')[0]}"),
+        Why(node_view.why.reason, f"remove {node_view.name}, which {node_view.why.message}"),
         grounds,
         [pod for pod in node_view.tenants if not pod.deleting and may_end(pod, node, grounds, view.work, now)],
         overdue=bool(since and limit and now - since > limit),
@@ -103,17 +104,17 @@ def _why_fleet_keeps(node_view: NodeView, view: ClusterView) -> Why | None:
     if any(map(view.work.includes, node_view.pods)) or any(
         not reachable or not is_replica(pod) for pod in node_view.tenants
     ):
-        return Why("FleetFailing", "its work, while so many nodes fail together")
+        return Why(Reason.FLEET_FAILING, "its work, while so many nodes fail together")
     return None
 
 
 def _why_waits(group_view: GroupView, node_view: NodeView, inspected: bool, gate: Gate) -> Why | None:
     if inspected:
         until = clock_time(_unhealthy_since(node_view) + group_view.settings.keep_failed_for, node_view.now)
-        return Why("KeptForInspection", f"keepFailedFor, for inspection until {until}")
+        return Why(Reason.KEPT_FOR_INSPECTION, f"keepFailedFor, for inspection until {until}")
     has_had_its_trial = group_view.breaker.half_open and gate.replacements_in(group_view.name)
     if gate.would_be_replaced(node_view) and (group_view.breaker.why_open or has_had_its_trial):
-        return Why("BreakerOpen", "its group's minimum, since its replacement would fail too")
+        return Why(Reason.BREAKER_OPEN, "its group's minimum, since its replacement would fail too")
     return None
 
 
@@ -122,10 +123,10 @@ def _keep(removal: Removal, blocker: Why, gate: Gate) -> Iterator[Action | Kept]
     yield Kept(node_view, f"is unhealthy at {hourly(node_view.price)}, and", blocker)
     if node_view.purpose:
         yield Untaint(group, node_view.name, Why(blocker.reason, f"stop removing {node_view.name}"))
-    elif node and blocker.reason in ("WorkRunning", "KeptForInspection"):
+    elif node and blocker.reason in (Reason.WORK_RUNNING, Reason.KEPT_FOR_INSPECTION):
         # A node that offers no device draws no work, and the taint would keep a mended plugin's pod off it.
         offers = any(count and may_be_device(name) and name != EFA for name, count in node.allocatable.items())
-        closed = offers or blocker.reason == "KeptForInspection" or removal.grounds.hardware_failed is not None
+        closed = offers or blocker.reason is Reason.KEPT_FOR_INSPECTION or removal.grounds.hardware_failed is not None
         evict = gate.grant_evictions(pod for pod in removal.evict if is_replica(pod) and pod in node_view.work)
         if evict or (closed and not node_view.quarantined):
             keys = tuple(pod.key for pod in evict)

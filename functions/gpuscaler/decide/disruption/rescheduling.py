@@ -4,6 +4,7 @@ from collections.abc import Sequence, Set
 
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 
@@ -31,7 +32,7 @@ def reschedule_elsewhere(pods: Sequence[Pod], placement: Placement, going: Set[s
             None,
         )
         if node_info is None:
-            return Why("FitsNowhereElse", f"{running.key}, which fits on no other node")
+            return Why(Reason.FITS_NOWHERE_ELSE, f"{running.key}, which fits on no other node")
         # If the node is kept after all, this counts a pod twice, which can only keep more nodes.
         placement.scheduler_state.place(running, trial[node_info.name])
         moves.append((running, node_info))

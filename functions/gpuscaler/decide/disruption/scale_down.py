@@ -20,6 +20,7 @@ from gpuscaler.model.actions import Action, Grounds, InstanceStep, PatchNode, Pu
 from gpuscaler.model.formatting import duration, hourly
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.plan import NodeState
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import rfc3339
 
@@ -57,7 +58,7 @@ class ScaleDown:
 
     def _consider(self, group_view: GroupView, node_view: NodeView) -> Iterator[Action | Kept]:
         since, held = node_view.timer(well_known.IDLE_SINCE), self._placement.held.get(node_view.name)
-        is_starting = node_view.state is NodeState.STARTING and node_view.why.reason != "Unreadable"
+        is_starting = node_view.state is NodeState.STARTING and node_view.why.reason is not Reason.UNREADABLE
         if (node_view.instance.id in self._released and (node_view.usable or is_starting)) or (
             node_view.idle and node_view.name in self._placement.given_up
         ):
@@ -72,12 +73,12 @@ class ScaleDown:
             # An empty node whose fault comes and goes would otherwise never reach either of its timeouts.
             stays_empty = node_view.instance.ending or (node_view.unhealthy and not node_view.work)
             if node_view.node and well_known.IDLE_SINCE in node_view.node.annotations and not stays_empty:
-                why = Why("NoLongerIdle", f"note that {node_view.name} is no longer idle")
+                why = Why(Reason.NO_LONGER_IDLE, f"note that {node_view.name} is no longer idle")
                 yield PatchNode(
                     group_view.name, node_view.name, why, annotations=FrozenDict({well_known.IDLE_SINCE: None})
                 )
         elif since is None:
-            why = Why("BecameIdle", f"note that {node_view.name} is idle")
+            why = Why(Reason.BECAME_IDLE, f"note that {node_view.name} is idle")
             yield PatchNode(
                 group_view.name,
                 node_view.name,
@@ -97,11 +98,11 @@ class ScaleDown:
 
     def _continue(self, group_view: GroupView, node_view: NodeView) -> Action:
         if not group_view.can_resize:
-            blocker = Why("NotInScaleMode", "its group, whose size is no longer ours to set")
+            blocker = Why(Reason.NOT_IN_SCALE_MODE, "its group, whose size is no longer ours to set")
         elif node_view.state_before_drain is NodeState.MAINTENANCE:
-            blocker = Why("Cordoned", "whoever has set it aside")
+            blocker = Why(Reason.CORDONED, "whoever has set it aside")
         elif self._now - (node_view.timer(well_known.LEAVING_SINCE) or self._now) > DRAIN_LIMIT and node_view.tenants:
-            blocker = Why("DrainStuck", f"pods that have not left in {duration(DRAIN_LIMIT)}")
+            blocker = Why(Reason.DRAIN_STUCK, f"pods that have not left in {duration(DRAIN_LIMIT)}")
         elif isinstance(outcome := self._remove(group_view, node_view), Kept):
             blocker = outcome.blocker
         else:
@@ -116,7 +117,7 @@ class ScaleDown:
             and may_stop(group_view, node_view, self._stopping[group_view.name])
             and not self._gate.is_surplus(node_view)
         )
-        reason, cause = self._cause(node_view)
+        reason, cause, *_ = self._cause(node_view)
         removal = Removal(
             node_view,
             Purpose.IDLE,
@@ -126,12 +127,12 @@ class ScaleDown:
             Stop if stops else Remove,
         )
         wanted = (
-            Why("Wanted", f"{self._wanted[node_view.name]}, which fits there")
+            Why(Reason.WANTED, f"{self._wanted[node_view.name]}, which fits there")
             if node_view.name in self._wanted
             else None
         )
         refusal = self._gate.why_refused(removal)
-        in_use = refusal if refusal and refusal.reason == "InUse" else None
+        in_use = refusal if refusal and refusal.reason is Reason.IN_USE else None
         if blocker := in_use or wanted or self._placement.held.get(node_view.name) or refusal:
             return Kept(node_view, f"{cause}, and", blocker)
         moved = [pod for pod in removal.evict if not pod.is_expendable and pod.key not in removal.grounds.timed_out]
@@ -146,7 +147,7 @@ class ScaleDown:
         """The message continues "the node ..."."""
         price, since = hourly(node_view.price), node_view.timer(well_known.IDLE_SINCE)
         if gang := self._released.get(node_view.instance.id):
-            return Why("GangReleased", f"costs {price} for gang {gang}, whose time is up")
+            return Why(Reason.GANG_RELEASED, f"costs {price} for gang {gang}, whose time is up")
         if any(not pod.deleting for pod in node_view.work):
-            return Why("SafeToEvict", f"costs {price}, and whose work may be moved")
-        return Why("Idle", f"has been idle{f' for {duration(self._now - since)}' if since else ''} at {price}")
+            return Why(Reason.SAFE_TO_EVICT, f"costs {price}, and whose work may be moved")
+        return Why(Reason.IDLE, f"has been idle{f' for {duration(self._now - since)}' if since else ''} at {price}")

@@ -14,6 +14,7 @@ from gpuscaler.decide.view.standby import standby_step, why_spent
 from gpuscaler.model.actions import Action, DeleteNode, InstanceStep, Purpose, Remove, Start, Step, Stop, Untaint
 from gpuscaler.model.group import StandbyPhase
 from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 _STANDBY_LIMIT = timedelta(minutes=10)
@@ -49,14 +50,20 @@ def _next_steps(group_view: GroupView, now: datetime) -> Iterator[Action | Findi
         if not group_view.can_resize:
             yield from _stranded(group_view, node_view, "its group is no longer ours to change")
         elif instance.lifecycle == "InService" and not node_view.purpose:
-            yield standby_step(Start, node_view, Step.SETTLE, "InService", f"note that {instance.id} is in service")
+            yield standby_step(
+                Start, node_view, Step.SETTLE, Reason.IN_SERVICE, f"note that {instance.id} is in service"
+            )
         elif instance.lifecycle != "Standby":
             continue
         elif instance.power == "stopped" and (
             cause := why_spent(group_view, node_view, now) or (node_view in surplus and "is over maxStopped")
         ):
             yield standby_step(
-                Remove, node_view, Step.TERMINATE, "StoppedTooLong", f"remove the stopped {instance.id}, which {cause}"
+                Remove,
+                node_view,
+                Step.TERMINATE,
+                Reason.STOPPED_TOO_LONG,
+                f"remove the stopped {instance.id}, which {cause}",
             )
         else:
             yield from _on_standby(group_view, node_view)
@@ -65,9 +72,11 @@ def _next_steps(group_view: GroupView, now: datetime) -> Iterator[Action | Findi
 def _stranded(group_view: GroupView, node_view: NodeView, cause: str) -> Iterator[Untaint | Finding]:
     if (node_view.instance.lifecycle, node_view.instance.power) == ("Standby", "running"):
         message = f"{node_view.instance.id} is running on standby, and is billed: {cause}"
-        yield Finding(f"node/{node_view.name}", Severity.WARNING, Why("StrandedOnStandby", message))
+        yield Finding(f"node/{node_view.name}", Severity.WARNING, Why(Reason.STRANDED_ON_STANDBY, message))
         if node_view.purpose_marked:
-            yield Untaint(group_view.name, node_view.name, Why("StrandedOnStandby", f"give {node_view.name} back"))
+            yield Untaint(
+                group_view.name, node_view.name, Why(Reason.STRANDED_ON_STANDBY, f"give {node_view.name} back")
+            )
 
 
 def _on_standby(group_view: GroupView, node_view: NodeView) -> Iterator[Action | Finding]:
@@ -86,23 +95,29 @@ def _on_standby(group_view: GroupView, node_view: NodeView) -> Iterator[Action |
                 Remove,
                 node_view,
                 Step.TERMINATE,
-                "StrandedOnStandby",
+                Reason.STRANDED_ON_STANDBY,
                 f"remove {instance.id}, which is stuck on standby",
             )
     elif instance.standby_phase is StandbyPhase.STOP:
         if instance.power == "running" and (node is None or node_view.purpose_marked):
-            yield standby_step(Stop, node_view, Step.HALT, "Idle", f"stop {instance.id}, which is on standby")
+            yield standby_step(Stop, node_view, Step.HALT, Reason.IDLE, f"stop {instance.id}, which is on standby")
         elif instance.power == "running":
             yield standby_step(
-                Start, node_view, Step.REJOIN, "InUse", f"take {instance.id} off standby, since its taint was lifted"
+                Start,
+                node_view,
+                Step.REJOIN,
+                Reason.IN_USE,
+                f"take {instance.id} off standby, since its taint was lifted",
             )
         elif node:
             yield DeleteNode(
-                group_view.name, node.name, Why("InstanceStopped", f"delete the Node {node.name}, which is stopped")
+                group_view.name,
+                node.name,
+                Why(Reason.INSTANCE_STOPPED, f"delete the Node {node.name}, which is stopped"),
             )
     elif instance.power == "stopped":
-        yield standby_step(Start, node_view, Step.BOOT, "PodsPending", f"start {instance.id}")
+        yield standby_step(Start, node_view, Step.BOOT, Reason.PODS_PENDING, f"start {instance.id}")
     elif instance.power == "running":
         yield standby_step(
-            Start, node_view, Step.REJOIN, "PodsPending", f"take {instance.id} off standby, now that it runs"
+            Start, node_view, Step.REJOIN, Reason.PODS_PENDING, f"take {instance.id} off standby, now that it runs"
         )

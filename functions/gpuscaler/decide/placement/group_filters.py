@@ -12,15 +12,23 @@ from gpuscaler.model.group import Mode
 from gpuscaler.model.node_template import NodeTemplate
 from gpuscaler.model.plan import Verdict
 from gpuscaler.model.pod import PodRequirements
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import GIB, STORAGE, is_accelerator, rounded
 from gpuscaler.model.well_known import CLUSTER_TAG, INSTANCE_TYPE, MODE_TAG, RESOURCE_TAG
 from gpuscaler.model.why import Why
 from gpuscaler.predict.draft import NODE, TAG, TEMPLATE
 from gpuscaler.schedule.filters import existing_node_info, why_constraints_fail, why_too_small
 
-_TAKEN = Why("GroupAtMaximum", "has no room left within the limits")
-_NEAREST_FIRST = ("CostLimit", "GroupAtMaximum", "PredictionWrong", "TooLarge", "TaintNotTolerated", "MayLandElsewhere")
-_FARTHEST_LAST = ("AffinityMismatch", "SelectorMismatch", "ResourceNotOffered")
+_TAKEN = Why(Reason.GROUP_AT_MAXIMUM, "has no room left within the limits")
+_NEAREST_FIRST = (
+    Reason.COST_LIMIT,
+    Reason.GROUP_AT_MAXIMUM,
+    Reason.PREDICTION_WRONG,
+    Reason.TOO_LARGE,
+    Reason.TAINT_NOT_TOLERATED,
+    Reason.MAY_LAND_ELSEWHERE,
+)
+_FARTHEST_LAST = (Reason.AFFINITY_MISMATCH, Reason.SELECTOR_MISMATCH, Reason.RESOURCE_NOT_OFFERED)
 _GROUPS_NAMED = 3
 MAX_CORDONED = 3
 _NAMES_THE_HARDWARE = ("/instance-type", "/gpu.product", "/gpu.memory", "/gpu.machine")
@@ -41,7 +49,7 @@ def why_group_cannot_run(pod_class: PodClass, group_view: GroupView, placement: 
     ):
         return why_constraints_fail(requirements, node_info) or node_template.why_no_devices
     small = None if node_info.holds(requirements.requests) else _why_too_small(requirements, node_template)
-    if small and small.reason == "ResourceNotOffered":
+    if small and small.reason is Reason.RESOURCE_NOT_OFFERED:
         return small
     return (
         why_constraints_fail(requirements, node_info)
@@ -60,7 +68,7 @@ def _why_not_paid(pod_class: PodClass, group_view: GroupView, placement: Placeme
     for other in () if group_view.group.reservation else placement.view.group_views:
         forbids = other.group.reservation and not other.settings.paid_fallback
         if forbids and other.node_template and not why_group_cannot_run(pod_class, other, placement):
-            return Why("NoPaidFallback", f"is paid capacity, and paidFallback is false for group {other.name}")
+            return Why(Reason.NO_PAID_FALLBACK, f"is paid capacity, and paidFallback is false for group {other.name}")
     return None
 
 
@@ -68,7 +76,7 @@ def why_rejected(requirements: PodRequirements, node_template: NodeTemplate) -> 
     for name in node_template.one_at_most:
         if (count := requirements.most_to_a_container.get(name, 0)) > 1:
             return Why(
-                "RequestWouldBeRejected",
+                Reason.REQUEST_WOULD_BE_REJECTED,
                 f"shares its GPUs with failRequestsGreaterThanOne, so the kubelet would fail a container that asks "
                 f"for {count} {name}; ask for 1, or switch that off",
             )
@@ -82,8 +90,8 @@ def _maker(resource: str) -> str:
 def _why_too_small(requirements: PodRequirements, node_template: NodeTemplate) -> Why | None:
     if not (short := why_too_small(requirements.requests, node_template.room)):
         return None
-    name, (reason, message) = short
-    if reason == "ResourceNotOffered" and not is_accelerator(name):
+    reason, message, name = short.reason, short.message, short.subject
+    if reason is Reason.RESOURCE_NOT_OFFERED and not is_accelerator(name):
         message += f"; if something adds it after boot, declare it with the tag {RESOURCE_TAG}{name}"
     elif taken := node_template.daemons.get(name):
         message += (
@@ -95,7 +103,7 @@ def _why_too_small(requirements: PodRequirements, node_template: NodeTemplate) -
             (requirements.requests[name] - node_template.room.get(name, 0)) / GIB / 0.88
         )
         message += f", on a {node_template.volume_gib} GiB volume. A volume of {needed} GiB would fit it"
-    return Why(reason, message)
+    return short._replace(message=message)
 
 
 def _why_not_a_fraction(requirements: PodRequirements, node_template: NodeTemplate, view: ClusterView) -> Why | None:
@@ -117,7 +125,8 @@ def _why_not_a_fraction(requirements: PodRequirements, node_template: NodeTempla
         if picks and not each.key.startswith(_ON_ANY_GPU_NODE) and not any(map(each.matches, wholes)):
             return None
     return Why(
-        "FractionalGpu", f"has only a fraction of a GPU; a pod that wants one must select it, as by {INSTANCE_TYPE}"
+        Reason.FRACTIONAL_GPU,
+        f"has only a fraction of a GPU; a pod that wants one must select it, as by {INSTANCE_TYPE}",
     )
 
 
@@ -134,7 +143,7 @@ def blocked_verdict(pod_class: PodClass, placement: Placement) -> tuple[Verdict,
         message = (
             f"only group {group.name} can serve it, and its mode is {group.mode}; {MODE_TAG}=scale would launch it"
         )
-        return Verdict.IGNORED, Why("NotInScaleMode", message)
+        return Verdict.IGNORED, Why(Reason.NOT_IN_SCALE_MODE, message)
     if not refusals and view.group_views and view.group_views[0].node_template:
         refusals = [
             (True, group_view, why_group_cannot_run(pod_class, group_view, placement) or _TAKEN)
@@ -142,14 +151,14 @@ def blocked_verdict(pod_class: PodClass, placement: Placement) -> tuple[Verdict,
         ]
     if not refusals:
         tags = f"{CLUSTER_TAG}={view.settings.cluster or '<cluster>'} and {MODE_TAG}=scale"
-        return Verdict.BLOCKED, Why("NoGroups", f"no group is ours to scale; tag one with {tags}")
+        return Verdict.BLOCKED, Why(Reason.NO_GROUPS, f"no group is ours to scale; tag one with {tags}")
     refusals.sort(key=lambda each: (each[0], miss_rank(each[2]), each[1].price or 0))
     _, nearest, why = refusals[0]
-    if why.reason == "CostLimit" and nearest.price:
+    if why.reason is Reason.COST_LIMIT and nearest.price:
         placement.unaffordable.append(nearest.price)
     hint = (
         suggestion(pod_class.requirements, nearest, view)
-        if why.reason == "TooLarge" and STORAGE not in why.message
+        if why.reason is Reason.TOO_LARGE and why.subject != STORAGE
         else ""
     )
     return Verdict.BLOCKED, Why(why.reason, listed([(group_view, why) for _, group_view, why in refusals]) + hint)
@@ -173,8 +182,10 @@ def _why_disproved(pod_class: PodClass, group_view: GroupView) -> Why | None:
     prediction. The next would be no better, and launching on would fill the group."""
     since = pod_class.pods[0].created
     later = [each for each in group_view.node_views if each.node and since and (each.node.created or since) > since]
-    if len(cordoned := [each.name for each in later if each.why.reason == "Cordoned"]) >= MAX_CORDONED:
-        return Why("PredictionWrong", f"launched {abbreviate(cordoned)} while the pod waited, and each was cordoned")
+    if len(cordoned := [each.name for each in later if each.why.reason is Reason.CORDONED]) >= MAX_CORDONED:
+        return Why(
+            Reason.PREDICTION_WRONG, f"launched {abbreviate(cordoned)} while the pod waited, and each was cordoned"
+        )
     for node_view in later:
         if node_view.idle and node_view.usable and node_view.node and node_view.instance.current:
             node_info = existing_node_info(
@@ -184,7 +195,7 @@ def _why_disproved(pod_class: PodClass, group_view: GroupView) -> Why | None:
                 None if node_view.within_startup_timeout else why_constraints_fail(pod_class.requirements, node_info)
             )
             small = why_too_small(pod_class.requirements.requests, node_info.free)
-            if why := barred or (small and small[1]):
+            if why := barred or small:
                 fix = "correct the group's node-template tags"
-                return Why("PredictionWrong", f"launched {node_view.name}, which {why.message}; {fix}")
+                return Why(Reason.PREDICTION_WRONG, f"launched {node_view.name}, which {why.message}; {fix}")
     return None

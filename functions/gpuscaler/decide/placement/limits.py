@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from gpuscaler.decide.view.cluster import ClusterView, GroupView
 from gpuscaler.decide.view.pricing import instance_price
-from gpuscaler.model.failures import Cause, Quota, quota_of
+from gpuscaler.model.failures import Quota, quota_of
 from gpuscaler.model.formatting import hourly
 from gpuscaler.model.group import Mode
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.reservation import Reservation
 from gpuscaler.model.state import quota_key
 from gpuscaler.model.why import Why
@@ -35,13 +36,17 @@ class SharedLimit:
         if cost <= self.left:
             return None
         if isinstance(self.of, Reservation):
-            return Why("ReservationFull", f"has {int(self.left)} of the {self.total:g} places of its {self.of} left")
+            return Why(
+                Reason.RESERVATION_FULL, f"has {int(self.left)} of the {self.total:g} places of its {self.of} left"
+            )
         if self.of:
             quota = f"the {self.of.name} quota of {self.total:g}"
             message = f"needs {cost:g} vCPUs, and our groups take {self.used:g} of {quota}"
-            return Why(Cause.QUOTA, f"{message}; raise the EC2 quota {self.of.code}")
+            return Why(Reason.QUOTA_EXCEEDED, f"{message}; raise the EC2 quota {self.of.code}")
         price = hourly(None if math.isinf(cost) else cost)
-        return Why("CostLimit", f"would add {price} to {hourly(self.used)}, and maxHourlyCost is {hourly(self.total)}")
+        return Why(
+            Reason.COST_LIMIT, f"would add {price} to {hourly(self.used)}, and maxHourlyCost is {hourly(self.total)}"
+        )
 
 
 def shared_limits(view: ClusterView) -> list[SharedLimit]:

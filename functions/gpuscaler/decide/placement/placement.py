@@ -14,6 +14,7 @@ from gpuscaler.model.formatting import abbreviate, hourly, pluralize
 from gpuscaler.model.frozen import EMPTY
 from gpuscaler.model.plan import PodReport, Verdict
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.state import PlannedPods
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo
@@ -58,6 +59,7 @@ class Placement:
                 Why(reason, f"{key} {message}{self.scheduler_mismatches.aside(pod)}"),
                 group,
                 node,
+                why.message + self.scheduler_mismatches.aside(pod),
             )
             for pod in pods
         ]
@@ -70,12 +72,13 @@ class Placement:
         if group_view.launch_blocker:
             return group_view.launch_blocker
         if self.room_in(group_view) <= 0 < group_view.launchable and group_view.breaker.half_open:
-            return Why("BreakerOpen", "gets one node on trial, since its last ones failed")
+            return Why(Reason.BREAKER_OPEN, "gets one node on trial, since its last ones failed")
         if self.room_in(group_view) <= 0:
-            return Why("GroupAtMaximum", f"is at its maximum size of {group_view.group.maximum}; raise MaxSize")
+            return Why(Reason.GROUP_AT_MAXIMUM, f"is at its maximum size of {group_view.group.maximum}; raise MaxSize")
         if (left := group_view.below_maximum - self._opened[group_view.name]) < nodes:
             return Why(
-                "GroupAtMaximum", f"is {left} short of its maximum size of {group_view.group.maximum}; raise MaxSize"
+                Reason.GROUP_AT_MAXIMUM,
+                f"is {left} short of its maximum size of {group_view.group.maximum}; raise MaxSize",
             )
         return next(filter(None, (each.why_not(group_view, nodes) for each in self.shared_limits)), None)
 
@@ -119,15 +122,15 @@ class Placement:
 
     def report_assignment(self, pods: Iterable[Pod], node_info: NodeInfo, remark: str = "") -> None:
         if node_info in self._new:
-            why = Why("CheapestFit", f"gets a new node in {described(self._group_views[str(node_info.group)])}")
+            why = Why(Reason.CHEAPEST_FIT, f"gets a new node in {described(self._group_views[str(node_info.group)])}")
         elif not node_info.has_instance:
             why = Why(
-                "NodeRequested",
+                Reason.NODE_REQUESTED,
                 f"waits for a node that {described(self._group_views[str(node_info.group)])} was asked for",
             )
         else:
             why = Why(
-                "NodeStarting",
+                Reason.NODE_STARTING,
                 f"waits for {node_info.name} of {described(self._group_views[str(node_info.group)])}, which "
                 "is starting",
             )
@@ -159,7 +162,9 @@ class Placement:
                 filter(None, (abbreviate(served[name]), self._purposes.get(name))),
             )
             purpose = f"in {described(group_view)} for {', and '.join(wants)}"
-            reason = "Headroom" if not served[name] and self._purposes.get(name) == HEADROOM else "PodsPending"
+            reason = (
+                Reason.HEADROOM if not served[name] and self._purposes.get(name) == HEADROOM else Reason.PODS_PENDING
+            )
             stopped = startable(group_view, self.view.snapshot.now)[:opened]
             starts += [start(each, Why(reason, f"start the stopped {each.instance.id} {purpose}")) for each in stopped]
             if count := opened - len(stopped):

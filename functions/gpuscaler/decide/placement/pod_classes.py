@@ -9,6 +9,7 @@ from functools import cached_property
 from gpuscaler.model.digests import pod_class_digest
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Pod, PodRequirements
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.topology import Identity, Topology
 
@@ -41,17 +42,19 @@ def is_waiting(pod: Pod) -> bool:
 
 def why_ignored(pod: Pod, declared: Set[str]) -> Why | None:
     if pod.deleting:
-        return Why("BeingDeleted", "it is being deleted")
+        return Why(Reason.BEING_DELETED, "it is being deleted")
     if not pod.wants_device(declared):
-        return Why("NoDevice", "it asks for no accelerator, and for no resource that an opted-in group declares")
+        return Why(Reason.NO_DEVICE, "it asks for no accelerator, and for no resource that an opted-in group declares")
     if pod.gates:
-        return Why("Gated", f"it is held back by the scheduling gate {abbreviate(pod.gates)}")
+        return Why(Reason.GATED, f"it is held back by the scheduling gate {abbreviate(pod.gates)}")
     if pod.is_expendable:
-        return Why("Expendable", f"its priority, {pod.priority}, is below -10, so it only takes room that is spare")
+        return Why(
+            Reason.EXPENDABLE, f"its priority, {pod.priority}, is below -10, so it only takes room that is spare"
+        )
     if pod.is_daemon:
-        return Why("DaemonSetPod", "it belongs to a node that exists, so a new one cannot help it")
+        return Why(Reason.DAEMON_SET_POD, "it belongs to a node that exists, so a new one cannot help it")
     if not pod.unschedulable and not pod.node and pod.scheduler != DEFAULT_SCHEDULER:
-        return Why("NotTried", f"its scheduler, {pod.scheduler}, has not marked it unschedulable")
+        return Why(Reason.NOT_TRIED, f"its scheduler, {pod.scheduler}, has not marked it unschedulable")
     return None
 
 

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from gpuscaler.model.formatting import duration
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.state import SchedulerMismatch, State
 from gpuscaler.model.why import Why
 
@@ -68,4 +69,4 @@ class SchedulerMismatches:
 
 def why_refused(pod: Pod) -> Why:
     message = f'the scheduler refuses it on a node that should fit it, and one more node did not help: "{pod.refusal}"'
-    return Why("SchedulerRefuses", message)
+    return Why(Reason.SCHEDULER_REFUSES, message)

@@ -47,7 +47,7 @@ def fault_events(view: ClusterView, reports: Iterable[PodReport]) -> Iterator[Ku
     for group_view, node_view in (
         (each, node_view) for each in view.group_views for node_view in each.node_views if node_view.unhealthy
     ):
-        reason, message = node_view.report().why
+        reason, message = node_view.why.reason, node_view.report().why.text
         if node_view.node:
             # `kubectl describe node` looks for Events whose uid is the node's name, as the kubelet writes them.
             yield KubeEvent(

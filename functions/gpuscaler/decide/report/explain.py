@@ -15,6 +15,7 @@ from gpuscaler.model.node import Node
 from gpuscaler.model.node_template import NodeTemplate
 from gpuscaler.model.plan import NodeReport, Plan, PodReport, Verdict
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import NVIDIA_GPU, PLAIN_DEVICE, is_accelerator
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
@@ -41,14 +42,14 @@ def by_group(waiting: Pod, report: PodReport, plan: Plan, snapshot: Snapshot, se
         key=lambda group_view: (group_view.name != report.group, group_view.price is None, group_view.price),
     ):
         if group_view.name == report.group and report.verdict is not Verdict.BLOCKED:
-            why = Why("Chosen", f"takes it, at {hourly(group_view.price)} a node")
+            why = Why(Reason.CHOSEN, f"takes it, at {hourly(group_view.price)} a node")
         elif unsuited[group_view.name] is None and group_view.group.mode is not Mode.SCALE:
-            why = Why("NotInScaleMode", f"would fit it, but its mode is {group_view.group.mode}")
+            why = Why(Reason.NOT_IN_SCALE_MODE, f"would fit it, but its mode is {group_view.group.mode}")
         else:
             why = (
                 unsuited[group_view.name]
                 or placement.why_no_more(group_view)
-                or Why("WouldFit", f"would fit it, at {hourly(group_view.price)} a node")
+                or Why(Reason.WOULD_FIT, f"would fit it, at {hourly(group_view.price)} a node")
             )
         found[group_view.name] = why
     return found
@@ -68,7 +69,7 @@ def _why_not_its_gang(pod: Pod, placement: Placement) -> dict[str, Why]:
     for group_view in (each for each in view.group_views if each.can_resize and each.node_template):
         fits = [fitter.in_zone(group_view, zone, bool(pins)) for zone in zones_for(group_view, pins)]
         if not fits:
-            found[group_view.name] = Why("MayLandElsewhere", "is not where its gang has members already")
+            found[group_view.name] = Why(Reason.MAY_LAND_ELSEWHERE, "is not where its gang has members already")
         elif not any(map(fitter.suffices, fits)) and fits[0].refusal:
             found[group_view.name] = fits[0].refusal
     return found

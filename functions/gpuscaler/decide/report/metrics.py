@@ -10,6 +10,7 @@ from gpuscaler.model.actions import Action, PatchNode
 from gpuscaler.model.group import Mode
 from gpuscaler.model.metrics import Metric
 from gpuscaler.model.plan import Finding, NodeState, PodReport, Verdict
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.well_known import USABLE
 
 _MAX_SAMPLES = 50
@@ -39,11 +40,11 @@ def metrics(
         Metric.HOURLY_COST: sum(hourly_cost(group_view, view) for group_view in ours),
         Metric.IDLE_COST: sum(each.price or 0 for each in unused.node_views if each.group.mode is Mode.SCALE),
         Metric.STRANDED: sum(each.group.mode is Mode.SCALE for each in unused.stranded),
-        Metric.UNMATCHED: sum(each.why.reason == "NodeUnmatched" for each in view.node_views),
-        Metric.FAILING_ACTIONS: sum(each.why.reason == "ActionFailing" for each in results),
+        Metric.UNMATCHED: sum(each.why.reason is Reason.NODE_UNMATCHED for each in view.node_views),
+        Metric.FAILING_ACTIONS: sum(each.why.reason is Reason.ACTION_FAILING for each in results),
         Metric.BREAKERS: sum(group_view.breaker.record.until is not None for group_view in ours),
-        Metric.COST_LIMIT: any(pod.why.reason == "CostLimit" for pod in pods),
-        Metric.FLEET_FAILING: any(each.why.reason == "FleetFailing" for each in results),
+        Metric.COST_LIMIT: any(pod.why.reason is Reason.COST_LIMIT for pod in pods),
+        Metric.FLEET_FAILING: any(each.why.reason is Reason.FLEET_FAILING for each in results),
     }
     gauges |= {metric: states[state] for state, metric in _STATES.items()}
     came_up = {each.node for each in results if isinstance(each, PatchNode) and USABLE in each.annotations}

@@ -8,6 +8,7 @@ from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.model.actions import Launch
 from gpuscaler.model.formatting import hourly, pluralize
 from gpuscaler.model.plan import Finding, NodeState, Severity, Verdict
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.state import State
 from gpuscaler.model.why import Why
 
@@ -71,4 +72,4 @@ def repacking(view: ClusterView) -> list[Finding]:
         f"{sum(launches.values())} would save {hourly(cost - best)} of {hourly(cost)}; "
         "they are never moved for that"
     )
-    return [Finding("cluster", Severity.INFO, Why("RepackingWouldSave", message))]
+    return [Finding("cluster", Severity.INFO, Why(Reason.REPACKING_WOULD_SAVE, message))]

@@ -11,6 +11,7 @@ from gpuscaler.model import well_known
 from gpuscaler.model.formatting import abbreviate, duration, hourly
 from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 LEAVING_LIMIT = timedelta(minutes=15)
@@ -18,8 +19,8 @@ UNREADY_LIMIT = timedelta(hours=1)
 """How long a pod may hold a device without being Ready, as while it loads a model, and count as working."""
 _MANY_RESTARTS = 15
 FAILING_LIMIT = timedelta(minutes=2)
-_PLANNED = ("AtMinimum", "RemovalsAtLimit", "Headroom", "HeldForGang")
-_NO_ALARM = (*_PLANNED, "Wanted", "KeptForInspection", "NodeUnmatched", "Warmed")
+_PLANNED = (Reason.AT_MINIMUM, Reason.REMOVALS_AT_LIMIT, Reason.HEADROOM, Reason.HELD_FOR_GANG)
+_NO_ALARM = (*_PLANNED, Reason.WANTED, Reason.KEPT_FOR_INSPECTION, Reason.NODE_UNMATCHED, Reason.WARMED)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def failing_actions(view: ClusterView) -> Iterator[Finding]:
         if failed.count > 1 and now - failed.since >= FAILING_LIMIT:
             cost = f". It costs {hourly(prices[failed.instance])}" if failed.instance in prices else ""
             message = f"for {duration(now - failed.since)}, gpuscaler could not {failed.message}{cost}"
-            yield Finding(subject.partition(" ")[2], Severity.ERROR, Why("ActionFailing", message))
+            yield Finding(subject.partition(" ")[2], Severity.ERROR, Why(Reason.ACTION_FAILING, message))
 
 
 def _why_unused(node_view: NodeView, leaving: Mapping[str, datetime], stalled: Mapping[str, str]) -> Why | None:
@@ -75,12 +76,16 @@ def _why_unused(node_view: NodeView, leaving: Mapping[str, datetime], stalled: M
         return None
     if node_view.state is NodeState.LEAVING:
         span = now - _leaving_since(node_view, leaving[node_view.instance.id])
-        is_late = span > LEAVING_LIMIT or (node_view.why.reason == "RemovedByOthers" and not _tainted_at(node_view))
+        is_late = span > LEAVING_LIMIT or (
+            node_view.why.reason is Reason.REMOVED_BY_OTHERS and not _tainted_at(node_view)
+        )
         return (
-            Why("NodeStranded", f"{node_view.why.message}, but has not gone in {duration(span)}") if is_late else None
+            Why(Reason.NODE_STRANDED, f"{node_view.why.message}, but has not gone in {duration(span)}")
+            if is_late
+            else None
         )
     if gang := next((stalled[pod.key] for pod in node_view.work if pod.key in stalled), None):
-        return Why("GangStalled", f"runs part of gang {gang}, which still lacks members")
+        return Why(Reason.GANG_STALLED, f"runs part of gang {gang}, which still lacks members")
     if node_view.state is NodeState.READY:
         pods = abbreviate(
             [
@@ -88,8 +93,9 @@ def _why_unused(node_view: NodeView, leaving: Mapping[str, datetime], stalled: M
                 for pod in node_view.work
             ]
         )
-        return Why("NodeStranded", f"is held by {pods}; delete what has finished or failed")
-    return Why("NodeUnmatched" if node_view.why.reason == "NodeUnmatched" else "NodeStranded", node_view.why.message)
+        return Why(Reason.NODE_STRANDED, f"is held by {pods}; delete what has finished or failed")
+    unmatched = node_view.why.reason is Reason.NODE_UNMATCHED
+    return node_view.why if unmatched else node_view.why._replace(reason=Reason.NODE_STRANDED)
 
 
 def _may_be_working(pod: Pod, now: datetime) -> bool:
@@ -120,12 +126,12 @@ def _will_be_dealt_with(group_view: GroupView, node_view: NodeView) -> bool:
 
 
 def _finding(node_view: NodeView, why: Why) -> Finding:
-    severity = Severity.ERROR if why.reason == "NodeUnmatched" else Severity.WARNING
+    severity = Severity.ERROR if why.reason is Reason.NODE_UNMATCHED else Severity.WARNING
     message = (
         f"{node_view.name} of group {node_view.group.name} costs {hourly(node_view.price)}, and is "
         f"kept. It {why.message}"
     )
-    return Finding(f"node/{node_view.name}", severity, Why(why.reason, message))
+    return Finding(f"node/{node_view.name}", severity, why._replace(message=message))
 
 
 def _kept_finding(kept: Kept) -> Finding:

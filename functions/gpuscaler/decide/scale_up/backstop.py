@@ -17,6 +17,7 @@ from gpuscaler.model.digests import digest, pod_class_digest
 from gpuscaler.model.formatting import abbreviate, clock_time
 from gpuscaler.model.plan import Finding, PodReport, Severity, Verdict
 from gpuscaler.model.pod import Pod, PodRequirements
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.state import LaunchCount
 from gpuscaler.model.why import Why
 
@@ -119,7 +120,7 @@ class Backstop:
             f"The next launch is at {clock_time(count.at + pause, self._now)}" if pause else "No more are launched"
         )
         return Why(
-            "LaunchesFutile",
+            Reason.LAUNCHES_FUTILE,
             f"it has not run after {rounds} launches for it, the last in group {abbreviate(list(count.revisions))}. "
             f"{outlook}. Recreating the pod or changing the group's launch template starts afresh",
         )

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.model.actions import Cancel
 from gpuscaler.model.formatting import pluralize
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 
@@ -19,7 +20,7 @@ def cancel(group_view: GroupView) -> Iterator[Cancel]:
             f"take back {pluralize(group_view.cancelled, 'node')} that group {group_view.name} cannot "
             f"launch: {group.failure.message}"
         )
-        yield taking_back(group_view, group_view.cancelled, group.size, Why(group.failure.cause, message))
+        yield taking_back(group_view, group_view.cancelled, group.size, Why(Reason(group.failure.cause), message))
 
 
 def taking_back(group_view: GroupView, count: int, size: int, why: Why) -> Cancel:

@@ -12,6 +12,7 @@ from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Mode
 from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.pod import PodRequirements
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import device_count
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo, existing_node_info, why_too_small
@@ -33,7 +34,9 @@ def keep_headroom(placement: Placement) -> list[Finding]:
                 message = (
                     f"group {group_view.name} lacks headroom for {short} of {pluralize(count, 'pod')}: it {why.message}"
                 )
-                findings.append(Finding(f"group/{group_view.name}", Severity.WARNING, Why("HeadroomShort", message)))
+                findings.append(
+                    Finding(f"group/{group_view.name}", Severity.WARNING, Why(Reason.HEADROOM_SHORT, message))
+                )
     return findings
 
 
@@ -63,28 +66,28 @@ def _keep(
 
 
 def _kept_by(group_view: GroupView) -> Why:
-    return Why("Headroom", f"the headroom of group {group_view.name}")
+    return Why(Reason.HEADROOM, f"the headroom of group {group_view.name}")
 
 
 def _why_no_node(group_view: GroupView, requirements: PodRequirements, placement: Placement) -> Why | None:
     """The message continues "the group ..."."""
     if not group_view.can_resize:
-        return group_view.launch_blocker or Why("NotInScaleMode", f"is in {group_view.group.mode} mode")
+        return group_view.launch_blocker or Why(Reason.NOT_IN_SCALE_MODE, f"is in {group_view.group.mode} mode")
     if why := placement.why_no_more(group_view):
         return why
     if small := why_too_small(requirements.requests, group_view.template_node.free):
-        return small[1]
+        return small
     # Its next node would be no better than the empty ones that it has, and launching on would fill the group.
-    cordoned = [each.name for each in group_view.node_views if each.why.reason == "Cordoned" and not each.tenants]
+    cordoned = [each.name for each in group_view.node_views if each.why.reason is Reason.CORDONED and not each.tenants]
     if len(cordoned) >= MAX_CORDONED:
-        return Why("PredictionWrong", f"has {abbreviate(cordoned)} empty and cordoned")
+        return Why(Reason.PREDICTION_WRONG, f"has {abbreviate(cordoned)} empty and cordoned")
     for node_view in group_view.node_views:
         if node_view.idle and node_view.usable and node_view.node and node_view.instance.current:
             empty = existing_node_info(node_view.node, (pod for pod in node_view.pods if pod.is_daemon))
             if small := why_too_small(requirements.requests, empty.free):
                 # Without it, the same launch would be made again.
                 placement.held.setdefault(node_view.name, _kept_by(group_view))
-                return Why("PredictionWrong", f"launched {node_view.name}, which {small[1].message}")
+                return Why(Reason.PREDICTION_WRONG, f"launched {node_view.name}, which {small.message}")
     return None
 
 
@@ -111,7 +114,7 @@ def _make_way(placement: Placement, group_views: Sequence[GroupView]) -> tuple[s
         if excess > ROUNDING and prices[node_view.name]:
             given_up.add(node_view.name)
             excess -= prices[node_view.name]
-    return given_up, Why("CostLimit", "gives way to a pod that maxHourlyCost blocks") if wanted else None
+    return given_up, Why(Reason.COST_LIMIT, "gives way to a pod that maxHourlyCost blocks") if wanted else None
 
 
 def _able_to_go(group_view: GroupView, needed: Set[str | None]) -> list[NodeView]:

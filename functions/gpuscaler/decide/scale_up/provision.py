@@ -9,6 +9,7 @@ from gpuscaler.decide.placement.group_filters import why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
 from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.well_known import HOSTNAME
 from gpuscaler.schedule.filters import NodeInfo
 
@@ -161,7 +162,7 @@ def _first_to_admit(placement: Placement, pod_class: PodClass, node_infos: list[
         why = placement.scheduler_state.why_not(pod_class.pods[0], node_infos[index])
         if why is None:
             return node_infos[index]
-        if why.reason in ("TopologySpread", "PodAffinity", "MayLandElsewhere"):
+        if why.reason in (Reason.TOPOLOGY_SPREAD, Reason.POD_AFFINITY, Reason.MAY_LAND_ELSEWHERE):
             index += 1
         else:
             del node_infos[index]

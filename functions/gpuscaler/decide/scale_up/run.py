@@ -20,6 +20,7 @@ from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.frozen import EMPTY
 from gpuscaler.model.plan import Verdict
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.well_known import HOSTNAME
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo, why_constraints_fail
@@ -110,19 +111,19 @@ def _demand(placement: Placement, displaced: Sequence[Pod]) -> tuple[list[Pod], 
     for waiting in (*filter(is_waiting, cluster.pods), *displaced):
         gang = gang_of.get(waiting.key) if gang_of else None
         why = why_ignored(waiting, placement.view.declared)
-        if why and not (why.reason == "NotTried" and gang in tried):
+        if why and not (why.reason is Reason.NOT_TRIED and gang in tried):
             placement.report([waiting], Verdict.IGNORED, why)
         elif held and waiting.key in held:
             placement.report([waiting], *held[waiting.key])
         elif waiting.resource_claims:
             message = f"it has the ResourceClaim {abbreviate(waiting.resource_claims)}, and claims are not modelled"
-            placement.report([waiting], Verdict.BLOCKED, Why("ResourceClaim", message))
+            placement.report([waiting], Verdict.BLOCKED, Why(Reason.RESOURCE_CLAIM, message))
         elif isinstance(pod := placement.scheduler_state.with_volumes(waiting), Why):
             placement.report([waiting], Verdict.BLOCKED, pod)
         elif pod.nominated and not pod.node:
             if node_info := ready.get(pod.nominated):
                 placement.scheduler_state.place(pod, node_info)
-            why = Why("Preempting", f"waits for the pods that it preempts to leave {pod.nominated}")
+            why = Why(Reason.PREEMPTING, f"waits for the pods that it preempts to leave {pod.nominated}")
             placement.report([pod], Verdict.WAIT, why, node_info)
         elif gang:
             gangs[gang].append(pod)
@@ -164,7 +165,10 @@ def _on_ready(placement: Placement, pod_classes: Sequence[PodClass]) -> list[Pod
             placement.scheduler_state.place(pod, node_info)
             remark = placement.scheduler_mismatches.remark(pod, nodes[node_info.name])
             placement.report(
-                [pod], Verdict.FITS, Why("RoomOnNode", f"fits on {node_info.name}, which is ready{remark}"), node_info
+                [pod],
+                Verdict.FITS,
+                Why(Reason.ROOM_ON_NODE, f"fits on {node_info.name}, which is ready{remark}"),
+                node_info,
             )
     return rest
 

@@ -14,6 +14,7 @@ from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.model.plan import Verdict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.pod_groups import PodGroup, VolcanoQueue
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import rounded
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import why_constraints_fail
@@ -32,14 +33,14 @@ def held_back(view: ClusterView) -> dict[str, tuple[Verdict, Why]]:
             continue
         if key not in groups and is_waiting(pod):
             message = f"its PodGroup {key} is missing or cannot be read; in a dump, add podgroups to kubectl get"
-            held[pod.key] = Verdict.BLOCKED, Why("PodGroupMissing", message)
+            held[pod.key] = Verdict.BLOCKED, Why(Reason.POD_GROUP_MISSING, message)
         elif key in groups and pod.volcano_group:
             volcano[groups[key]].append(pod)
     quotas = _Quotas(cluster.queues, volcano)
     for group in sorted(volcano, key=lambda group: (group.pending, min(map(queue_order, volcano[group])))):
         is_hopeless = group.pending and _is_hopeless(volcano[group], view)
         refused, cause = (quotas.copy() if is_hopeless else quotas).admit(group, volcano[group])
-        why = Why("QueueHolds", f"the Volcano queue {group.queue} holds it back: {cause}")
+        why = Why(Reason.QUEUE_HOLDS, f"the Volcano queue {group.queue} holds it back: {cause}")
         held |= {pod.key: (Verdict.IGNORED, why) for pod in refused}
     return held
 

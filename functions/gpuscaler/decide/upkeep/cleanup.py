@@ -13,6 +13,7 @@ from gpuscaler.model.formatting import abbreviate, pluralize
 from gpuscaler.model.group import Group, Instance, Mode, StandbyPhase
 from gpuscaler.model.node import Node
 from gpuscaler.model.own_tags import own_tags
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.state import State
 from gpuscaler.model.why import Why
 
@@ -90,13 +91,13 @@ def plan_cleanup(found: Inventory, keep_tags: bool = False, force: bool = False)
             "protection may still be set. "
             "Check the account and the region, or pass --force if the instances are gone"
         )
-        plan.refusals.append(Why("InstanceNotFound", message))
+        plan.refusals.append(Why(Reason.INSTANCE_NOT_FOUND, message))
     keep_label = keep_tags or bool(found.selecting_label)
     if keep_label and not keep_tags and any(well_known.LABELLED in node.annotations for node in found.nodes):
         message = (
             f"{well_known.ACCELERATOR_LABEL} stays on nodes, since {abbreviate(found.selecting_label)} selects by it"
         )
-        plan.notes.append(Why("LabelSelected", message))
+        plan.notes.append(Why(Reason.LABEL_SELECTED, message))
     for node in found.nodes:
         still_ours = not force and node_infos[node.name] not in plan.disowned
         plan.unmarkings += _unmarking(node, node_infos[node.name], keep_label, still_ours)
@@ -105,7 +106,9 @@ def plan_cleanup(found: Inventory, keep_tags: bool = False, force: bool = False)
 
 def _warnings(found: Inventory) -> Iterator[Why]:
     if not found.opted_in:
-        yield Why("NoGroups", f"no group in this account and region has this cluster's {well_known.CLUSTER_TAG} tag")
+        yield Why(
+            Reason.NO_GROUPS, f"no group in this account and region has this cluster's {well_known.CLUSTER_TAG} tag"
+        )
     state = found.state
     signs = [state.finished and state.finished.began, state.lease and state.lease.until]
     active = [group.name for group in found.opted_in if group.mode is not Mode.OBSERVE]
@@ -114,7 +117,7 @@ def _warnings(found: Inventory) -> Iterator[Why]:
             f"gpuscaler is still reconciling, and will mark {abbreviate(active)} again; "
             f"set {well_known.MODE_TAG} to observe, then run this again"
         )
-        yield Why("StillReconciling", message)
+        yield Why(Reason.STILL_RECONCILING, message)
 
 
 def _instance_of(node: Node, found: Inventory) -> str:
@@ -139,7 +142,7 @@ def _plan_protection(plan: Cleanup, group: Group, owned: Set[str], force: bool) 
     if (theirs := [each for each in protected if each not in ours]) and (well_known.CLUSTER_TAG in group.tags or ours):
         cause = "the group protects all its instances" if group.protects_new else "it is not recorded as gpuscaler's"
         message = f"scale-in protection stays on {abbreviate(theirs)} in group {group.name}: {cause}"
-        plan.notes.append(Why("ScaleInProtected", message))
+        plan.notes.append(Why(Reason.SCALE_IN_PROTECTED, message))
     if ours and (risk := _why_lifting_ends_work(group)):
         if not force:
             message = (
@@ -148,7 +151,7 @@ def _plan_protection(plan: Cleanup, group: Group, owned: Set[str], force: bool) 
             plan.refusals.append(Why(risk.reason, message))
             plan.disowned |= {each.id for each in group.instances if each.id in owned and each.id not in ours}
             return
-        plan.notes.append(Why("Forced", f"group {group.name} may now end instances of its own choosing"))
+        plan.notes.append(Why(Reason.FORCED, f"group {group.name} may now end instances of its own choosing"))
     if ours:
         size = min(group.placed, group.maximum)
         raised = size if size > group.desired and not group.weighted else None
@@ -162,13 +165,13 @@ def _why_lifting_ends_work(group: Group) -> Why | None:
             f"the size of group {group.name} does not count instances, so it may have more than it wants. "
             "Wait for their work to end"
         )
-        return Why("Weighted", message)
+        return Why(Reason.WEIGHTED, message)
     if group.placed > group.maximum:
         message = (
             f"group {group.name} has {pluralize(group.placed, 'instance')} and a maximum of {group.maximum}, "
             f"so it would end {group.placed - group.maximum}. Raise its maximum"
         )
-        return Why("AboveMaximum", message)
+        return Why(Reason.ABOVE_MAXIMUM, message)
     return None
 
 
@@ -186,7 +189,7 @@ def _plan_tags(plan: Cleanup, group: Group, found: Inventory, keep_tags: bool) -
                 f"To terminate it: aws autoscaling terminate-instance-in-auto-scaling-group --region {group.region} "
                 f"--instance-id {each.id} --no-should-decrement-desired-capacity"
             )
-            plan.notes.append(Why("LeftStopped" if ours else "OnStandby", message))
+            plan.notes.append(Why(Reason.LEFT_STOPPED if ours else Reason.ON_STANDBY, message))
 
 
 def _unmarking(node: Node, instance: str, keep_label: bool, still_ours: bool) -> Iterator[Unmarking]:

@@ -12,6 +12,7 @@ from gpuscaler.model.actions import PatchNode
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Mode
 from gpuscaler.model.plan import Finding, NodeState, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import NVIDIA_GPU
 from gpuscaler.model.why import Why
 from gpuscaler.predict.learning import accelerators
@@ -29,7 +30,7 @@ def label_nodes(group_view: GroupView) -> Iterator[PatchNode | Finding]:
             f"{well_known.ACCELERATOR_LABEL} would keep its nodes unready for Cluster Autoscaler. Give it a short "
             "--node-info-cache-expire-time, and a --startup-taint that is lifted once the devices appear"
         )
-        yield Finding(f"group/{group_view.name}", Severity.WARNING, Why("PeerNeedsFlag", message))
+        yield Finding(f"group/{group_view.name}", Severity.WARNING, Why(Reason.PEER_NEEDS_FLAG, message))
     for node_view in group_view.node_views:
         if not (node := node_view.node) or node_view.state in (NodeState.LEAVING, NodeState.STOPPED):
             continue
@@ -38,7 +39,9 @@ def label_nodes(group_view: GroupView) -> Iterator[PatchNode | Finding]:
             well_known.ACCELERATOR_LABEL
         )
         if harmful and well_known.LABELLED in node.annotations:
-            why = Why("LabelHarmful", f"take {well_known.ACCELERATOR_LABEL} off {node.name}, which has no {NVIDIA_GPU}")
+            why = Why(
+                Reason.LABEL_HARMFUL, f"take {well_known.ACCELERATOR_LABEL} off {node.name}, which has no {NVIDIA_GPU}"
+            )
             yield PatchNode(
                 group_view.name,
                 node.name,
@@ -47,7 +50,7 @@ def label_nodes(group_view: GroupView) -> Iterator[PatchNode | Finding]:
                 FrozenDict({well_known.LABELLED: None}),
             )
         elif value and not harmful and well_known.ACCELERATOR_LABEL not in node.labels:
-            why = Why("LabelMissing", f"label {node.name} {well_known.ACCELERATOR_LABEL}={value}")
+            why = Why(Reason.LABEL_MISSING, f"label {node.name} {well_known.ACCELERATOR_LABEL}={value}")
             yield PatchNode(
                 group_view.name,
                 node.name,

@@ -10,6 +10,7 @@ from gpuscaler.model import well_known
 from gpuscaler.model.actions import DeletePod, PatchNode
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import rfc3339
 
@@ -26,29 +27,29 @@ def note_health(view: ClusterView) -> Iterator[PatchNode | Finding]:
 
 
 def _timers(node_view: NodeView) -> Iterator[PatchNode]:
-    def mark(reason: str, fact: str, key: str, value: str | None) -> PatchNode:
+    def mark(reason: Reason, fact: str, key: str, value: str | None) -> PatchNode:
         why = Why(reason, f"note that {node_view.name} {fact}")
         return PatchNode(node_view.group.name, node_view.name, why, annotations=FrozenDict({key: value}))
 
     if node_view.node is None:
         return
     if node_view.unhealthy and not node_view.timer(well_known.UNHEALTHY_SINCE):
-        yield mark("BecameUnhealthy", "is unhealthy", well_known.UNHEALTHY_SINCE, rfc3339(node_view.now))
+        yield mark(Reason.BECAME_UNHEALTHY, "is unhealthy", well_known.UNHEALTHY_SINCE, rfc3339(node_view.now))
     elif not node_view.unhealthy and well_known.UNHEALTHY_SINCE in node_view.node.annotations:
-        yield mark("NoLongerUnhealthy", "is no longer unhealthy", well_known.UNHEALTHY_SINCE, None)
+        yield mark(Reason.NO_LONGER_UNHEALTHY, "is no longer unhealthy", well_known.UNHEALTHY_SINCE, None)
     if node_view.usable and node_view.within_startup_timeout and well_known.USABLE not in node_view.node.annotations:
-        yield mark("BecameUsable", "has started", well_known.USABLE, rfc3339(node_view.now))
+        yield mark(Reason.BECAME_USABLE, "has started", well_known.USABLE, rfc3339(node_view.now))
 
 
 def _findings(group_view: GroupView, node_view: NodeView) -> Iterator[Finding]:
     subject, node_template = f"node/{node_view.name}", group_view.node_template_of(node_view.instance)
-    if node_view.why.reason in ("DriverUpgradeFailed", "CordonedAndBroken"):
+    if node_view.why.reason in (Reason.DRIVER_UPGRADE_FAILED, Reason.CORDONED_AND_BROKEN):
         yield Finding(subject, Severity.ERROR, node_view.report().why)
     if not node_view.usable or node_view.node is None:
         return
     if complaint := stale_complaint(node_view.node, node_view.pods):
         message = f"{node_view.name} {complaint}, but has worked since, so the condition is passed over"
-        yield Finding(subject, Severity.WARNING, Why("StaleCondition", message))
+        yield Finding(subject, Severity.WARNING, Why(Reason.STALE_CONDITION, message))
     if (
         node_template
         and not node_template.why_no_devices
@@ -56,7 +57,9 @@ def _findings(group_view: GroupView, node_view: NodeView) -> Iterator[Finding]:
         and (how := difference(node_view.node, node_template))
     ):
         cause = "its plugin may still run an earlier config, or a tag may be wrong"
-        yield Finding(subject, Severity.WARNING, Why("DiffersFromPrediction", f"{node_view.name} {how}; {cause}"))
+        yield Finding(
+            subject, Severity.WARNING, Why(Reason.DIFFERS_FROM_PREDICTION, f"{node_view.name} {how}; {cause}")
+        )
 
 
 def delete_refused_pods(view: ClusterView) -> Iterator[DeletePod]:
@@ -77,5 +80,5 @@ def delete_refused_pods(view: ClusterView) -> Iterator[DeletePod]:
         and pod.owner.kind == "ReplicaSet"
     ]
     for pod in refused[:_MAX_DELETIONS]:
-        why = Why("RefusedByKubelet", f"delete {pod.key}, which the kubelet refused ({pod.reason})")
+        why = Why(Reason.REFUSED_BY_KUBELET, f"delete {pod.key}, which the kubelet refused ({pod.reason})")
         yield DeletePod(groups[pod.node], pod.key, why)

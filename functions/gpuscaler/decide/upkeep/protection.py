@@ -12,6 +12,7 @@ from gpuscaler.decide.view.node import NodeView, is_control_plane, why_do_not_di
 from gpuscaler.model.actions import Protect, Purpose, Unprotect
 from gpuscaler.model.formatting import abbreviate, clock_time, duration
 from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 _LIFETIME_WARNING = timedelta(days=1)
@@ -31,7 +32,7 @@ def protect(group_view: GroupView, terminating: Set[str]) -> Iterator[Protect]:
     )
     if exposed and group_view.can_resize and not (group.updating or _why_standing_aside(group_view)):
         yield Protect(
-            group_view.name, exposed, Why("NodeBusy", f"protect {abbreviate(exposed)} from scale-in while busy")
+            group_view.name, exposed, Why(Reason.NODE_BUSY, f"protect {abbreviate(exposed)} from scale-in while busy")
         )
 
 
@@ -58,19 +59,19 @@ def unprotect(group_view: GroupView, view: ClusterView, terminating: Set[str]) -
             yield Finding(
                 f"group/{group_view.name}",
                 Severity.INFO,
-                Why("ProtectionLeft", f"{message}; gpuscaler cleanup lifts it"),
+                Why(Reason.PROTECTION_LEFT, f"{message}; gpuscaler cleanup lifts it"),
             )
         return
     if cause := _why_standing_aside(group_view):
         ids = tuple(node_view.instance.id for node_view in ours)
-        why = Why("GroupChanging", f"lift our scale-in protection from {abbreviate(ids)}, since {cause}")
+        why = Why(Reason.GROUP_CHANGING, f"lift our scale-in protection from {abbreviate(ids)}, since {cause}")
     else:
         ids = tuple(
             node_view.instance.id
             for node_view in ours
             if settled and not group_view.cancelled and not is_busy(node_view)
         )
-        why = Why("NodeNotBusy", f"lift our scale-in protection from {abbreviate(ids)}")
+        why = Why(Reason.NODE_NOT_BUSY, f"lift our scale-in protection from {abbreviate(ids)}")
     if ids:
         yield Unprotect(group_view.name, ids, why)
 
@@ -92,14 +93,14 @@ def lifetime_findings(group_view: GroupView) -> Iterator[Finding]:
             )
             limit = f"the maximum instance lifetime of group {group_view.name}, {duration(lifetime)}"
             message = f"{node_view.name} reaches {limit}, at {clock_time(ends, node_view.now)}. {fate}"
-            yield Finding(f"node/{node_view.name}", Severity.WARNING, Why("MaxInstanceLifetime", message))
+            yield Finding(f"node/{node_view.name}", Severity.WARNING, Why(Reason.MAX_INSTANCE_LIFETIME, message))
 
 
 def is_busy(node_view: NodeView) -> bool:
     """Tell whether ending the instance undrained could lose something, or we cannot see that it would not."""
     return bool(
         node_view.work
-        or node_view.why.reason in ("NodeUnmatched", "Unreadable")
+        or node_view.why.reason in (Reason.NODE_UNMATCHED, Reason.UNREADABLE)
         or any(pod.owner is None and not pod.is_expendable for pod in node_view.tenants)
         or why_do_not_disrupt(node_view.node, node_view.tenants)
         or is_control_plane(node_view.node, node_view.pods)

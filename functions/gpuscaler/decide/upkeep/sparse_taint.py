@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.model.actions import SetSparseTaint
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import total
 from gpuscaler.model.well_known import SPARSE_TAINT
 from gpuscaler.model.why import Why
@@ -38,9 +39,9 @@ def steer(view: ClusterView) -> Iterator[SetSparseTaint]:
         if away == any(taint.key == SPARSE_TAINT for taint in node.taints) or (node_view and node_view.purpose):
             continue
         if away:
-            why = Why("MostlyEmpty", f"steer new pods away from {node.name}, so that fuller nodes fill first")
+            why = Why(Reason.MOSTLY_EMPTY, f"steer new pods away from {node.name}, so that fuller nodes fill first")
         else:
-            why = Why("NoLongerSteered", f"stop steering new pods away from {node.name}")
+            why = Why(Reason.NO_LONGER_STEERED, f"stop steering new pods away from {node.name}")
         yield SetSparseTaint(node_view.group.name if node_view else None, node.name, away, why)
 
 

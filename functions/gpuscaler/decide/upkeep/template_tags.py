@@ -13,6 +13,7 @@ from gpuscaler.model.group import Mode
 from gpuscaler.model.node_template import NodeTemplate
 from gpuscaler.model.own_tags import mark_for, own_tags
 from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import format_quantity, is_accelerator, is_extended, parse_quantity
 from gpuscaler.model.why import Why
 from gpuscaler.predict.draft import HARDWARE, NODE, TAG, TEMPLATE
@@ -54,14 +55,17 @@ def retag(group_view: GroupView) -> Iterator[Tag | Finding]:
     stale = sorted(key for key in (*ours, well_known.OWN_TAGS_TAG) if key in group.tags and key not in goal)
     if changed or stale:
         yield Tag(
-            group.name, FrozenDict(changed), tuple(stale), Why("TagsOutOfDate", _described(group.name, changed, stale))
+            group.name,
+            FrozenDict(changed),
+            tuple(stale),
+            Why(Reason.TAGS_OUT_OF_DATE, _described(group.name, changed, stale)),
         )
     if left_out := [key.removeprefix(well_known.TEMPLATE_TAG) for key in wanted if key not in goal]:
         message = (
             f"group {group.name}: AWS allows {MAX_TAGS} tags, with keys of up to {MAX_KEY} characters, "
             f"so these are left out: {abbreviate(left_out, 12)}"
         )
-        yield Finding(f"group/{group.name}", Severity.WARNING, Why("TagLimit", message))
+        yield Finding(f"group/{group.name}", Severity.WARNING, Why(Reason.TAG_LIMIT, message))
 
 
 def _wanted(node_template: NodeTemplate) -> Iterator[tuple[str, str]]:

@@ -8,6 +8,7 @@ from gpuscaler.decide.view.reservations import came_too_early
 from gpuscaler.model.failures import Cause, Failure, NoticeType, Quota, quota_of
 from gpuscaler.model.formatting import clock_time
 from gpuscaler.model.group import Group
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import INTENT_LIFE, Backoff, State, zones_key
 from gpuscaler.model.why import Why
@@ -56,7 +57,7 @@ def _spot_at_risk(snapshot: Snapshot) -> dict[str, Backoff]:
         if notice.notice_type in (NoticeType.INTERRUPTION, NoticeType.REBALANCE)
     ]
     spot_at_risk = Backoff(
-        at=snapshot.now, until=snapshot.now + _SPOT_AT_RISK_FOR, reason="SpotAtRisk", message="EC2 wants it back"
+        at=snapshot.now, until=snapshot.now + _SPOT_AT_RISK_FOR, reason=Reason.SPOT_AT_RISK, message="EC2 wants it back"
     )
     instances = [
         each
@@ -92,13 +93,18 @@ def why_unavailable(group: Group, paused: Mapping[str, Backoff], snapshot: Snaps
     def pause(*keys: str) -> Why | None:
         for each in filter(None, map(paused.get, keys)):
             if snapshot.now < each.until:
-                return Why(each.reason, f"is left alone until {clock_time(each.until, snapshot.now)}: {each.message}")
+                return Why(
+                    Reason(each.reason) if each.reason in tuple(Reason) else Reason.LAUNCH_FAILING,
+                    f"is left alone until {clock_time(each.until, snapshot.now)}: {each.message}",
+                )
         return None
 
     def why_not(instance_type: str, zone: str) -> Why | None:
         offered = snapshot.state.fact(zones_key(instance_type))
         if isinstance(offered, list) and offered and zone not in offered:
-            return Why(Cause.UNSUPPORTED, f"is in {zone}, and EC2 offers {instance_type} only in {', '.join(offered)}")
+            return Why(
+                Reason.NOT_OFFERED_IN_ZONE, f"is in {zone}, and EC2 offers {instance_type} only in {', '.join(offered)}"
+            )
         quota = quota_of(instance_type, group.spot)
         return pause(_offering_key(instance_type, zone, group.spot), f"quota/{quota.code if quota else instance_type}")
 

@@ -13,6 +13,7 @@ from gpuscaler.decide.view.node import NodeView
 from gpuscaler.model.formatting import clock_time
 from gpuscaler.model.group import Group
 from gpuscaler.model.plan import NodeState
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.state import LaunchHistory, Outcome
 from gpuscaler.model.well_known import UNHEALTHY_SINCE
 from gpuscaler.model.why import Why
@@ -63,14 +64,14 @@ def breaker(group: Group, node_views: Sequence[NodeView], earlier: LaunchHistory
         if now >= until
         else f"One more is tried at {clock_time(until, now)}, or when its template changes"
     )
-    return Breaker(record, Why("BreakerOpen", f"{_summary(run, record.last_good, now)}. {outlook}"))
+    return Breaker(record, Why(Reason.BREAKER_OPEN, f"{_summary(run, record.last_good, now)}. {outlook}"))
 
 
 def _outcome(node_view: NodeView, earlier: Outcome | None) -> Outcome | None:
     node, since = node_view.node, node_view.timer(UNHEALTHY_SINCE)
     failed = node_view.unhealthy and (
         node_view.never_worked
-        or node_view.why.reason != "NotReady"
+        or node_view.why.reason is not Reason.NOT_READY
         or bool(since and node_view.now - since >= MIN_HEALTHY_AGE)
     )
     if not failed and not (node_view.works and node_view.now - node_view.started_at >= MIN_HEALTHY_AGE):
@@ -82,7 +83,7 @@ def _outcome(node_view: NodeView, earlier: Outcome | None) -> Outcome | None:
         at = earlier.at
     elif failed and not node_view.never_worked and node_view.group.size <= node_view.group.minimum:
         at = node_view.now  # The group replaces what we end, so even an old node's failure must count.
-    fault = node_view.why.message.partition(") ")[2][:400] if failed else ""
+    fault = node_view.fault.text[:400] if failed and node_view.fault else ""
     return Outcome(
         instance=node_view.instance.id,
         at=at,

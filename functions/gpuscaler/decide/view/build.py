@@ -15,6 +15,7 @@ from gpuscaler.decide.view.standby import why_no_stopping
 from gpuscaler.model import well_known
 from gpuscaler.model.group import Group, Mode
 from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Learned, ObservedNode
@@ -93,10 +94,10 @@ class _ViewBuilder:
         if shared and group.mode is Mode.SCALE:
             if self._settings.dry_run:
                 warnings.append(
-                    Why("ManagedByPeer", f"this dry run plans as if it were ours, but it {_handover(group)}")
+                    Why(Reason.MANAGED_BY_PEER, f"this dry run plans as if it were ours, but it {_handover(group)}")
                 )
             else:
-                closed = Why("ManagedByPeer", _handover(group))
+                closed = Why(Reason.MANAGED_BY_PEER, _handover(group))
         fought_over, stuck = shared and not self._settings.dry_run, is_stuck(group, snapshot.state, snapshot.now)
         may_resize = (
             group.mode is Mode.SCALE
@@ -109,7 +110,10 @@ class _ViewBuilder:
         return GroupView(
             group=replace(group, desired=group.size - cancelled) if cancelled else group,
             cancelled=cancelled,
-            stuck=stuck or (unreserved is not None and unreserved.reason in ("ReservationNotOpen", "ReservationEnded")),
+            stuck=stuck
+            or (
+                unreserved is not None and unreserved.reason in (Reason.RESERVATION_NOT_OPEN, Reason.RESERVATION_ENDED)
+            ),
             settings=self._settings.for_group(group.name),
             node_template=prediction.node_template,
             node_templates=prediction.by_type,
@@ -147,15 +151,15 @@ def _why_closed(group: Group, prediction: Prediction) -> Why | None:
     if prediction.node_template.why_no_devices:
         return prediction.node_template.why_no_devices
     if group.deleting:
-        return Why("GroupDeleting", "is being deleted")
+        return Why(Reason.GROUP_DELETING, "is being deleted")
     if "Launch" in group.suspended:
         return Why(
-            "LaunchSuspended", "has its Launch process suspended; resume it with aws autoscaling resume-processes"
+            Reason.LAUNCH_SUSPENDED, "has its Launch process suspended; resume it with aws autoscaling resume-processes"
         )
     if group.updating:
-        return Why("GroupUpdating", "is being updated by EKS, which sets its size meanwhile")
+        return Why(Reason.GROUP_UPDATING, "is being updated by EKS, which sets its size meanwhile")
     if group.weighted:
-        return Why("WeightedGroup", "counts its size in weights and not in instances; remove the weights")
+        return Why(Reason.WEIGHTED_GROUP, "counts its size in weights and not in instances; remove the weights")
     return None
 
 
@@ -169,26 +173,28 @@ def _handover(group: Group) -> str:
 
 def _setup_warnings(group: Group, settings: Settings) -> Iterator[Why]:
     if (value := group.tags.get(well_known.MODE_TAG, group.mode)) != group.mode:
-        yield Why("BadTag", f"{well_known.MODE_TAG} is {value!r}, not one of {', '.join(Mode)}, so it is only observed")
+        yield Why(
+            Reason.BAD_TAG, f"{well_known.MODE_TAG} is {value!r}, not one of {', '.join(Mode)}, so it is only observed"
+        )
     if len(group.zones) > 1 and "AZRebalance" not in group.suspended:
         exposed = "a node whose work has only just begun" if group.mode is Mode.SCALE else "its busy nodes"
         yield Why(
-            "AZRebalance",
+            Reason.AZ_REBALANCE,
             f"AWS may end {exposed} to even out its zones. Use a group a zone, or run: aws autoscaling "
             f"suspend-processes --auto-scaling-group-name {shlex.quote(group.name)} --scaling-processes AZRebalance",
         )
     if group.vague_reservation:
-        yield Why("ReservationVague", "it targets several reservations, so it is planned as paid capacity; target one")
+        yield Why(
+            Reason.RESERVATION_VAGUE, "it targets several reservations, so it is planned as paid capacity; target one"
+        )
     if settings.for_group(group.name).scale_down == "stop" and (cause := why_no_stopping(group)):
-        yield Why("CannotStop", f"its idle nodes are terminated and not stopped: {cause}")
+        yield Why(Reason.CANNOT_STOP, f"its idle nodes are terminated and not stopped: {cause}")
 
 
 def _findings(group: Group, warnings: Sequence[Why], closed: Why | None) -> tuple[Finding, ...]:
-    found = [(Severity.WARNING, why.reason, f": {why.message}") for why in warnings]
+    subject, lead = f"group/{group.name}", f"group {group.name}"
+    found = [Finding(subject, Severity.WARNING, why.prefixed(f"{lead}: ")) for why in warnings]
     if closed:
-        as_planned = closed.reason in ("ReservationNotOpen", "ReservationEnding")
-        found.append((Severity.INFO if as_planned else Severity.ERROR, closed.reason, f" {closed.message}"))
-    return tuple(
-        Finding(f"group/{group.name}", severity, Why(reason, f"group {group.name}{message}"))
-        for severity, reason, message in found
-    )
+        as_planned = closed.reason in (Reason.RESERVATION_NOT_OPEN, Reason.RESERVATION_ENDING)
+        found.append(Finding(subject, Severity.INFO if as_planned else Severity.ERROR, closed.prefixed(f"{lead} ")))
+    return tuple(found)

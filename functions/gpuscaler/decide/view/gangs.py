@@ -8,6 +8,7 @@ from datetime import timedelta
 from gpuscaler.model import well_known
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.pod_groups import PodGroup
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 MADE_TOGETHER = timedelta(minutes=1)
@@ -69,7 +70,7 @@ def _gang(key: str, pods: list[Pod], minimums: Mapping[str, int]) -> Gang:
             if size.isascii() and size.isdecimal() and len(size) < 8 and int(size):
                 sizes.append(int(size))
             else:
-                fault = Why("BadGangSize", f"{name} is {size[:40]!r} on {pod.key}, and not a number such as 8")
+                fault = Why(Reason.BAD_GANG_SIZE, f"{name} is {size[:40]!r} on {pod.key}, and not a number such as 8")
     minimum = max(sizes, default=len(members))
     return Gang(key, minimum, members, _succeeded(pods, members, minimum), enforced >= minimum, fault)
 

@@ -16,12 +16,10 @@ from gpuscaler.model.formatting import clock_time
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Instance, Mode
 from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import rfc3339
-
-IGNORED, UNCONFIRMED = "NoticeIgnored", "NoticeUnconfirmed"
-"""The reasons of the findings about a notice that is not believed: for good, or until EC2 shows it."""
 
 _EVENT_WINDOW = timedelta(days=1)
 """An instance that still runs this long after its scheduled event began has outlived it."""
@@ -76,27 +74,34 @@ def report_notices(node_view: NodeView, snapshot: Snapshot) -> Iterator[Action |
         begins = min((each.at for each in events if each.at), default=None)
         when = f" from {clock_time(begins, now)}" if begins else f" until {clock_time(until, now)}" if until else ""
         message = f"EC2 has scheduled {kinds} for {node_view.name}{when}; its pods are not moved, and may be disturbed"
-        yield Finding(subject, Severity.WARNING, Why("ScheduledMaintenance", message))
+        yield Finding(subject, Severity.WARNING, Why(Reason.SCHEDULED_MAINTENANCE, message))
     if node_view.node and node_view.group.mode is Mode.SCALE:
         wanted = {
             well_known.CLOSED_EVENTS: ",".join(_closed(node_view, snapshot)[-_CLOSURES_KEPT:]) or None,
             well_known.MAINTENANCE_UNTIL: rfc3339(until) if until else None,
         }
         if changes := {key: value for key, value in wanted.items() if value != node_view.node.annotations.get(key)}:
-            why = Why("EventNoted", f"note the scheduled events of {node_view.name}")
+            why = Why(Reason.EVENT_NOTED, f"note the scheduled events of {node_view.name}")
             yield PatchNode(node_view.group.name, node_view.name, why, annotations=FrozenDict(changes))
 
 
 def why_not_believed(notice: InterruptionNotice, instance: Instance, now: datetime) -> Why | None:
     """Return why a notice is not current, or what EC2 has against it."""
     if cause := _why_not_current(notice, instance, now):
-        return Why(IGNORED, cause)
+        return Why(Reason.NOTICE_IGNORED, cause)
     if notice.confirmation is Confirmation.REFUTED:
         reserved = notice.notice_type is NoticeType.RESERVATION_INTERRUPTION
-        return Why(IGNORED, "it is in no reservation that EC2 is taking back" if reserved else "it is no spot instance")
+        return Why(
+            Reason.NOTICE_IGNORED,
+            "it is in no reservation that EC2 is taking back" if reserved else "it is no spot instance",
+        )
     if notice.confirmation is Confirmation.UNCONFIRMED:
         is_late = notice.notice_type in WARNINGS and notice.at and now >= notice.at + _SPOT_NOTICE
-        return Why(IGNORED, "EC2 never confirmed it") if is_late else Why(UNCONFIRMED, "EC2 does not confirm it")
+        return (
+            Why(Reason.NOTICE_IGNORED, "EC2 never confirmed it")
+            if is_late
+            else Why(Reason.NOTICE_UNCONFIRMED, "EC2 does not confirm it")
+        )
     return None
 
 
@@ -122,7 +127,7 @@ def _why_not_current(notice: InterruptionNotice, instance: Instance, now: dateti
 
 def _why_doubted(notice: InterruptionNotice, node_view: NodeView, snapshot: Snapshot) -> Why | None:
     if notice.notice_type in _SCHEDULED and notice.event and notice.event in _closed(node_view, snapshot):
-        return Why(IGNORED, "its event has been closed")
+        return Why(Reason.NOTICE_IGNORED, "its event has been closed")
     return why_not_believed(notice, node_view.instance, snapshot.now)
 
 

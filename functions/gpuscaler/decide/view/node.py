@@ -13,6 +13,7 @@ from gpuscaler.model.group import Group, Instance
 from gpuscaler.model.node import Node
 from gpuscaler.model.plan import NodeReport, NodeState
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import get_time
 
@@ -43,6 +44,8 @@ class NodeView:
     interruption: Purpose | None = None
     """Why EC2 will take it."""
     ends: datetime | None = None
+    fault: Why | None = None
+    """Why it is not usable, if it is starting or unhealthy."""
     never_worked: bool = False
     """Of one that is unhealthy: whether it missed its deadline, and did not fail later."""
 
@@ -108,7 +111,7 @@ class NodeView:
         return self.node is not None and self.node.cordoned
 
     def report(self) -> NodeReport:
-        why = Why(self.why.reason, f"{self.name} {self.why.message}")
+        why = self.why.prefixed(f"{self.name} ")
         return NodeReport(self.instance.id, self.node.name if self.node else None, self.group.name, self.state, why)
 
 
@@ -132,10 +135,10 @@ def do_not_disrupt_key(annotations: FrozenDict[str]) -> str | None:
 def why_do_not_disrupt(node: Node | None, pods: Iterable[Pod]) -> Why | None:
     """The message continues "it is kept by ..."."""
     if node and (key := do_not_disrupt_key(node.annotations)):
-        return Why("DoNotDisrupt", f"its annotation {key}")
+        return Why(Reason.DO_NOT_DISRUPT, f"its annotation {key}")
     for pod in pods:
         if not pod.deleting and (key := do_not_disrupt_key(pod.annotations)):
-            return Why("DoNotDisrupt", f"the annotation {key} on {pod.key}")
+            return Why(Reason.DO_NOT_DISRUPT, f"the annotation {key} on {pod.key}")
     return None
 
 

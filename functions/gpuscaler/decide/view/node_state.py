@@ -11,7 +11,7 @@ from gpuscaler.decide.view.node_matching import NodeMatcher
 from gpuscaler.decide.view.pricing import instance_price
 from gpuscaler.decide.view.work import Work
 from gpuscaler.diagnose.crashes import MIN_RESTARTS
-from gpuscaler.diagnose.health import NEVER_PART_OF_A_START, HealthCheck, why_in_maintenance
+from gpuscaler.diagnose.health import HealthCheck, may_be_part_of_start, why_in_maintenance
 from gpuscaler.model import well_known
 from gpuscaler.model.actions import Purpose
 from gpuscaler.model.formatting import duration, pluralize
@@ -21,6 +21,7 @@ from gpuscaler.model.node import Node
 from gpuscaler.model.node_template import NodeTemplate
 from gpuscaler.model.plan import NodeState
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import is_extended
 from gpuscaler.model.role import Role
 from gpuscaler.model.settings import GroupSettings, Settings
@@ -68,26 +69,26 @@ class NodeClassifier:
             _out_of_service(instance, node) or self._unknown(node_view) or self._state(node_view, node_template)
         )
         never_worked = state is NodeState.UNHEALTHY and self._never_worked(node_view)
-        return self._as_marked(replace(node_view, state=state, why=why, never_worked=never_worked))
+        fault = (
+            why if state in (NodeState.STARTING, NodeState.UNHEALTHY) and why.reason is not Reason.UNREADABLE else None
+        )
+        why = why.prefixed(f"({duration(self._now - started_at)} old) ") if fault else why
+        return self._as_marked(replace(node_view, state=state, why=why, fault=fault, never_worked=never_worked))
 
     def _unknown(self, node_view: NodeView) -> tuple[NodeState, Why] | None:
         """Set aside a node whose pods we cannot all see. Until its deadline it still counts as on its way."""
         if not self._unreadable.isdisjoint((node_view.instance.id, node_view.name)):
             state = NodeState.STARTING if node_view.within_startup_timeout else NodeState.MAINTENANCE
-            return state, Why("Unreadable", "is left alone, since it or a pod on it cannot be read")
+            return state, Why(Reason.UNREADABLE, "is left alone, since it or a pod on it cannot be read")
         timeout = node_view.deadline - node_view.started_at
         if not node_view.within_startup_timeout and (
             doubt := self._matcher.why_in_doubt(node_view.group, node_view.instance, timeout)
         ):
-            return NodeState.MAINTENANCE, Why("NodeUnmatched", doubt)
+            return NodeState.MAINTENANCE, Why(Reason.NODE_UNMATCHED, doubt)
         return None
 
     def _state(self, node_view: NodeView, node_template: NodeTemplate | None) -> tuple[NodeState, Why]:
-        node, within_startup_timeout, age = (
-            node_view.node,
-            node_view.within_startup_timeout,
-            f"({duration(self._now - node_view.started_at)} old)",
-        )
+        node, within_startup_timeout = node_view.node, node_view.within_startup_timeout
         if node and (work := why_in_maintenance(node)):
             # A new node's first layout or driver is part of its start, and has the same deadline.
             repairing = any(taint.value == Purpose.REPAIR for taint in node.taints)
@@ -95,28 +96,22 @@ class NodeClassifier:
             is_new = repairing or self._now < node_view.deadline + patience
             if node_view.work or not is_new or {well_known.USABLE, well_known.IDLE_SINCE} & node.annotations.keys():
                 return NodeState.MAINTENANCE, work
-            return NodeState.STARTING if within_startup_timeout else NodeState.UNHEALTHY, Why(
-                work.reason, f"{age} {work.message}"
-            )
+            return NodeState.STARTING if within_startup_timeout else NodeState.UNHEALTHY, work
         starting = within_startup_timeout and node_view.instance.current
         fault = (
             self._health_check.why_unusable(node, node_view.pods, node_template, starting) if node else node_view.why
         )
         if node and node.cordoned:
             return _cordoned(node_view, node, None if within_startup_timeout else fault)
-        if (
-            fault
-            and within_startup_timeout
-            and (fault.reason not in NEVER_PART_OF_A_START or "FabricManager" in fault.message)
-        ):
-            return NodeState.STARTING, Why(fault.reason, f"{age} {fault.message.partition('. Next: ')[0]}")
+        if fault and within_startup_timeout and may_be_part_of_start(fault, node):
+            return NodeState.STARTING, fault._replace(hint="")
         if fault:
-            return NodeState.UNHEALTHY, Why(fault.reason, f"{age} {fault.message}")
+            return NodeState.UNHEALTHY, fault
         if node_view.work:
-            return NodeState.READY, Why("InUse", f"runs {pluralize(len(node_view.work), 'pod')} with a device")
+            return NodeState.READY, Why(Reason.IN_USE, f"runs {pluralize(len(node_view.work), 'pod')} with a device")
         aside = any(pod.is_expendable and not pod.is_daemon and pod.uses_device for pod in node_view.pods)
         return NodeState.IDLE, Why(
-            "NoDevicePods", "runs no pod that holds a device" + ", expendable ones aside" * aside
+            Reason.NO_DEVICE_PODS, "runs no pod that holds a device" + ", expendable ones aside" * aside
         )
 
     def _never_worked(self, node_view: NodeView) -> bool:
@@ -144,7 +139,7 @@ class NodeClassifier:
         interruption, ends = pending_interruption(node_view, self._snapshot)
         if not interruption and (not purpose or instance.ending):
             return node_view
-        why = Why("Doomed", "will be taken by EC2") if interruption else Why("Removing", "is being removed")
+        why = Why(Reason.DOOMED, "will be taken by EC2") if interruption else Why(Reason.REMOVING, "is being removed")
         if purpose is Purpose.REPAIR and not interruption and node_view.state is NodeState.UNHEALTHY:
             why = node_view.why
         return replace(
@@ -170,31 +165,34 @@ def _cordoned(node_view: NodeView, node: Node, fault: Why | None) -> tuple[NodeS
     """A person who cordons a node means to come back to it. The termination handler expects EC2 to take it."""
     keys = (*node.labels, *(taint.key for taint in node.taints))
     if not node_view.work and any(key.startswith(well_known.TERMINATION_HANDLER) for key in keys):
-        return NodeState.IDLE, Why("Drained", "was drained by the node termination handler, and EC2 has not taken it")
+        return NodeState.IDLE, Why(
+            Reason.DRAINED, "was drained by the node termination handler, and EC2 has not taken it"
+        )
     if fault:
         message = f"is cordoned, so it is left alone, but it {fault.message}"
-        return NodeState.MAINTENANCE, Why("CordonedAndBroken", message)
-    return NodeState.MAINTENANCE, Why("Cordoned", "is cordoned")
+        return NodeState.MAINTENANCE, Why(Reason.CORDONED_AND_BROKEN, message, fault.hint)
+    return NodeState.MAINTENANCE, Why(Reason.CORDONED, "is cordoned")
 
 
 def _not_joined(instance: Instance) -> Why:
     return Why(
-        "NotJoined",
-        f"has not joined the cluster. Next: aws ec2 get-console-output --latest --instance-id {instance.id}",
+        Reason.NOT_JOINED,
+        "has not joined the cluster",
+        f"aws ec2 get-console-output --latest --instance-id {instance.id}",
     )
 
 
 def _out_of_service(instance: Instance, node: Node | None) -> tuple[NodeState, Why] | None:
     if instance.ending:
-        return NodeState.LEAVING, Why("Terminating", "is being terminated")
+        return NodeState.LEAVING, Why(Reason.TERMINATING, "is being terminated")
     if instance.lifecycle.startswith("Warmed"):
-        return NodeState.STOPPED, Why("Warmed", "is in its group's warm pool")
+        return NodeState.STOPPED, Why(Reason.WARMED, "is in its group's warm pool")
     if instance.power in ("stopping", "stopped") and not instance.restarting:
-        return NodeState.STOPPED, Why("Stopped", "is stopped")
+        return NodeState.STOPPED, Why(Reason.STOPPED, "is stopped")
     if instance.set_aside and not instance.restarting:
         if instance.standby_phase is StandbyPhase.STOP:
-            return NodeState.LEAVING, Why("Stopping", "is being stopped")
-        return NodeState.MAINTENANCE, Why("Standby", "is on standby")
+            return NodeState.LEAVING, Why(Reason.STOPPING, "is being stopped")
+        return NodeState.MAINTENANCE, Why(Reason.STANDBY, "is on standby")
     if node and (node.deleting or any(taint.key in well_known.OTHER_REMOVAL_TAINTS for taint in node.taints)):
-        return NodeState.LEAVING, Why("RemovedByOthers", "is being removed by something else")
+        return NodeState.LEAVING, Why(Reason.REMOVED_BY_OTHERS, "is being removed by something else")
     return None

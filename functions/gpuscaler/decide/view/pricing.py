@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpuscaler.decide.view.reservations import is_prepaid
 from gpuscaler.model.group import Group, Instance
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import price_key
 from gpuscaler.model.well_known import PRICE_TAG
@@ -16,11 +17,11 @@ def group_price(group: Group, snapshot: Snapshot) -> tuple[float | None, list[Wh
     """The dearest of the types and zones that the group may pick, since the choice is not ours."""
     warnings = []
     if PRICE_TAG in group.tags and _tagged_price(group) is None:
-        warnings.append(Why("BadTag", f"{PRICE_TAG} is {group.tags[PRICE_TAG]!r}, not a number such as 0.526"))
+        warnings.append(Why(Reason.BAD_TAG, f"{PRICE_TAG} is {group.tags[PRICE_TAG]!r}, not a number such as 0.526"))
     price = price_of(group, group.types, group.zones, snapshot)
     if price is None and group.types:
         message = f"no price is known for {', '.join(group.types)}, so it ranks last; set the tag {PRICE_TAG}"
-        warnings.append(Why("UnknownPrice", message))
+        warnings.append(Why(Reason.UNKNOWN_PRICE, message))
     return price, warnings
 
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from gpuscaler.model.formatting import clock_time
 from gpuscaler.model.group import Group, Instance
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.reservation import Reservation
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
@@ -37,21 +38,21 @@ def why_unreserved(group: Group, snapshot: Snapshot) -> Why | None:
 
 def _why_shut(reservation: Reservation, group: Group, now: datetime) -> Why | None:
     if reservation.unknown_because:
-        return Why("ReservationUnknown", f"cannot be read: {reservation.unknown_because}")
+        return Why(Reason.RESERVATION_UNKNOWN, f"cannot be read: {reservation.unknown_because}")
     if reservation.has_ended(now):
         ends = reservation.ends
         fate = f"ended at {clock_time(ends, now)}" if ends and ends <= now else f"is {reservation.state}"
-        return Why("ReservationEnded", f"{fate}; target another in its launch template")
+        return Why(Reason.RESERVATION_ENDED, f"{fate}; target another in its launch template")
     if reservation.zone and group.zones and reservation.zone not in group.zones:
-        return Why("ReservationMismatch", f"is in {reservation.zone}, where the group has no subnet")
+        return Why(Reason.RESERVATION_MISMATCH, f"is in {reservation.zone}, where the group has no subnet")
     if reservation.type and reservation.type not in group.types:
-        return Why("ReservationMismatch", f"is for {reservation.type}, a type that the group does not launch")
+        return Why(Reason.RESERVATION_MISMATCH, f"is for {reservation.type}, a type that the group does not launch")
     if reservation.starts and now < reservation.starts:
-        return Why("ReservationNotOpen", f"opens at {clock_time(reservation.starts, now)}")
+        return Why(Reason.RESERVATION_NOT_OPEN, f"opens at {clock_time(reservation.starts, now)}")
     if reservation.state != "active":
-        return Why("ReservationNotOpen", f"is {reservation.state}, and not active")
+        return Why(Reason.RESERVATION_NOT_OPEN, f"is {reservation.state}, and not active")
     if reservation.ends and reservation.reclaimed and now >= reservation.reclaimed - _LAST_LAUNCH:
-        return Why("ReservationEnding", f"ends at {clock_time(reservation.ends, now)}, too soon for a new node")
+        return Why(Reason.RESERVATION_ENDING, f"ends at {clock_time(reservation.ends, now)}, too soon for a new node")
     return None
 
 

@@ -11,6 +11,7 @@ from gpuscaler.decide.view.node import NodeView
 from gpuscaler.model.actions import InstanceStep, Start, Step
 from gpuscaler.model.formatting import duration
 from gpuscaler.model.group import Group, StandbyPhase
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.well_known import CLUSTER_TAG
 from gpuscaler.model.why import Why
 
@@ -83,6 +84,6 @@ def why_spent(group_view: GroupView, node_view: NodeView, now: datetime) -> str 
     return f"has been stopped for {duration(age)}" if age > group_view.settings.max_stopped_age else None
 
 
-def standby_step(kind: type[M], node_view: NodeView, step: Step, reason: str, message: str) -> M:
+def standby_step(kind: type[M], node_view: NodeView, step: Step, reason: Reason, message: str) -> M:
     node = node_view.node.name if node_view.node else None
     return kind(node_view.group.name, node_view.instance.id, node, step, Why(reason, message), decrement=False)

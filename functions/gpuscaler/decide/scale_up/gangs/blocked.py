@@ -9,6 +9,7 @@ from gpuscaler.decide.scale_up.gangs.fit import GangPlacement
 from gpuscaler.decide.scale_up.gangs.status import GangStatus, paused_until
 from gpuscaler.model.formatting import abbreviate, clock_time
 from gpuscaler.model.plan import Verdict
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 
@@ -20,7 +21,7 @@ def blocked_gang_verdict(
         return Verdict.BLOCKED, gang.fault
     if (short := status.required - len(status.pods)) > 0:
         lack = f"gang {gang.key} has only {gang.minimum - short} of its {gang.minimum} members ready to be scheduled"
-        return Verdict.BLOCKED, Why("GangIncomplete", lack)
+        return Verdict.BLOCKED, Why(Reason.GANG_INCOMPLETE, lack)
     ours = [group_view for group_view in placement.view.group_views if group_view.can_resize]
     for pod_class in pod_classes:
         if all(why_group_cannot_run(pod_class, group_view, placement) for group_view in ours):
@@ -28,15 +29,15 @@ def blocked_gang_verdict(
     refused = {fit.group_view: fit.refusal for fit in reversed(fits) if fit.group_view and fit.refusal}
     for group_view in ours:
         if (until := paused_until(record, group_view.name, now)) and not record.attempt:
-            refused[group_view] = Why("GangPaused", f"is tried at {clock_time(until, now)}, after a pause")
+            refused[group_view] = Why(Reason.GANG_PAUSED, f"is tried at {clock_time(until, now)}, after a pause")
     placement.unaffordable += [
         fit.lacks * fit.group_view.price
         for fit in fits
-        if fit.group_view and fit.group_view.price and fit.refusal and fit.refusal.reason == "CostLimit"
+        if fit.group_view and fit.group_view.price and fit.refusal and fit.refusal.reason is Reason.COST_LIMIT
     ]
     sites = abbreviate(sorted(" in ".join(filter(None, pin)) for pin in status.pins()))
     lead = f"gang {gang.key} needs its {gang.minimum} members in one group and zone"
     lead += f", and has some in {sites}" if sites else ""
     if not (refusals := sorted(refused.items(), key=lambda each: (miss_rank(each[1]), each[0].price or 0))):
-        return Verdict.BLOCKED, Why("MayLandElsewhere", f"{lead}, where no group of ours can grow")
+        return Verdict.BLOCKED, Why(Reason.MAY_LAND_ELSEWHERE, f"{lead}, where no group of ours can grow")
     return Verdict.BLOCKED, Why(refusals[0][1].reason, f"{lead}: {listed(refusals)}")

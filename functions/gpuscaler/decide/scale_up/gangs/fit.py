@@ -10,14 +10,15 @@ from gpuscaler.decide.placement.pod_classes import PodClass, classify_pods
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.model.formatting import pluralize
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import CPU, device_count
 from gpuscaler.model.well_known import ZONE
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo
 from gpuscaler.schedule.scheduler_state import SchedulerState
 
-_DEPEND_ON_FELLOWS = ("PodAffinity", "TopologySpread")
-_SPANS_ZONES = Why("MayLandElsewhere", "spans several zones, and a gang needs one; give it a group of one zone")
+_DEPEND_ON_FELLOWS = (Reason.POD_AFFINITY, Reason.TOPOLOGY_SPREAD)
+_SPANS_ZONES = Why(Reason.MAY_LAND_ELSEWHERE, "spans several zones, and a gang needs one; give it a group of one zone")
 
 
 @dataclass
@@ -142,7 +143,7 @@ def _is_shut(scheduler_state: SchedulerState, pod: Pod, node_info: NodeInfo) -> 
     if not node_info.holds(pod.requirements.requests):
         return True
     why = scheduler_state.why_not(pod, node_info)
-    return why is not None and why.reason not in (*_DEPEND_ON_FELLOWS, "MayLandElsewhere")
+    return why is not None and why.reason not in (*_DEPEND_ON_FELLOWS, Reason.MAY_LAND_ELSEWHERE)
 
 
 def zones_for(group_view: GroupView, pins: Set[tuple[str, str]]) -> list[str]:

@@ -16,6 +16,7 @@ from gpuscaler.decide.view.gangs import Gang
 from gpuscaler.model.formatting import clock_time
 from gpuscaler.model.plan import Verdict
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.state import Attempt
 from gpuscaler.model.why import Why
 
@@ -110,12 +111,12 @@ class GangScheduler:
         real = {node_info: placement.add_new_node(fit.group_view) for node_info in fit.new if fit.group_view}
         for pod, node_info in ((pod, real.get(node_info, node_info)) for pod, node_info in fit.assignments):
             placement.scheduler_state.place(pod, node_info)
-            placement.held[node_info.name] = Why("HeldForGang", f"gang {self.gang.key}, which is to run there")
+            placement.held[node_info.name] = Why(Reason.HELD_FOR_GANG, f"gang {self.gang.key}, which is to run there")
             if node_info in ready:
                 refused = (
                     placement.scheduler_mismatches.remark(pod, self._places.nodes[node_info.name]) if all_ready else ""
                 )
-                why = Why("RoomOnNode", f"fits on {node_info.name}, which is ready{remark}{refused}")
+                why = Why(Reason.ROOM_ON_NODE, f"fits on {node_info.name}, which is ready{remark}{refused}")
                 placement.report([pod], Verdict.FITS, why, node_info)
             else:
                 placement.report_assignment([pod], node_info, remark)
@@ -171,7 +172,7 @@ class GangScheduler:
         if pods and self._fitter.futile:
             self._placement.report(pods, Verdict.BLOCKED, self._fitter.futile)
         elif pods:
-            verdict, (reason, message) = blocked_gang_verdict(
+            verdict, (reason, message, *_) = blocked_gang_verdict(
                 self.status, self._fitter.pod_classes, fits, self._placement
             )
             self._placement.report(pods, verdict, Why(reason, message + remark))

@@ -9,6 +9,7 @@ from gpuscaler.decide.view.node import has_unprotectable_work
 from gpuscaler.model.actions import Cancel
 from gpuscaler.model.formatting import abbreviate, clock_time, pluralize
 from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.state import GangRecord
 from gpuscaler.model.why import Why
 
@@ -40,7 +41,7 @@ class GangTimeouts:
                 tries = f"{pluralize(record.strikes, 'attempt')}, in {abbreviate(record.failed)}"
                 pause = f"group {record.failed[-1]} is not tried before {clock_time(until, self._now)}"
                 message = f"gang {key} ran out of time in {tries}; {pause}"
-                yield Finding(f"gang/{key}", Severity.WARNING, Why("GangReleased", message))
+                yield Finding(f"gang/{key}", Severity.WARNING, Why(Reason.GANG_RELEASED, message))
         for group_view in (
             each for each in self._placement.view.group_views if each.name in paused and each.can_resize
         ):
@@ -48,4 +49,4 @@ class GangTimeouts:
             count = min(self._placement.unwanted(group_view), group.size - max(group.placed, group.minimum))
             if count > 0 and not group.updating and not has_unprotectable_work(group_view.node_views):
                 message = f"take back {pluralize(count, 'node')} that group {group_view.name} did not deliver in time"
-                yield taking_back(group_view, count, group.size - count, Why("GangReleased", message))
+                yield taking_back(group_view, count, group.size - count, Why(Reason.GANG_RELEASED, message))
