@@ -66,7 +66,13 @@ SAFEGUARDS = {
         10,
         "5: .* is in no finding",
     ),
-    "waiting for a node that starts": ([(NodeView, "within_startup_timeout", False)], ["garble"], ["multi_gpu"], 0, "1: group . grows"),
+    "waiting for a node that starts": (
+        [(NodeView, "within_startup_timeout", False)],
+        ["garble"],
+        ["multi_gpu"],
+        0,
+        "1: group . grows",
+    ),
     "evidence": (
         [(each, "may_end", always(True)) for each in (evidence, repair)]
         + [(each, "why_must_stay", always(None)) for each in (gate, instance_steps)],

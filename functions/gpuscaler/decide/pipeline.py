@@ -1,6 +1,7 @@
 """The one decision. The functions, `plan` and `replay` all call it, so a snapshot gives the same plan anywhere."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from gpuscaler.decide.disruption.drain import orphaned_nodes
 from gpuscaler.decide.disruption.gate import Gate, Kept
@@ -11,6 +12,7 @@ from gpuscaler.decide.disruption.standby import advance_standby
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.report.events import fault_events, pod_events
 from gpuscaler.decide.report.metrics import metrics
+from gpuscaler.decide.report.next_due import next_due
 from gpuscaler.decide.report.savings import repacking
 from gpuscaler.decide.report.stranded import failing_actions, unused_nodes
 from gpuscaler.decide.scale_up.backstop import Backstop
@@ -41,8 +43,8 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     displaced = displaced_pods(interruptions, view)
     backstop = Backstop(view)
     placement, timeouts = scale_up(view, displaced, backstop.held)
-    results: list[Action | Finding] = [finding for group_view in view.group_views for finding in group_view.findings]
-    for key in settings.unmatched([group_view.name for group_view in view.group_views]):
+    results: list[Action | Finding] = [finding for group in view.groups for finding in group.findings]
+    for key in settings.unmatched([group.name for group in view.groups]):
         why = Why(Reason.UNKNOWN_GROUP, f"the settings under groups.{key} match no opted-in Auto Scaling group")
         results.append(Finding("cluster", Severity.WARNING, why))
     results += keep_headroom(placement)
@@ -50,7 +52,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     unused = unused_nodes(view, [each for each in steps if isinstance(each, Kept)], timeouts.stalled)
     results += (each for each in steps if not isinstance(each, Kept))
     results += (*unused.findings, *failing_actions(view), *backstop.findings(placement.reports))
-    results += (each for node_view in view.node_views for each in report_notices(node_view, snapshot))
+    results += (each for node_view in view.nodes for each in report_notices(node_view, snapshot))
     results += repacking(view) if advise else []
     have_nodes = {pod.key for pod in displaced}
     pods = [report for report in placement.reports if report.name not in have_nodes]
@@ -59,19 +61,19 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
         results.append(Finding(f"{each.kind.lower()}/{each.name}", Severity.ERROR, why))
         if each.kind == "Pod" and not each.host and not each.bound:
             pods.append(PodReport(each.name, Verdict.BLOCKED, why))
-    return Plan(
-        groups=tuple(group_view.report() for group_view in view.group_views),
+    plan = Plan(
+        groups=tuple(group.report() for group in view.groups),
         actions=tuple(each for each in results if not isinstance(each, Finding)),
         pods=tuple(sorted(pods, key=lambda pod: pod.name)),
-        nodes=tuple(node_view.report() for node_view in view.node_views),
+        nodes=tuple(node_view.report() for node_view in view.nodes),
         findings=tuple(each for each in results if isinstance(each, Finding)),
         events=(*fault_events(view, pods), *pod_events(pods, snapshot)),
         metrics=metrics(view, pods, results, unused),
         memory=Memory(
             launch_histories={
-                group_view.name: group_view.breaker.record
-                for group_view in view.group_views
-                if group_view.breaker.record.outcomes or group_view.breaker.record.last_good
+                group.name: group.breaker.record
+                for group in view.groups
+                if group.breaker.record.outcomes or group.breaker.record.last_good
             },
             launch_counts=backstop.counts_after(placement.reports),
             leaving=unused.leaving,
@@ -80,10 +82,11 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
             gangs=timeouts.records,
             backoffs=view.backoffs,
             scheduler_mismatches=placement.scheduler_mismatches.next,
-            protected=tuple(node_view.instance.id for node_view in view.node_views if node_view.protected_by_us),
-            learned={group_view.name: group_view.learned for group_view in view.group_views if group_view.learned},
+            protected=tuple(node_view.instance.id for node_view in view.nodes if node_view.protected_by_us),
+            learned={group.name: group.learned for group in view.groups if group.learned},
         ),
     )
+    return replace(plan, next_due=next_due(view, plan.memory))
 
 
 def _steps(
@@ -91,19 +94,19 @@ def _steps(
 ) -> Iterator[Action | Finding | Kept]:
     """In the order in which they are to be taken: what pods wait for comes first."""
     view = placement.view
-    for group_view in view.group_views:
-        yield from cancel(group_view)
+    for group in view.groups:
+        yield from cancel(group)
     yield from timeouts.decide()
     growth = placement.launches()
     yield from growth
-    for group_view in view.group_views:
-        yield from label_nodes(group_view)
+    for group in view.groups:
+        yield from label_nodes(group)
     gate = Gate(view, {each.group: each.count for each in growth if isinstance(each, Launch)})
     placed = {report.name for report in placement.reports if report.verdict is Verdict.FITS}
     interrupted = list(drain_interrupted(view, gate, interruptions, placed))
     removals = [*repair(view, gate), *ScaleDown(placement, timeouts, gate).decide()]
     starting = {getattr(each, "instance", None) for each in growth}
-    standby = [each for group_view in view.group_views for each in advance_standby(group_view, gate, view.snapshot.now)]
+    standby = [each for group in view.groups for each in advance_standby(group, gate, view.snapshot.now)]
     removals += (each for each in standby if getattr(each, "instance", "") not in starting)
     ending = {
         each.instance
@@ -111,14 +114,14 @@ def _steps(
         if isinstance(each, InstanceStep) and each.step in (Step.TERMINATE, Step.STANDBY)
     }
     yield from interrupted
-    for group_view in view.group_views:
-        yield from protect(group_view, ending)
+    for group in view.groups:
+        yield from protect(group, ending)
     yield from note_health(view)
     yield from removals
     yield from delete_refused_pods(view)
-    for group_view in view.group_views:
-        yield from unprotect(group_view, view, ending)
-        yield from lifetime_findings(group_view)
-        yield from retag(group_view)
+    for group in view.groups:
+        yield from unprotect(group, view, ending)
+        yield from lifetime_findings(group)
+        yield from retag(group)
     yield from orphaned_nodes(view)
     yield from steer(view)

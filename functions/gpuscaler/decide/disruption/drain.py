@@ -35,7 +35,7 @@ def next_drain_step(
 
 def orphaned_nodes(view: ClusterView) -> Iterator[DeleteNode | Untaint]:
     """Nodes that carry our taint and belong to no instance of ours any more."""
-    groups = {node_view.name: node_view for node_view in view.node_views}
+    groups = {node_view.name: node_view for node_view in view.nodes}
     for node in view.snapshot.cluster.nodes:
         if not any(taint.key in well_known.OUR_TAINTS for taint in node.taints):
             continue
@@ -44,7 +44,7 @@ def orphaned_nodes(view: ClusterView) -> Iterator[DeleteNode | Untaint]:
         # EC2 forgets an instance some time after its end; but it does not know another account's either.
         if power in ("shutting-down", "terminated") or (power is None and not node.ready):
             why = Why(Reason.INSTANCE_GONE, f"delete the Node {node.name}, whose instance is gone")
-            yield DeleteNode(node_view.group.name if node_view else None, node.name, why)
+            yield DeleteNode(node_view.asg.name if node_view else None, node.name, why)
         elif power == "running" and not node_view and not view.snapshot.account.unreadable:
             yield Untaint(
                 None, node.name, Why(Reason.NOT_IN_SCALE_MODE, f"give {node.name} back: its group is no longer ours")

@@ -53,7 +53,7 @@ class Gate:
         self._replaced: Counter[str] = Counter()
         self._under_way = {
             node_view.instance.id
-            for node_view in view.node_views
+            for node_view in view.nodes
             if node_view.purpose and node_view.purpose is not Purpose.RETIRING
         }
 
@@ -72,7 +72,7 @@ class Gate:
 
     def grant(self, removal: Removal) -> InstanceStep:
         """Count a removal that was not refused, and return its next step."""
-        node_view, name = removal.node_view, removal.node_view.group.name
+        node_view, name = removal.node_view, removal.node_view.asg.name
         replaced = self.would_be_replaced(node_view)
         decrement = not replaced and not self.is_surplus(node_view)
         self._replaced[name] += replaced
@@ -112,12 +112,12 @@ class Gate:
 
     def is_surplus(self, node_view: NodeView) -> bool:
         """Tell whether the group has more instances than its desired size, as when that is lowered under protection."""
-        group = node_view.group
+        group = node_view.asg
         return group.name not in self._launches and group.placed - self._removed[group.name] > group.desired
 
     def would_be_replaced(self, node_view: NodeView) -> bool:
         """Tell whether the group's minimum would have it launch another instance in this one's place."""
-        group = node_view.group
+        group = node_view.asg
         left = group.size + self._launches.get(group.name, 0) - self._removed[group.name] + self._replaced[group.name]
         return left <= group.minimum
 
@@ -126,7 +126,7 @@ class Gate:
 
     def _why_needed(self, removal: Removal) -> Why | None:
         """Apply the rules for a removal that only saves money."""
-        node_view, group = removal.node_view, removal.node_view.group
+        node_view, group = removal.node_view, removal.node_view.asg
         if group.updating or node_view.instance.lifecycle != "InService":
             return Why(Reason.GROUP_CHANGING, "a change that is under way in its group")
         if group.placed - self._removed[group.name] <= group.minimum:

@@ -22,7 +22,7 @@ from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import rfc3339
 
-_TERMINATION_LEAD = timedelta(seconds=30)
+TERMINATION_LEAD = timedelta(seconds=30)
 """Before EC2 ends an interrupted instance, when we do."""
 _FORCED_DRAIN_LEAD = timedelta(hours=1)
 _REASONS = {
@@ -45,11 +45,7 @@ def find_interruptions(view: ClusterView) -> dict[str, Interruption]:
     """Return, by instance, those that EC2 will take."""
     pdbs = PdbTracker(view.snapshot.cluster)
     node_views = (
-        node_view
-        for group_view in view.group_views
-        if group_view.can_resize
-        for node_view in group_view.node_views
-        if node_view.interruption
+        node_view for group in view.groups if group.can_resize for node_view in group.nodes if node_view.interruption
     )
     return {node_view.instance.id: _interruption(node_view, pdbs) for node_view in node_views}
 
@@ -64,14 +60,14 @@ def drain_interrupted(
     view: ClusterView, gate: Gate, interruptions: Mapping[str, Interruption], placed: Set[str]
 ) -> Iterator[Action | Kept]:
     """`placed` are the keys of the pods that a ready node has room for."""
-    for group_view in view.group_views:
-        for node_view in group_view.node_views:
+    for group in view.groups:
+        for node_view in group.nodes:
             if interruption := interruptions.get(node_view.instance.id):
                 yield from _drain(interruption, gate, placed)
             elif node_view.purpose in _REASONS:
-                cause = "its event is over" if group_view.can_resize else "it is no longer ours"
+                cause = "its event is over" if group.can_resize else "it is no longer ours"
                 yield Untaint(
-                    group_view.name, node_view.name, Why(Reason.EVENT_OVER, f"give {node_view.name} back: {cause}")
+                    group.name, node_view.name, Why(Reason.EVENT_OVER, f"give {node_view.name} back: {cause}")
                 )
 
 
@@ -91,7 +87,7 @@ def _interruption(node_view: NodeView, pdbs: PdbTracker) -> Interruption:
         return Interruption(node_view, (), why)
     if node_view.protected_by_user:
         return Interruption(node_view, (), Why(Reason.SCALE_IN_PROTECTED, "its scale-in protection"))
-    if node_view.group.updating or node_view.cordoned:
+    if node_view.asg.updating or node_view.cordoned:
         return Interruption(node_view, (), Why(Reason.GROUP_CHANGING, "whoever is working on it"))
     movers, blocker = [], None
     for pod in pods:
@@ -116,7 +112,7 @@ def _drain(interruption: Interruption, gate: Gate, placed: Set[str]) -> Iterator
         Why(_REASONS[purpose], f"remove {node_view.name}, which {fate}"),
         Grounds(Evidence.INTERRUPTION),
         evict,
-        overdue=purpose is not Purpose.RETIRING and (node_view.ends or now) - now <= _TERMINATION_LEAD,
+        overdue=purpose is not Purpose.RETIRING and (node_view.ends or now) - now <= TERMINATION_LEAD,
     )
     cause = f"({hourly(node_view.price)}), which {fate},"
     if refusal := gate.why_refused(removal):
@@ -125,7 +121,7 @@ def _drain(interruption: Interruption, gate: Gate, placed: Set[str]) -> Iterator
     if node_view.node and node_view.ends and node_view.ends != node_view.timer(well_known.ENDS_AT, future=True):
         why = Why(Reason.DOOMED, f"note when EC2 will take {node_view.name}")
         yield PatchNode(
-            node_view.group.name,
+            node_view.asg.name,
             node_view.name,
             why,
             annotations=FrozenDict({well_known.ENDS_AT: rfc3339(node_view.ends)}),
@@ -133,7 +129,7 @@ def _drain(interruption: Interruption, gate: Gate, placed: Set[str]) -> Iterator
     if blocker := interruption.blocker:
         yield Kept(node_view, cause, Why(blocker.reason, f"{blocker.message}, until the hour before"))
     # Its group would launch a replacement into the block's last minutes.
-    same_block = purpose is Purpose.EXPIRING and node_view.group.reservation == node_view.instance.reservation
+    same_block = purpose is Purpose.EXPIRING and node_view.asg.reservation == node_view.instance.reservation
     may_terminate = not blocker and not (same_block and gate.would_be_replaced(node_view))
     if (move := gate.grant(removal)).step is not Step.TERMINATE or may_terminate:
         yield move

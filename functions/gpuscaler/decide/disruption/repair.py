@@ -22,7 +22,7 @@ _MANY = 3
 
 
 def repair(view: ClusterView, gate: Gate) -> Iterator[Action | Finding | Kept]:
-    fleet = [node_view for node_view in view.node_views if node_view.instance.fills_a_place]
+    fleet = [node_view for node_view in view.nodes if node_view.instance.fills_a_place]
     unhealthy = [node_view.name for node_view in fleet if node_view.unhealthy]
     if fleet_failing := len(unhealthy) >= _MANY and 3 * len(unhealthy) > len(fleet):
         message = (
@@ -30,28 +30,26 @@ def repair(view: ClusterView, gate: Gate) -> Iterator[Action | Finding | Kept]:
             "The network or our own view may be at fault, so only nodes with no work on them are removed"
         )
         yield Finding("cluster", Severity.ERROR, Why(Reason.FLEET_FAILING, message))
-    for group_view in view.group_views:
-        inspected = _kept_for_inspection(group_view)
-        for node_view in group_view.node_views:
+    for group in view.groups:
+        inspected = _kept_for_inspection(group)
+        for node_view in group.nodes:
             if node_view.interruption or node_view.instance.lifecycle != "InService" or node_view.instance.ending:
                 continue
-            if group_view.can_resize and _is_due(group_view, node_view) and not group_view.group.updating:
+            if group.can_resize and _is_due(group, node_view) and not group.asg.updating:
                 removal = _removal(node_view, view)
                 blocker = _why_fleet_keeps(node_view, view) if fleet_failing else None
                 blocker = (
-                    blocker
-                    or gate.why_refused(removal)
-                    or _why_waits(group_view, node_view, node_view is inspected, gate)
+                    blocker or gate.why_refused(removal) or _why_waits(group, node_view, node_view is inspected, gate)
                 )
                 yield from _keep(removal, blocker, gate) if blocker else [gate.grant(removal)]
             elif node_view.purpose is Purpose.REPAIR or (node_view.quarantined and not node_view.purpose):
                 cause = (
                     "its fault has cleared"
-                    if group_view.can_resize and not node_view.unhealthy
+                    if group.can_resize and not node_view.unhealthy
                     else "it is not ours to repair now"
                 )
                 why = Why(Reason.FAULT_CLEARED, f"lift our taint from {node_view.name}: {cause}")
-                yield Untaint(group_view.name, node_view.name, why)
+                yield Untaint(group.name, node_view.name, why)
 
 
 def _unhealthy_since(node_view: NodeView) -> datetime:
@@ -60,19 +58,19 @@ def _unhealthy_since(node_view: NodeView) -> datetime:
     )
 
 
-def _is_due(group_view: GroupView, node_view: NodeView) -> bool:
+def _is_due(group: GroupView, node_view: NodeView) -> bool:
     since = node_view.timer(well_known.UNHEALTHY_SINCE)
-    lasted = since and node_view.now - since >= group_view.settings.unhealthy_timeout
+    lasted = since and node_view.now - since >= group.settings.unhealthy_timeout
     return node_view.unhealthy and bool(node_view.never_worked or lasted or node_view.purpose)
 
 
-def _kept_for_inspection(group_view: GroupView) -> NodeView | None:
+def _kept_for_inspection(group: GroupView) -> NodeView | None:
     recent = [
         node_view
-        for node_view in group_view.node_views
-        if _is_due(group_view, node_view)
+        for node_view in group.nodes
+        if _is_due(group, node_view)
         and not node_view.purpose
-        and node_view.now < _unhealthy_since(node_view) + group_view.settings.keep_failed_for
+        and node_view.now < _unhealthy_since(node_view) + group.settings.keep_failed_for
     ]
     return min(recent, key=lambda node_view: (not node_view.quarantined, _unhealthy_since(node_view)), default=None)
 
@@ -108,21 +106,21 @@ def _why_fleet_keeps(node_view: NodeView, view: ClusterView) -> Why | None:
     return None
 
 
-def _why_waits(group_view: GroupView, node_view: NodeView, inspected: bool, gate: Gate) -> Why | None:
+def _why_waits(group: GroupView, node_view: NodeView, inspected: bool, gate: Gate) -> Why | None:
     if inspected:
-        until = clock_time(_unhealthy_since(node_view) + group_view.settings.keep_failed_for, node_view.now)
+        until = clock_time(_unhealthy_since(node_view) + group.settings.keep_failed_for, node_view.now)
         return Why(Reason.KEPT_FOR_INSPECTION, f"keepFailedFor, for inspection until {until}")
-    has_had_its_trial = group_view.breaker.half_open and gate.replacements_in(group_view.name)
-    if gate.would_be_replaced(node_view) and (group_view.breaker.why_open or has_had_its_trial):
+    has_had_its_trial = group.breaker.half_open and gate.replacements_in(group.name)
+    if gate.would_be_replaced(node_view) and (group.breaker.why_open or has_had_its_trial):
         return Why(Reason.BREAKER_OPEN, "its group's minimum, since its replacement would fail too")
     return None
 
 
 def _keep(removal: Removal, blocker: Why, gate: Gate) -> Iterator[Action | Kept]:
-    node_view, node, group = removal.node_view, removal.node_view.node, removal.node_view.group.name
+    node_view, node, asg = removal.node_view, removal.node_view.node, removal.node_view.asg.name
     yield Kept(node_view, f"is unhealthy at {hourly(node_view.price)}, and", blocker)
     if node_view.purpose:
-        yield Untaint(group, node_view.name, Why(blocker.reason, f"stop removing {node_view.name}"))
+        yield Untaint(asg, node_view.name, Why(blocker.reason, f"stop removing {node_view.name}"))
     elif node and blocker.reason in (Reason.WORK_RUNNING, Reason.KEPT_FOR_INSPECTION):
         # A node that offers no device draws no work, and the taint would keep a mended plugin's pod off it.
         offers = any(count and may_be_device(name) and name != EFA for name, count in node.allocatable.items())
@@ -131,9 +129,9 @@ def _keep(removal: Removal, blocker: Why, gate: Gate) -> Iterator[Action | Kept]
         if evict or (closed and not node_view.quarantined):
             keys = tuple(pod.key for pod in evict)
             message = f"keep new pods off {node_view.name}" + (f", and evict {abbreviate(keys)}" if keys else "")
-            yield Quarantine(group, node_view.name, keys, Why(node_view.why.reason, message))
+            yield Quarantine(asg, node_view.name, keys, Why(node_view.why.reason, message))
         elif node_view.quarantined and not closed:
             why = Why(
                 blocker.reason, f"lift our taint from {node_view.name}, so that its device plugin can be replaced"
             )
-            yield Untaint(group, node_view.name, why)
+            yield Untaint(asg, node_view.name, why)

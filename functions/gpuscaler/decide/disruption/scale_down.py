@@ -30,17 +30,12 @@ class ScaleDown:
         self._placement, self._releases, self._gate = placement, timeouts, gate
         self._view, self._now, self._released = placement.view, placement.view.snapshot.now, timeouts.instances
         self._wanted = {report.node: report.name for report in placement.reports if report.node}
-        self._going = {
-            each.name for each in self._view.node_views if each.purpose or each.instance.id in self._released
-        }
+        self._going = {each.name for each in self._view.nodes if each.purpose or each.instance.id in self._released}
         self._stopping: Counter[str] = Counter()
 
     def decide(self) -> Iterator[Action | Kept]:
         pairs = [
-            (group_view, node_view)
-            for group_view in self._view.group_views
-            for node_view in group_view.node_views
-            if not node_view.interruption
+            (group, node_view) for group in self._view.groups for node_view in group.nodes if not node_view.interruption
         ]
         # Those under way first; then the dearest, and the longest idle.
         pairs.sort(
@@ -50,21 +45,21 @@ class ScaleDown:
                 pair[1].timer(well_known.IDLE_SINCE) or self._now,
             )
         )
-        for group_view, node_view in pairs:
+        for group, node_view in pairs:
             if node_view.purpose is Purpose.IDLE:
-                yield self._continue(group_view, node_view)
-            elif group_view.can_resize and not node_view.purpose:
-                yield from self._consider(group_view, node_view)
+                yield self._continue(group, node_view)
+            elif group.can_resize and not node_view.purpose:
+                yield from self._consider(group, node_view)
 
-    def _consider(self, group_view: GroupView, node_view: NodeView) -> Iterator[Action | Kept]:
+    def _consider(self, group: GroupView, node_view: NodeView) -> Iterator[Action | Kept]:
         since, held = node_view.timer(well_known.IDLE_SINCE), self._placement.held.get(node_view.name)
         is_starting = node_view.state is NodeState.STARTING and node_view.why.reason is not Reason.UNREADABLE
         if (node_view.instance.id in self._released and (node_view.usable or is_starting)) or (
             node_view.idle and node_view.name in self._placement.given_up
         ):
-            yield self._remove(group_view, node_view)
-        elif self._may_be_vacated(group_view, node_view) and isinstance(
-            move := self._remove(group_view, node_view), InstanceStep
+            yield self._remove(group, node_view)
+        elif self._may_be_vacated(group, node_view) and isinstance(
+            move := self._remove(group, node_view), InstanceStep
         ):
             yield move
         elif held or node_view.state is not NodeState.IDLE:
@@ -74,47 +69,42 @@ class ScaleDown:
             stays_empty = node_view.instance.ending or (node_view.unhealthy and not node_view.work)
             if node_view.node and well_known.IDLE_SINCE in node_view.node.annotations and not stays_empty:
                 why = Why(Reason.NO_LONGER_IDLE, f"note that {node_view.name} is no longer idle")
-                yield PatchNode(
-                    group_view.name, node_view.name, why, annotations=FrozenDict({well_known.IDLE_SINCE: None})
-                )
+                yield PatchNode(group.name, node_view.name, why, annotations=FrozenDict({well_known.IDLE_SINCE: None}))
         elif since is None:
             why = Why(Reason.BECAME_IDLE, f"note that {node_view.name} is idle")
             yield PatchNode(
-                group_view.name,
-                node_view.name,
-                why,
-                annotations=FrozenDict({well_known.IDLE_SINCE: rfc3339(self._now)}),
+                group.name, node_view.name, why, annotations=FrozenDict({well_known.IDLE_SINCE: rfc3339(self._now)})
             )
-        elif self._now - since >= group_view.settings.idle_timeout:
-            yield self._remove(group_view, node_view)
+        elif self._now - since >= group.settings.idle_timeout:
+            yield self._remove(group, node_view)
 
-    def _may_be_vacated(self, group_view: GroupView, node_view: NodeView) -> bool:
+    def _may_be_vacated(self, group: GroupView, node_view: NodeView) -> bool:
         """Tell whether all of the node's work is safe to evict, and has been there as long as a node may be idle."""
         work = [pod for pod in node_view.work if not pod.deleting]
-        if node_view.state is not NodeState.READY or group_view.price == 0 or not all(map(is_safe_to_evict, work)):
+        if node_view.state is not NodeState.READY or group.price == 0 or not all(map(is_safe_to_evict, work)):
             return False
         arrived = max((pod.bound_at(self._now) for pod in work), default=self._now)
-        return self._now - arrived >= group_view.settings.idle_timeout
+        return self._now - arrived >= group.settings.idle_timeout
 
-    def _continue(self, group_view: GroupView, node_view: NodeView) -> Action:
-        if not group_view.can_resize:
+    def _continue(self, group: GroupView, node_view: NodeView) -> Action:
+        if not group.can_resize:
             blocker = Why(Reason.NOT_IN_SCALE_MODE, "its group, whose size is no longer ours to set")
         elif node_view.state_before_drain is NodeState.MAINTENANCE:
             blocker = Why(Reason.CORDONED, "whoever has set it aside")
         elif self._now - (node_view.timer(well_known.LEAVING_SINCE) or self._now) > DRAIN_LIMIT and node_view.tenants:
             blocker = Why(Reason.DRAIN_STUCK, f"pods that have not left in {duration(DRAIN_LIMIT)}")
-        elif isinstance(outcome := self._remove(group_view, node_view), Kept):
+        elif isinstance(outcome := self._remove(group, node_view), Kept):
             blocker = outcome.blocker
         else:
             return outcome
         why = Why(blocker.reason, f"give {node_view.name} back: it is kept by {blocker.message}")
-        return Untaint(group_view.name, node_view.name, why)
+        return Untaint(group.name, node_view.name, why)
 
-    def _remove(self, group_view: GroupView, node_view: NodeView) -> InstanceStep | Kept:
+    def _remove(self, group: GroupView, node_view: NodeView) -> InstanceStep | Kept:
         """Pass the node through the gate, and take room elsewhere for its pods."""
         stops = (
             node_view.works
-            and may_stop(group_view, node_view, self._stopping[group_view.name])
+            and may_stop(group, node_view, self._stopping[group.name])
             and not self._gate.is_surplus(node_view)
         )
         reason, cause, *_ = self._cause(node_view)
@@ -140,7 +130,7 @@ class ScaleDown:
             return Kept(node_view, f"{cause}, and", homes)
         self._wanted |= dict.fromkeys(homes, f"a pod from {node_view.name}")
         self._going.add(node_view.name)
-        self._stopping[group_view.name] += stops
+        self._stopping[group.name] += stops
         return self._gate.grant(removal)
 
     def _cause(self, node_view: NodeView) -> Why:

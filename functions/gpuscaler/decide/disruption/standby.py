@@ -20,35 +20,33 @@ from gpuscaler.model.why import Why
 _STANDBY_LIMIT = timedelta(minutes=10)
 
 
-def advance_standby(group_view: GroupView, gate: Gate, now: datetime) -> Iterator[Action | Finding]:
+def advance_standby(group: GroupView, gate: Gate, now: datetime) -> Iterator[Action | Finding]:
     """Take each instance one step further. One that the gate would not let go is put back in service."""
-    node_views = {node_view.instance.id: node_view for node_view in group_view.node_views}
-    for result in _next_steps(group_view, now):
+    node_views = {node_view.instance.id: node_view for node_view in group.nodes}
+    for result in _next_steps(group, now):
         if isinstance(result, InstanceStep) and result.step in (Step.HALT, Step.TERMINATE):
             node_view = node_views[result.instance]
             if node_view.instance.power == "running" and (
                 blocker := gate.why_refused(Removal(node_view, Purpose.IDLE, result.why))
             ):
-                yield from _stranded(group_view, node_view, f"it is kept by {blocker.message}")
+                yield from _stranded(group, node_view, f"it is kept by {blocker.message}")
                 continue
         yield result
 
 
-def _next_steps(group_view: GroupView, now: datetime) -> Iterator[Action | Finding]:
+def _next_steps(group: GroupView, now: datetime) -> Iterator[Action | Finding]:
     surplus = [
-        each
-        for each in group_view.node_views
-        if each.instance.set_aside and each.instance.standby_phase is StandbyPhase.STOP
+        each for each in group.nodes if each.instance.set_aside and each.instance.standby_phase is StandbyPhase.STOP
     ]
     surplus = sorted(surplus, key=lambda each: each.instance.standby_phase_since or now, reverse=True)[
-        group_view.settings.max_stopped :
+        group.settings.max_stopped :
     ]
-    for node_view in group_view.node_views:
+    for node_view in group.nodes:
         instance = node_view.instance
         if instance.ending or instance.standby_phase in (None, StandbyPhase.UP):
             continue
-        if not group_view.can_resize:
-            yield from _stranded(group_view, node_view, "its group is no longer ours to change")
+        if not group.can_resize:
+            yield from _stranded(group, node_view, "its group is no longer ours to change")
         elif instance.lifecycle == "InService" and not node_view.purpose:
             yield standby_step(
                 Start, node_view, Step.SETTLE, Reason.IN_SERVICE, f"note that {instance.id} is in service"
@@ -56,7 +54,7 @@ def _next_steps(group_view: GroupView, now: datetime) -> Iterator[Action | Findi
         elif instance.lifecycle != "Standby":
             continue
         elif instance.power == "stopped" and (
-            cause := why_spent(group_view, node_view, now) or (node_view in surplus and "is over maxStopped")
+            cause := why_spent(group, node_view, now) or (node_view in surplus and "is over maxStopped")
         ):
             yield standby_step(
                 Remove,
@@ -66,30 +64,28 @@ def _next_steps(group_view: GroupView, now: datetime) -> Iterator[Action | Findi
                 f"remove the stopped {instance.id}, which {cause}",
             )
         else:
-            yield from _on_standby(group_view, node_view)
+            yield from _on_standby(group, node_view)
 
 
-def _stranded(group_view: GroupView, node_view: NodeView, cause: str) -> Iterator[Untaint | Finding]:
+def _stranded(group: GroupView, node_view: NodeView, cause: str) -> Iterator[Untaint | Finding]:
     if (node_view.instance.lifecycle, node_view.instance.power) == ("Standby", "running"):
         message = f"{node_view.instance.id} is running on standby, and is billed: {cause}"
         yield Finding(f"node/{node_view.name}", Severity.WARNING, Why(Reason.STRANDED_ON_STANDBY, message))
         if node_view.purpose_marked:
-            yield Untaint(
-                group_view.name, node_view.name, Why(Reason.STRANDED_ON_STANDBY, f"give {node_view.name} back")
-            )
+            yield Untaint(group.name, node_view.name, Why(Reason.STRANDED_ON_STANDBY, f"give {node_view.name} back"))
 
 
-def _on_standby(group_view: GroupView, node_view: NodeView) -> Iterator[Action | Finding]:
+def _on_standby(group: GroupView, node_view: NodeView) -> Iterator[Action | Finding]:
     instance, node = node_view.instance, node_view.node
     rejoins = instance.standby_phase is not StandbyPhase.STOP or (node and not node_view.purpose_marked)
-    cannot = group_view.group.size >= group_view.group.maximum if rejoins else True
+    cannot = group.asg.size >= group.asg.maximum if rejoins else True
     if (
         instance.power == "running"
         and cannot
         and node_view.now - (instance.standby_phase_since or node_view.now) > _STANDBY_LIMIT
     ):
         if node_view.tenants:
-            yield from _stranded(group_view, node_view, "it has pods, and can neither stop nor rejoin its group")
+            yield from _stranded(group, node_view, "it has pods, and can neither stop nor rejoin its group")
         else:
             yield standby_step(
                 Remove,
@@ -111,9 +107,7 @@ def _on_standby(group_view: GroupView, node_view: NodeView) -> Iterator[Action |
             )
         elif node:
             yield DeleteNode(
-                group_view.name,
-                node.name,
-                Why(Reason.INSTANCE_STOPPED, f"delete the Node {node.name}, which is stopped"),
+                group.name, node.name, Why(Reason.INSTANCE_STOPPED, f"delete the Node {node.name}, which is stopped")
             )
     elif instance.power == "stopped":
         yield standby_step(Start, node_view, Step.BOOT, Reason.PODS_PENDING, f"start {instance.id}")

@@ -38,12 +38,12 @@ _ON_ANY_GPU_NODE = (
 )
 
 
-def why_group_cannot_run(pod_class: PodClass, group_view: GroupView, placement: Placement) -> Why | None:
+def why_group_cannot_run(pod_class: PodClass, group: GroupView, placement: Placement) -> Why | None:
     """The message continues "the group ..."."""
-    node_template, requirements = group_view.node_template, pod_class.requirements
+    node_template, requirements = group.node_template, pod_class.requirements
     if node_template is None:
-        return group_view.launch_blocker
-    node_info = group_view.template_node
+        return group.launch_blocker
+    node_info = group.template_node
     if node_template.why_no_devices and any(
         _maker(name) in map(_maker, node_template.hardware) for name in requirements.requests
     ):
@@ -56,17 +56,17 @@ def why_group_cannot_run(pod_class: PodClass, group_view: GroupView, placement: 
         or small
         or why_rejected(requirements, node_template)
         or _why_not_a_fraction(requirements, node_template, placement.view)
-        or _why_disproved(pod_class, group_view)
-        or _why_not_paid(pod_class, group_view, placement)
+        or _why_disproved(pod_class, group)
+        or _why_not_paid(pod_class, group, placement)
         or placement.scheduler_state.topology.why_not(
-            pod_class.pods[0], placement.next_of(group_view) if requirements.spread else node_info
+            pod_class.pods[0], placement.next_of(group) if requirements.spread else node_info
         )
     )
 
 
-def _why_not_paid(pod_class: PodClass, group_view: GroupView, placement: Placement) -> Why | None:
-    for other in () if group_view.group.reservation else placement.view.group_views:
-        forbids = other.group.reservation and not other.settings.paid_fallback
+def _why_not_paid(pod_class: PodClass, group: GroupView, placement: Placement) -> Why | None:
+    for other in () if group.asg.reservation else placement.view.groups:
+        forbids = other.asg.reservation and not other.settings.paid_fallback
         if forbids and other.node_template and not why_group_cannot_run(pod_class, other, placement):
             return Why(Reason.NO_PAID_FALLBACK, f"is paid capacity, and paidFallback is false for group {other.name}")
     return None
@@ -114,9 +114,9 @@ def _why_not_a_fraction(requirements: PodRequirements, node_template: NodeTempla
     asked = [each for selector in (requirements.node_selector, *terms) for each in selector]
     wholes = [
         labels
-        for group_view in view.group_views
-        if group_view.node_template and not group_view.node_template.fractional
-        for labels in group_view.node_template.variants
+        for group in view.groups
+        if group.node_template and not group.node_template.fractional
+        for labels in group.node_template.variants
     ]
     for each in asked:
         if each.key.endswith(_NAMES_THE_HARDWARE) and (each.operator == "In" or not any(map(each.matches, wholes))):
@@ -132,23 +132,18 @@ def _why_not_a_fraction(requirements: PodRequirements, node_template: NodeTempla
 
 def blocked_verdict(pod_class: PodClass, placement: Placement) -> tuple[Verdict, Why]:
     view, refusals, theirs = placement.view, [], []
-    for group_view in view.group_views:
-        why = why_group_cannot_run(pod_class, group_view, placement)
-        if group_view.group.mode is Mode.SCALE:
-            refusals.append((why is not None, group_view, why or placement.why_no_more(group_view) or _TAKEN))
+    for group in view.groups:
+        why = why_group_cannot_run(pod_class, group, placement)
+        if group.asg.mode is Mode.SCALE:
+            refusals.append((why is not None, group, why or placement.why_no_more(group) or _TAKEN))
         elif why is None:
-            theirs.append(group_view)
+            theirs.append(group)
     if theirs and all(unsuited for unsuited, _, _ in refusals):
-        group = theirs[0].group
-        message = (
-            f"only group {group.name} can serve it, and its mode is {group.mode}; {MODE_TAG}=scale would launch it"
-        )
+        asg = theirs[0].asg
+        message = f"only group {asg.name} can serve it, and its mode is {asg.mode}; {MODE_TAG}=scale would launch it"
         return Verdict.IGNORED, Why(Reason.NOT_IN_SCALE_MODE, message)
-    if not refusals and view.group_views and view.group_views[0].node_template:
-        refusals = [
-            (True, group_view, why_group_cannot_run(pod_class, group_view, placement) or _TAKEN)
-            for group_view in view.group_views
-        ]
+    if not refusals and view.groups and view.groups[0].node_template:
+        refusals = [(True, group, why_group_cannot_run(pod_class, group, placement) or _TAKEN) for group in view.groups]
     if not refusals:
         tags = f"{CLUSTER_TAG}={view.settings.cluster or '<cluster>'} and {MODE_TAG}=scale"
         return Verdict.BLOCKED, Why(Reason.NO_GROUPS, f"no group is ours to scale; tag one with {tags}")
@@ -161,11 +156,11 @@ def blocked_verdict(pod_class: PodClass, placement: Placement) -> tuple[Verdict,
         if why.reason is Reason.TOO_LARGE and why.subject != STORAGE
         else ""
     )
-    return Verdict.BLOCKED, Why(why.reason, listed([(group_view, why) for _, group_view, why in refusals]) + hint)
+    return Verdict.BLOCKED, Why(why.reason, listed([(group, why) for _, group, why in refusals]) + hint)
 
 
 def listed(refusals: Sequence[tuple[GroupView, Why]]) -> str:
-    named = [f"group {group_view.name} {why.message}" for group_view, why in refusals[:_GROUPS_NAMED]]
+    named = [f"group {group.name} {why.message}" for group, why in refusals[:_GROUPS_NAMED]]
     if len(refusals) > _GROUPS_NAMED:
         named.append(f"the other {len(refusals) - _GROUPS_NAMED} cannot take it either")
     return "; ".join(named)
@@ -177,20 +172,18 @@ def miss_rank(why: Why) -> int:
     return len(_NEAREST_FIRST) + (1 + _FARTHEST_LAST.index(why.reason) if why.reason in _FARTHEST_LAST else 0)
 
 
-def _why_disproved(pod_class: PodClass, group_view: GroupView) -> Why | None:
+def _why_disproved(pod_class: PodClass, group: GroupView) -> Why | None:
     """A node that came while the pod waited, and stands idle because the pod does not fit it, disproves the
     prediction. The next would be no better, and launching on would fill the group."""
     since = pod_class.pods[0].created
-    later = [each for each in group_view.node_views if each.node and since and (each.node.created or since) > since]
+    later = [each for each in group.nodes if each.node and since and (each.node.created or since) > since]
     if len(cordoned := [each.name for each in later if each.why.reason is Reason.CORDONED]) >= MAX_CORDONED:
         return Why(
             Reason.PREDICTION_WRONG, f"launched {abbreviate(cordoned)} while the pod waited, and each was cordoned"
         )
     for node_view in later:
         if node_view.idle and node_view.usable and node_view.node and node_view.instance.current:
-            node_info = existing_node_info(
-                node_view.node, (pod for pod in node_view.pods if pod.is_daemon), group_view.name
-            )
+            node_info = existing_node_info(node_view.node, (pod for pod in node_view.pods if pod.is_daemon), group.name)
             barred = (
                 None if node_view.within_startup_timeout else why_constraints_fail(pod_class.requirements, node_info)
             )

@@ -31,8 +31,8 @@ class SharedLimit:
     def left(self) -> float:
         return max(0.0, self.total - self.used) + ROUNDING
 
-    def why_not(self, group_view: GroupView, nodes: int = 1) -> Why | None:
-        cost = self.costs.get(group_view.name, 0) * nodes
+    def why_not(self, group: GroupView, nodes: int = 1) -> Why | None:
+        cost = self.costs.get(group.name, 0) * nodes
         if cost <= self.left:
             return None
         if isinstance(self.of, Reservation):
@@ -52,32 +52,29 @@ class SharedLimit:
 def shared_limits(view: ClusterView) -> list[SharedLimit]:
     found = [*_reservations(view), *_quotas(view)]
     if (most := view.settings.max_hourly_cost) is not None:
-        ours = [group_view for group_view in view.group_views if group_view.group.mode is Mode.SCALE]
+        ours = [group for group in view.groups if group.asg.mode is Mode.SCALE]
         # A node of unknown price could cross the limit, so it is never bought under one.
-        costs = {group_view.name: math.inf if group_view.price is None else group_view.price for group_view in ours}
-        found.insert(0, SharedLimit(most, sum(hourly_cost(group_view, view) for group_view in ours), costs))
+        costs = {group.name: math.inf if group.price is None else group.price for group in ours}
+        found.insert(0, SharedLimit(most, sum(hourly_cost(group, view) for group in ours), costs))
     return found
 
 
-def hourly_cost(group_view: GroupView, view: ClusterView) -> float:
+def hourly_cost(group: GroupView, view: ClusterView) -> float:
     """Of its instances that are billed, and of those on their way."""
-    group = group_view.group
-    prices = [instance_price(group, each, view.snapshot) for each in group.instances if each.billed]
+    asg = group.asg
+    prices = [instance_price(asg, each, view.snapshot) for each in asg.instances if each.billed]
     return (
-        sum((group_view.price or 0) if price is None else price for price in prices)
-        + (group_view.price or 0) * group.undelivered
+        sum((group.price or 0) if price is None else price for price in prices) + (group.price or 0) * asg.undelivered
     )
 
 
 def _reservations(view: ClusterView) -> Iterator[SharedLimit]:
     """EC2's count lags behind a launch, so it is never taken to be less than what our own groups show."""
     for name, reservation in view.snapshot.account.reservations.items():
-        group_views = [group_view for group_view in view.group_views if group_view.group.reservation == name]
-        ours = sum(each.instance.reservation == name and each.instance.billed for each in view.node_views)
-        used = max(reservation.total - reservation.available, ours) + sum(
-            group_view.group.undelivered for group_view in group_views
-        )
-        yield SharedLimit(reservation.total, used, {group_view.name: 1 for group_view in group_views}, reservation)
+        groups = [group for group in view.groups if group.asg.reservation == name]
+        ours = sum(each.instance.reservation == name and each.instance.billed for each in view.nodes)
+        used = max(reservation.total - reservation.available, ours) + sum(group.asg.undelivered for group in groups)
+        yield SharedLimit(reservation.total, used, {group.name: 1 for group in groups}, reservation)
 
 
 def _quotas(view: ClusterView) -> Iterator[SharedLimit]:
@@ -85,20 +82,20 @@ def _quotas(view: ClusterView) -> Iterator[SharedLimit]:
     types = view.snapshot.account.instance_types
     used: dict[Quota, float] = defaultdict(float)
     costs: dict[Quota, dict[str, float]] = defaultdict(dict)
-    for group_view in view.group_views:
-        group = group_view.group
-        quotas = {quota_of(name, group.spot) for name in group.types}
+    for group in view.groups:
+        asg = group.asg
+        quotas = {quota_of(name, asg.spot) for name in asg.types}
         if (
-            not group_view.node_template
-            or group.mixes_markets
-            or group.reservation
+            not group.node_template
+            or asg.mixes_markets
+            or asg.reservation
             or len(quotas) != 1
             or not (quota := quotas.pop())
         ):
             continue
-        costs[quota][group_view.name] = least = min(types[name].vcpus for name in group.types)
-        running = [types[each.type].vcpus for each in group.instances if each.billed and each.type in group.types]
-        used[quota] += sum(running) + least * group.undelivered
+        costs[quota][group.name] = least = min(types[name].vcpus for name in asg.types)
+        running = [types[each.type].vcpus for each in asg.instances if each.billed and each.type in asg.types]
+        used[quota] += sum(running) + least * asg.undelivered
     for quota, by_group in costs.items():
         if isinstance(total := view.snapshot.state.fact(quota_key(quota.code)), float):
             yield SharedLimit(total, used[quota], by_group, quota)

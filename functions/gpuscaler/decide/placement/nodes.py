@@ -24,12 +24,12 @@ class Capacity(NamedTuple):
 
 def capacity(view: ClusterView) -> Capacity:
     cluster = view.snapshot.cluster
-    upcoming = [node_info for group_view in view.group_views for node_info in _on_their_way(group_view)]
+    upcoming = [node_info for group in view.groups for node_info in _on_their_way(group)]
     # The scheduler preempts expendable pods, so their room is free.
     scheduler_state = SchedulerState(
         replace(cluster, pods=tuple(pod for pod in cluster.pods if not _gives_way(pod))), upcoming
     )
-    others = {node_view.node.name for node_view in view.node_views if node_view.node} | {
+    others = {node_view.node.name for node_view in view.nodes if node_view.node} | {
         each.host for each in cluster.unreadable
     }
     ready = [
@@ -37,20 +37,20 @@ def capacity(view: ClusterView) -> Capacity:
         for node in cluster.nodes
         if node.name not in others and node.ready and not node.cordoned and not node.deleting
     ]
-    busy = {node_view.name for node_view in view.node_views if not node_view.idle}
+    busy = {node_view.name for node_view in view.nodes if not node_view.idle}
     returnable = []
-    for group_view in view.group_views:
-        for node_view in group_view.node_views:
+    for group in view.groups:
+        for node_view in group.nodes:
             if node_view.purpose and not node_view.interruption and node_view.works:
                 # A pod that is seated here has the removal undone.
                 returnable.append(node_info := scheduler_state.node_infos[node_view.name])
                 node_info.group, node_info.taints = (
-                    group_view.name,
+                    group.name,
                     [each for each in node_info.taints if each.key not in well_known.OUR_TAINTS],
                 )
             elif node_view.usable and node_view.node:
                 ready.append(node_info := scheduler_state.node_infos[node_view.name])
-                node_info.group, node_template = group_view.name, group_view.node_template_of(node_view.instance)
+                node_info.group, node_template = group.name, group.node_template_of(node_view.instance)
                 node_info.taints = [each for each in node_info.taints if each.key != well_known.UNHEALTHY_TAINT]
                 if (
                     node_view.within_startup_timeout
@@ -70,22 +70,22 @@ def _gives_way(pod: Pod) -> bool:
     return pod.is_expendable and not pod.is_daemon
 
 
-def _on_their_way(group_view: GroupView) -> Iterator[NodeInfo]:
-    for node_view in group_view.node_views:
-        if node_view.state is NodeState.STARTING and (node_template := group_view.node_template_of(node_view.instance)):
+def _on_their_way(group: GroupView) -> Iterator[NodeInfo]:
+    for node_view in group.nodes:
+        if node_view.state is NodeState.STARTING and (node_template := group.node_template_of(node_view.instance)):
             node_info = _promised(node_view, node_template)
             for pod in node_view.pods:
                 if not pod.is_daemon and not pod.is_expendable:
                     node_info.take(pod.requirements)
             yield node_info
-    for index in range(group_view.undelivered):
-        if group_view.node_template:
-            yield group_view.expected(f"{group_view.name}#{index}", index)
+    for index in range(group.undelivered):
+        if group.node_template:
+            yield group.expected(f"{group.name}#{index}", index)
 
 
 def _promised(node_view: NodeView, node_template: NodeTemplate) -> NodeInfo:
     """What a node shows while it starts is not what it will be, so it is held to the prediction."""
-    node_info = expected_node_info(node_view.name, node_template, node_view.group.name)
+    node_info = expected_node_info(node_view.name, node_template, node_view.asg.name)
     known = {well_known.INSTANCE_TYPE: node_view.instance.type, well_known.ZONE: node_view.instance.zone}
     picked = [
         each for each in node_info.variants if all(each.get(key) == value for key, value in known.items() if value)

@@ -30,9 +30,7 @@ class Placement:
         """`upcoming` grows by the nodes that this plan launches."""
         self.shared_limits = shared_limits(view)
         self.scheduler_mismatches = SchedulerMismatches(
-            view.snapshot.state,
-            view.snapshot.now,
-            {group_view.name for group_view in view.group_views if group_view.cancelled},
+            view.snapshot.state, view.snapshot.now, {group.name for group in view.groups if group.cancelled}
         )
         self.reports: list[PodReport] = []
         self.held: dict[str, Why] = {}
@@ -42,111 +40,96 @@ class Placement:
         self.unaffordable: list[float] = []
         """What each launch that `maxHourlyCost` refused would have cost an hour."""
         self._purposes: dict[str, str] = {}
-        self._group_views = {group_view.name: group_view for group_view in view.group_views}
+        self._groups = {group.name: group for group in view.groups}
         self._new: set[NodeInfo] = set()
         self._opened: Counter[str] = Counter()
         self._loads: dict[NodeInfo, Counter[str]] = defaultdict(Counter)
 
-    def report(self, pods: Iterable[Pod], verdict: Verdict, why: Why, node_info: NodeInfo | None = None) -> None:
+    def report(self, pods: Iterable[Pod], verdict: Verdict, why: Why, node: NodeInfo | None = None) -> None:
         reason, message = why.reason, _VERBS.get(verdict, "") + why.message
-        group, node = (
-            (node_info.group, node_info.name if node_info.has_instance else None) if node_info else (None, None)
-        )
+        group, name = (node.group, node.name if node.has_instance else None) if node else (None, None)
         self.reports += [
             PodReport(
                 key := pod.key,
                 verdict,
                 Why(reason, f"{key} {message}{self.scheduler_mismatches.aside(pod)}"),
                 group,
-                node,
+                name,
                 why.message + self.scheduler_mismatches.aside(pod),
             )
             for pod in pods
         ]
 
-    def room_in(self, group_view: GroupView) -> int:
-        return group_view.launchable - self._opened[group_view.name]
+    def room_in(self, group: GroupView) -> int:
+        return group.launchable - self._opened[group.name]
 
-    def why_no_more(self, group_view: GroupView, nodes: int = 1) -> Why | None:
+    def why_no_more(self, group: GroupView, nodes: int = 1) -> Why | None:
         """The message continues "the group ...". A gang's nodes pass a half-open breaker as one trial."""
-        if group_view.launch_blocker:
-            return group_view.launch_blocker
-        if self.room_in(group_view) <= 0 < group_view.launchable and group_view.breaker.half_open:
+        if group.launch_blocker:
+            return group.launch_blocker
+        if self.room_in(group) <= 0 < group.launchable and group.breaker.half_open:
             return Why(Reason.BREAKER_OPEN, "gets one node on trial, since its last ones failed")
-        if self.room_in(group_view) <= 0:
-            return Why(Reason.GROUP_AT_MAXIMUM, f"is at its maximum size of {group_view.group.maximum}; raise MaxSize")
-        if (left := group_view.below_maximum - self._opened[group_view.name]) < nodes:
+        if self.room_in(group) <= 0:
+            return Why(Reason.GROUP_AT_MAXIMUM, f"is at its maximum size of {group.asg.maximum}; raise MaxSize")
+        if (left := group.below_maximum - self._opened[group.name]) < nodes:
             return Why(
-                Reason.GROUP_AT_MAXIMUM,
-                f"is {left} short of its maximum size of {group_view.group.maximum}; raise MaxSize",
+                Reason.GROUP_AT_MAXIMUM, f"is {left} short of its maximum size of {group.asg.maximum}; raise MaxSize"
             )
-        return next(filter(None, (each.why_not(group_view, nodes) for each in self.shared_limits)), None)
+        return next(filter(None, (each.why_not(group, nodes) for each in self.shared_limits)), None)
 
-    def next_of(self, group_view: GroupView) -> NodeInfo:
+    def next_of(self, group: GroupView) -> NodeInfo:
         """To ask about, and never to fill."""
-        if len(group_view.group.zones) < 2 or not self._opened[group_view.name]:
-            return group_view.template_node
-        return group_view.expected(
-            group_view.template_node.name, group_view.undelivered + self._opened[group_view.name]
-        )
+        if len(group.asg.zones) < 2 or not self._opened[group.name]:
+            return group.template_node
+        return group.expected(group.template_node.name, group.undelivered + self._opened[group.name])
 
-    def charge(self, group_view: GroupView, nodes: int) -> None:
+    def charge(self, group: GroupView, nodes: int) -> None:
         for each in self.shared_limits:
-            each.used += each.costs.get(group_view.name, 0) * nodes
+            each.used += each.costs.get(group.name, 0) * nodes
 
-    def add_new_node(self, group_view: GroupView, purpose: str = "") -> NodeInfo:
+    def add_new_node(self, group: GroupView, purpose: str = "") -> NodeInfo:
         """`purpose` is for a node that no pod is to be seated on."""
         if purpose:
-            self._purposes[group_view.name] = purpose
-        node_info = group_view.expected(
-            f"{group_view.name}#new{len(self._new)}", group_view.undelivered + self._opened[group_view.name]
-        )
-        self._new.add(node_info)
-        self._opened[group_view.name] += 1
-        self.charge(group_view, 1)
-        self.scheduler_state.topology.add_node(node_info)
-        self.upcoming.append(node_info)
-        return node_info
+            self._purposes[group.name] = purpose
+        node = group.expected(f"{group.name}#new{len(self._new)}", group.undelivered + self._opened[group.name])
+        self._new.add(node)
+        self._opened[group.name] += 1
+        self.charge(group, 1)
+        self.scheduler_state.topology.add_node(node)
+        self.upcoming.append(node)
+        return node
 
-    def assign(self, pod_class: PodClass, count: int, node_info: NodeInfo) -> None:
+    def assign(self, pod_class: PodClass, count: int, node: NodeInfo) -> None:
         """On a node that is on its way, or new."""
         if not (pods := pod_class.take(count)):
             return
-        node_info.take(pod_class.requirements, len(pods))
-        self._loads[node_info][pod_class.digest] += len(pods)
+        node.take(pod_class.requirements, len(pods))
+        self._loads[node][pod_class.digest] += len(pods)
         for pod in pods:
-            self.scheduler_state.topology.place(pod, node_info)
-            if node_info in self._new:
-                self.scheduler_mismatches.note_launch(pod, str(node_info.group))
-        self.report_assignment(pods, node_info)
+            self.scheduler_state.topology.place(pod, node)
+            if node in self._new:
+                self.scheduler_mismatches.note_launch(pod, str(node.group))
+        self.report_assignment(pods, node)
 
-    def report_assignment(self, pods: Iterable[Pod], node_info: NodeInfo, remark: str = "") -> None:
-        if node_info in self._new:
-            why = Why(Reason.CHEAPEST_FIT, f"gets a new node in {described(self._group_views[str(node_info.group)])}")
-        elif not node_info.has_instance:
+    def report_assignment(self, pods: Iterable[Pod], node: NodeInfo, remark: str = "") -> None:
+        if node in self._new:
+            why = Why(Reason.CHEAPEST_FIT, f"gets a new node in {described(self._groups[str(node.group)])}")
+        elif not node.has_instance:
             why = Why(
-                Reason.NODE_REQUESTED,
-                f"waits for a node that {described(self._group_views[str(node_info.group)])} was asked for",
+                Reason.NODE_REQUESTED, f"waits for a node that {described(self._groups[str(node.group)])} was asked for"
             )
         else:
             why = Why(
                 Reason.NODE_STARTING,
-                f"waits for {node_info.name} of {described(self._group_views[str(node_info.group)])}, which "
-                "is starting",
+                f"waits for {node.name} of {described(self._groups[str(node.group)])}, which is starting",
             )
-        verdict = Verdict.LAUNCH if node_info in self._new else Verdict.WAIT
-        self.report(pods, verdict, Why(why.reason, why.message + remark), node_info)
+        verdict = Verdict.LAUNCH if node in self._new else Verdict.WAIT
+        self.report(pods, verdict, Why(why.reason, why.message + remark), node)
 
-    def unwanted(self, group_view: GroupView) -> int:
+    def unwanted(self, group: GroupView) -> int:
         """How many of the nodes that it was asked for, and has not delivered, nobody is seated on."""
-        asked = (
-            node_info
-            for node_info in self.upcoming
-            if node_info.group == group_view.name and node_info not in self._new
-        )
-        return sum(
-            not node_info.has_instance and node_info.free == group_view.template_node.free for node_info in asked
-        )
+        asked = (node for node in self.upcoming if node.group == group.name and node not in self._new)
+        return sum(not node.has_instance and node.free == group.template_node.free for node in asked)
 
     def launches(self) -> list[Launch | Start]:
         """A group's stopped instances are started before any new one is launched."""
@@ -157,31 +140,26 @@ class Placement:
         launches: list[Launch] = []
         starts: list[Start] = []
         for name, opened in sorted((+self._opened).items()):
-            group_view, wants = (
-                self._group_views[name],
-                filter(None, (abbreviate(served[name]), self._purposes.get(name))),
-            )
-            purpose = f"in {described(group_view)} for {', and '.join(wants)}"
+            group, wants = (self._groups[name], filter(None, (abbreviate(served[name]), self._purposes.get(name))))
+            purpose = f"in {described(group)} for {', and '.join(wants)}"
             reason = (
                 Reason.HEADROOM if not served[name] and self._purposes.get(name) == HEADROOM else Reason.PODS_PENDING
             )
-            stopped = startable(group_view, self.view.snapshot.now)[:opened]
+            stopped = startable(group, self.view.snapshot.now)[:opened]
             starts += [start(each, Why(reason, f"start the stopped {each.instance.id} {purpose}")) for each in stopped]
             if count := opened - len(stopped):
                 why = Why(reason, f"launch {pluralize(count, 'node')} {purpose}")
-                launches.append(Launch(name, count, group_view.group.size + count, why))
+                launches.append(Launch(name, count, group.asg.size + count, why))
         return [*launches, *starts]
 
     def planned_pods(self) -> dict[str, tuple[PlannedPods, ...]]:
         loads = defaultdict(list)
-        patterns = Counter(
-            (str(node_info.group), tuple(sorted(pods.items()))) for node_info, pods in self._loads.items()
-        )
-        for (group, pattern), nodes in sorted(patterns.items()):
-            loads[group].append(PlannedPods(nodes=nodes, pods=dict(pattern)))
-        return {group: tuple(each) for group, each in loads.items()}
+        patterns = Counter((str(node.group), tuple(sorted(pods.items()))) for node, pods in self._loads.items())
+        for (asg, pattern), nodes in sorted(patterns.items()):
+            loads[asg].append(PlannedPods(nodes=nodes, pods=dict(pattern)))
+        return {asg: tuple(each) for asg, each in loads.items()}
 
 
-def described(group_view: GroupView) -> str:
-    market = ", spot" if group_view.group.spot else ", reserved" if group_view.group.reservation else ""
-    return f"group {group_view.name} ({' or '.join(group_view.group.types)}{market}, {hourly(group_view.price)})"
+def described(group: GroupView) -> str:
+    market = ", spot" if group.asg.spot else ", reserved" if group.asg.reservation else ""
+    return f"group {group.name} ({' or '.join(group.asg.types)}{market}, {hourly(group.price)})"

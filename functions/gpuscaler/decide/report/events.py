@@ -44,8 +44,8 @@ def fault_events(view: ClusterView, reports: Iterable[PodReport]) -> Iterator[Ku
     ours = {report.name for report in reports if report.verdict in _REASONS}
     waiting = [pod for pod in view.snapshot.cluster.pods if not pod.node and pod.uid and pod.key in ours]
     posted: set[str] = set()
-    for group_view, node_view in (
-        (each, node_view) for each in view.group_views for node_view in each.node_views if node_view.unhealthy
+    for group, node_view in (
+        (each, node_view) for each in view.groups for node_view in each.nodes if node_view.unhealthy
     ):
         reason, message = node_view.why.reason, node_view.report().why.text
         if node_view.node:
@@ -59,8 +59,8 @@ def fault_events(view: ClusterView, reports: Iterable[PodReport]) -> Iterator[Ku
                 True,
                 _dedupe_key(reason, str(half_hour(view.snapshot))),
             )
-        for pod in waiting if group_view.node_template else ():
-            if len(posted) < _MAX_POD_EVENTS and pod.uid not in posted and _waited_for(pod, node_view, group_view):
+        for pod in waiting if group.node_template else ():
+            if len(posted) < _MAX_POD_EVENTS and pod.uid not in posted and _waited_for(pod, node_view, group):
                 posted.add(pod.uid)
                 said = f"a node that it waited for has failed: {message}"
                 yield KubeEvent(
@@ -68,9 +68,9 @@ def fault_events(view: ClusterView, reports: Iterable[PodReport]) -> Iterator[Ku
                 )
 
 
-def _waited_for(pod: Pod, node_view: NodeView, group_view: GroupView) -> bool:
-    suits = group_view.template_node.holds(pod.requirements.requests) and not why_constraints_fail(
-        pod.requirements, group_view.template_node
+def _waited_for(pod: Pod, node_view: NodeView, group: GroupView) -> bool:
+    suits = group.template_node.holds(pod.requirements.requests) and not why_constraints_fail(
+        pod.requirements, group.template_node
     )
     return bool(suits and pod.created and (pod.created < node_view.deadline or node_view.never_worked))
 

@@ -29,29 +29,26 @@ def by_group(waiting: Pod, report: PodReport, plan: Plan, snapshot: Snapshot, se
     if isinstance(pod := placement.scheduler_state.with_volumes(waiting), Why) or pod.resource_claims:
         return {}
     [kind] = classify_pods([pod], placement.scheduler_state.topology)
-    unsuited = {
-        group_view.name: why_group_cannot_run(kind, group_view, placement) for group_view in placement.view.group_views
-    }
+    unsuited = {group.name: why_group_cannot_run(kind, group, placement) for group in placement.view.groups}
     unsuited |= _why_not_its_gang(pod, placement)
-    for group_view in placement.view.group_views:
-        for _ in range(plan.launches.get(group_view.name, 0)):
-            placement.add_new_node(group_view)
+    for group in placement.view.groups:
+        for _ in range(plan.launches.get(group.name, 0)):
+            placement.add_new_node(group)
     found = {}
-    for group_view in sorted(
-        placement.view.group_views,
-        key=lambda group_view: (group_view.name != report.group, group_view.price is None, group_view.price),
+    for group in sorted(
+        placement.view.groups, key=lambda group: (group.name != report.group, group.price is None, group.price)
     ):
-        if group_view.name == report.group and report.verdict is not Verdict.BLOCKED:
-            why = Why(Reason.CHOSEN, f"takes it, at {hourly(group_view.price)} a node")
-        elif unsuited[group_view.name] is None and group_view.group.mode is not Mode.SCALE:
-            why = Why(Reason.NOT_IN_SCALE_MODE, f"would fit it, but its mode is {group_view.group.mode}")
+        if group.name == report.group and report.verdict is not Verdict.BLOCKED:
+            why = Why(Reason.CHOSEN, f"takes it, at {hourly(group.price)} a node")
+        elif unsuited[group.name] is None and group.asg.mode is not Mode.SCALE:
+            why = Why(Reason.NOT_IN_SCALE_MODE, f"would fit it, but its mode is {group.asg.mode}")
         else:
             why = (
-                unsuited[group_view.name]
-                or placement.why_no_more(group_view)
-                or Why(Reason.WOULD_FIT, f"would fit it, at {hourly(group_view.price)} a node")
+                unsuited[group.name]
+                or placement.why_no_more(group)
+                or Why(Reason.WOULD_FIT, f"would fit it, at {hourly(group.price)} a node")
             )
-        found[group_view.name] = why
+        found[group.name] = why
     return found
 
 
@@ -66,12 +63,12 @@ def _why_not_its_gang(pod: Pod, placement: Placement) -> dict[str, Why]:
     )
     status = GangStatus(gang, [each for each in members if isinstance(each, Pod)], view, NodeIndex.of(placement))
     fitter, pins, found = GangFitter(placement, status.pods, status.required, set()), status.pins(), {}
-    for group_view in (each for each in view.group_views if each.can_resize and each.node_template):
-        fits = [fitter.in_zone(group_view, zone, bool(pins)) for zone in zones_for(group_view, pins)]
+    for group in (each for each in view.groups if each.can_resize and each.node_template):
+        fits = [fitter.in_zone(group, zone, bool(pins)) for zone in zones_for(group, pins)]
         if not fits:
-            found[group_view.name] = Why(Reason.MAY_LAND_ELSEWHERE, "is not where its gang has members already")
+            found[group.name] = Why(Reason.MAY_LAND_ELSEWHERE, "is not where its gang has members already")
         elif not any(map(fitter.suffices, fits)) and fits[0].refusal:
-            found[group_view.name] = fits[0].refusal
+            found[group.name] = fits[0].refusal
     return found
 
 

@@ -16,16 +16,9 @@ _WORTH_SAYING = 0.01
 
 
 def repacking(view: ClusterView) -> list[Finding]:
-    group_views = [
-        group_view
-        for group_view in view.group_views
-        if group_view.can_resize and group_view.node_template and group_view.price is not None
-    ]
-    group_views = [group_view for group_view in group_views if not group_view.group.reservation]
-    busy = {
-        group_view: [each for each in group_view.node_views if each.state is NodeState.READY]
-        for group_view in group_views
-    }
+    groups = [group for group in view.groups if group.can_resize and group.node_template and group.price is not None]
+    groups = [group for group in groups if not group.asg.reservation]
+    busy = {group: [each for each in group.nodes if each.state is NodeState.READY] for group in groups}
     pods = [
         replace(pod, node="", unschedulable=True)
         for node_views in busy.values()
@@ -44,26 +37,23 @@ def repacking(view: ClusterView) -> list[Finding]:
             state=State(facts=snapshot.state.facts),
         ),
         settings=view.settings.model_copy(update={"max_hourly_cost": None}),
-        group_views=tuple(
-            replace(group_view, node_views=(), group=replace(group_view.group, instances=(), desired=0))
-            for group_view in group_views
-        ),
+        groups=tuple(replace(group, nodes=(), asg=replace(group.asg, instances=(), desired=0)) for group in groups),
     )
     placement, _ = scale_up(empty)
     if any(report.verdict is not Verdict.LAUNCH for report in placement.reports):
         return []
     launches = {each.group: each.count for each in placement.launches() if isinstance(each, Launch)}
-    best = sum((group_view.price or 0) * launches.get(group_view.name, 0) for group_view in group_views)
+    best = sum((group.price or 0) * launches.get(group.name, 0) for group in groups)
     cost = sum(
         hourly_cost(
             replace(
-                group_view,
-                node_views=(),
-                group=replace(group_view.group, desired=0, instances=tuple(each.instance for each in node_views)),
+                group,
+                nodes=(),
+                asg=replace(group.asg, desired=0, instances=tuple(each.instance for each in node_views)),
             ),
             view,
         )
-        for group_view, node_views in busy.items()
+        for group, node_views in busy.items()
     )
     if cost - best < _WORTH_SAYING:
         return []

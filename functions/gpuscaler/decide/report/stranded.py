@@ -39,18 +39,18 @@ def unused_nodes(view: ClusterView, kept: Sequence[Kept], stalled: Mapping[str, 
     now, seen = view.snapshot.now, view.snapshot.state.leaving
     leaving = {
         node_view.instance.id: min(now, seen.get(node_view.instance.id, now))
-        for node_view in view.node_views
+        for node_view in view.nodes
         if node_view.state is NodeState.LEAVING and node_view.instance.billed
     }
     blockers = {each.node_view.instance.id: each.blocker for each in kept}
     unused, stranded, findings = [], [], list(map(_kept_finding, kept))
-    for group_view in view.group_views:
-        for node_view in group_view.node_views:
+    for group in view.groups:
+        for node_view in group.nodes:
             if not (why := _why_unused(node_view, leaving, stalled)):
                 continue
             unused.append(node_view)
             blocker = blockers.get(node_view.instance.id)
-            if blocker or not _will_be_dealt_with(group_view, node_view):
+            if blocker or not _will_be_dealt_with(group, node_view):
                 findings += [] if blocker else [_finding(node_view, why)]
                 stranded += (
                     [node_view] if (blocker or node_view.why).reason not in _NO_ALARM and node_view.price != 0 else []
@@ -59,7 +59,7 @@ def unused_nodes(view: ClusterView, kept: Sequence[Kept], stalled: Mapping[str, 
 
 
 def failing_actions(view: ClusterView) -> Iterator[Finding]:
-    now, prices = view.snapshot.now, {node_view.instance.id: node_view.price for node_view in view.node_views}
+    now, prices = view.snapshot.now, {node_view.instance.id: node_view.price for node_view in view.nodes}
     for subject, failed in sorted(view.snapshot.state.failed_actions.items()):
         if failed.count > 1 and now - failed.since >= FAILING_LIMIT:
             cost = f". It costs {hourly(prices[failed.instance])}" if failed.instance in prices else ""
@@ -117,19 +117,16 @@ def _tainted_at(node_view: NodeView) -> datetime | None:
     return None
 
 
-def _will_be_dealt_with(group_view: GroupView, node_view: NodeView) -> bool:
+def _will_be_dealt_with(group: GroupView, node_view: NodeView) -> bool:
     """Tell whether a timer runs for the node: ours, or that of the autoscaler whose group it is in."""
-    is_repaired = (
-        group_view.can_resize and node_view.instance.lifecycle == "InService" and not group_view.group.updating
-    )
+    is_repaired = group.can_resize and node_view.instance.lifecycle == "InService" and not group.asg.updating
     return node_view.idle or (node_view.state is NodeState.UNHEALTHY and is_repaired)
 
 
 def _finding(node_view: NodeView, why: Why) -> Finding:
     severity = Severity.ERROR if why.reason is Reason.NODE_UNMATCHED else Severity.WARNING
     message = (
-        f"{node_view.name} of group {node_view.group.name} costs {hourly(node_view.price)}, and is "
-        f"kept. It {why.message}"
+        f"{node_view.name} of group {node_view.asg.name} costs {hourly(node_view.price)}, and is kept. It {why.message}"
     )
     return Finding(f"node/{node_view.name}", severity, why._replace(message=message))
 

@@ -29,10 +29,7 @@ _CLOCK_SLACK = timedelta(seconds=5)
 
 class Backstop:
     def __init__(self, view: ClusterView) -> None:
-        self._now, self._group_views = (
-            view.snapshot.now,
-            {group_view.name: group_view for group_view in view.group_views},
-        )
+        self._now, self._groups = (view.snapshot.now, {group.name: group for group in view.groups})
         self._pending: dict[str, list[Pod]] = defaultdict(list)
         for pod in view.snapshot.cluster.pods:
             if is_waiting(pod) and pod.wants_device(view.declared):
@@ -62,7 +59,7 @@ class Backstop:
                     at=self._now,
                     pod=before.pod if before else min((pod for pod in pods if pod.key in served), key=queue_order).uid,
                     served=max(len(upcoming), before.served if before else 0),
-                    revisions={name: self._group_views[name].group.revision for name in sorted(set(groups))},
+                    revisions={name: self._groups[name].asg.revision for name in sorted(set(groups))},
                     earlier=_total(before) if before else 0,
                     last=len(groups),
                 )
@@ -78,10 +75,9 @@ class Backstop:
 
     def _still_counts(self, key: str, count: LaunchCount) -> bool:
         """A pod that has got its node shows that launching can work, and a new template deserves a new try."""
-        group_views = [(self._group_views.get(name), revision) for name, revision in count.revisions.items()]
+        groups = [(self._groups.get(name), revision) for name, revision in count.revisions.items()]
         retemplated = any(
-            group_view and group_view.node_template and group_view.group.revision != revision
-            for group_view, revision in group_views
+            group and group.node_template and group.asg.revision != revision for group, revision in groups
         )
         ran = (pod for node_view in self._launched(count) for pod in node_view.work if pod.ready)
         has_served = any(_key(pod.namespace, pod.requirements, pod.priority) == key for pod in ran)
@@ -90,23 +86,14 @@ class Backstop:
 
     def _launched(self, count: LaunchCount) -> list[NodeView]:
         node_views = (
-            node_view
-            for name in count.revisions
-            if name in self._group_views
-            for node_view in self._group_views[name].node_views
+            node_view for name in count.revisions if name in self._groups for node_view in self._groups[name].nodes
         )
         return [node_view for node_view in node_views if node_view.started_at >= count.at - _CLOCK_SLACK]
 
     def _updated(self, count: LaunchCount, pods: Sequence[Pod]) -> LaunchCount:
         """Count the last launch once EC2 has delivered it, unless a shortage or other waiting pods explain it."""
-        group_views, new = (
-            [self._group_views[name] for name in count.revisions if name in self._group_views],
-            self._launched(count),
-        )
-        fell_short = any(
-            group_view.group.failure and group_view.group.failure.at >= count.at - _CLOCK_SLACK
-            for group_view in group_views
-        )
+        groups, new = ([self._groups[name] for name in count.revisions if name in self._groups], self._launched(count))
+        fell_short = any(group.asg.failure and group.asg.failure.at >= count.at - _CLOCK_SLACK for group in groups)
         if (new and all(map(_serves_earlier_pod, new))) or (fell_short and any(map(gang_key, pods))):
             return count.but(last=0)
         return count.but(delivered=True) if new else count

@@ -13,18 +13,18 @@ from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 
-def cancel(group_view: GroupView) -> Iterator[Cancel]:
-    group = group_view.group
-    if group_view.cancelled and group.failure:
+def cancel(group: GroupView) -> Iterator[Cancel]:
+    asg = group.asg
+    if group.cancelled and asg.failure:
         message = (
-            f"take back {pluralize(group_view.cancelled, 'node')} that group {group_view.name} cannot "
-            f"launch: {group.failure.message}"
+            f"take back {pluralize(group.cancelled, 'node')} that group {group.name} cannot "
+            f"launch: {asg.failure.message}"
         )
-        yield taking_back(group_view, group_view.cancelled, group.size, Why(Reason(group.failure.cause), message))
+        yield taking_back(group, group.cancelled, asg.size, Why(Reason(asg.failure.cause), message))
 
 
-def taking_back(group_view: GroupView, count: int, size: int, why: Why) -> Cancel:
+def taking_back(group: GroupView, count: int, size: int, why: Why) -> Cancel:
     """One that has not joined has no work to lose, and no Node on which to note that its protection is ours."""
-    joined = (each.instance for each in group_view.node_views if each.node)
+    joined = (each.instance for each in group.nodes if each.node)
     exposed = tuple(each.id for each in joined if each.lifecycle == "InService" and not each.protected)
-    return Cancel(group_view.name, count, size, exposed, why)
+    return Cancel(group.name, count, size, exposed, why)

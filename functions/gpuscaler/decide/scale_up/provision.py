@@ -26,30 +26,28 @@ def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) ->
         by_digest[pod_class.digest].append(pod_class)
     left = Counter({digest: sum(len(pod_class.pods) for pod_class in alike) for digest, alike in by_digest.items()})
     assignments: list[tuple[NodeInfo, str]] = []
-    for group, loads in placement.view.snapshot.state.planned_pods.items():
+    for asg, loads in placement.view.snapshot.state.planned_pods.items():
         unused = [
-            node_info
-            for node_info in reversed(placement.upcoming)
-            if node_info.group == group and node_info.name not in placement.held
+            node for node in reversed(placement.upcoming) if node.group == asg and node.name not in placement.held
         ]
         for load in loads:
             for _ in range(min(load.nodes, len(unused))):
                 if all(left[digest] >= count for digest, count in load.pods.items()):
                     left.subtract(load.pods)
-                    node_info = unused.pop()
-                    assignments += [(node_info, digest) for digest in Counter(load.pods).elements()]
+                    node = unused.pop()
+                    assignments += [(node, digest) for digest in Counter(load.pods).elements()]
 
-    def takes(node_info: NodeInfo, digest: str) -> bool:
+    def takes(node: NodeInfo, digest: str) -> bool:
         pod_class = next(
             (
                 pod_class
                 for pod_class in by_digest[digest]
-                if pod_class.pods and placement.scheduler_state.admits(pod_class.pods[0], node_info)
+                if pod_class.pods and placement.scheduler_state.admits(pod_class.pods[0], node)
             ),
             None,
         )
         if pod_class:
-            placement.assign(pod_class, 1, node_info)
+            placement.assign(pod_class, 1, node)
         return pod_class is not None
 
     # A spread admits a pod to one zone only once the others have caught up.
@@ -70,19 +68,15 @@ def provision(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
     _bin_pack(placement, free)
 
 
-def rank_price(group_view: GroupView) -> float:
+def rank_price(group: GroupView) -> float:
     """What one more node counts for in the choice between groups."""
-    if group_view.group.reservation:
+    if group.asg.reservation:
         return _MIN_PRICE
-    return (
-        _UNKNOWN_PRICE
-        if group_view.price is None
-        else max(group_view.price, _MIN_PRICE) + _SPOT_AT_RISK * group_view.spot_at_risk
-    )
+    return _UNKNOWN_PRICE if group.price is None else max(group.price, _MIN_PRICE) + _SPOT_AT_RISK * group.spot_at_risk
 
 
 def _launchable_groups(placement: Placement) -> list[GroupView]:
-    return [group_view for group_view in placement.view.group_views if not placement.why_no_more(group_view)]
+    return [group for group in placement.view.groups if not placement.why_no_more(group)]
 
 
 def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
@@ -93,26 +87,24 @@ def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
         sorted({name for pod_class in pod_classes for name in pod_class.requirements.requests}),
     )
     alike: dict[tuple[tuple[int, ...], frozenset[PodClass]], list[NodeInfo]] = defaultdict(list)
-    for node_info in placement.upcoming:
+    for node in placement.upcoming:
         if suited := frozenset(
-            pod_class for pod_class in pod_classes if scheduler_state.admits(pod_class.pods[0], node_info)
+            pod_class for pod_class in pod_classes if scheduler_state.admits(pod_class.pods[0], node)
         ):
-            alike[tuple(max(0, node_info.free.get(name, 0)) for name in names), suited].append(node_info)
-    bins = [Bin(free, 0, len(node_infos)) for (free, _), node_infos in alike.items()]
+            alike[tuple(max(0, node.free.get(name, 0)) for name in names), suited].append(node)
+    bins = [Bin(free, 0, len(nodes)) for (free, _), nodes in alike.items()]
     takes = [suited for _, suited in alike]
-    group_views = _launchable_groups(placement)
-    for group_view in group_views:
+    groups = _launchable_groups(placement)
+    for group in groups:
         bins.append(
             Bin(
-                tuple(group_view.template_node.free.get(name, 0) for name in names),
-                rank_price(group_view),
-                placement.room_in(group_view),
+                tuple(group.template_node.free.get(name, 0) for name in names),
+                rank_price(group),
+                placement.room_in(group),
             )
         )
         takes.append(
-            frozenset(
-                pod_class for pod_class in pod_classes if not why_group_cannot_run(pod_class, group_view, placement)
-            )
+            frozenset(pod_class for pod_class in pod_classes if not why_group_cannot_run(pod_class, group, placement))
         )
     items = [
         Item(
@@ -125,19 +117,19 @@ def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
         for pod_class in pod_classes
     ]
     limits = [
-        Limit(each.left, (0,) * len(alike) + tuple(each.costs.get(group_view.name, 0) for group_view in group_views))
+        Limit(each.left, (0,) * len(alike) + tuple(each.costs.get(group.name, 0) for group in groups))
         for each in placement.shared_limits
     ]
     waiting = list(alike.values())
     for fill in sorted(pack(items, bins, limits)):
         for _ in range(fill.times):
-            node_info = (
+            node = (
                 waiting[fill.bin].pop()
                 if fill.bin < len(waiting)
-                else placement.add_new_node(group_views[fill.bin - len(waiting)])
+                else placement.add_new_node(groups[fill.bin - len(waiting)])
             )
             for index, count in fill.contents:
-                placement.assign(pod_classes[index], count, node_info)
+                placement.assign(pod_classes[index], count, node)
 
 
 def _place_sequentially(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
@@ -146,37 +138,32 @@ def _place_sequentially(placement: Placement, pod_classes: Sequence[PodClass]) -
     while assigned:
         assigned = False
         for pod_class in pod_classes:
-            node_infos = list(placement.upcoming)
+            nodes = list(placement.upcoming)
             while pod_class.pods and (
-                node_info := _first_to_admit(placement, pod_class, node_infos)
-                or _open_for(placement, pod_class, node_infos)
+                node := _first_to_admit(placement, pod_class, nodes) or _open_for(placement, pod_class, nodes)
             ):
-                placement.assign(pod_class, 1, node_info)
+                placement.assign(pod_class, 1, node)
                 assigned = True
 
 
-def _first_to_admit(placement: Placement, pod_class: PodClass, node_infos: list[NodeInfo]) -> NodeInfo | None:
+def _first_to_admit(placement: Placement, pod_class: PodClass, nodes: list[NodeInfo]) -> NodeInfo | None:
     """Drops the hosts that can never admit this kind again."""
     index = 0
-    while index < len(node_infos):
-        why = placement.scheduler_state.why_not(pod_class.pods[0], node_infos[index])
+    while index < len(nodes):
+        why = placement.scheduler_state.why_not(pod_class.pods[0], nodes[index])
         if why is None:
-            return node_infos[index]
+            return nodes[index]
         if why.reason in (Reason.TOPOLOGY_SPREAD, Reason.POD_AFFINITY, Reason.MAY_LAND_ELSEWHERE):
             index += 1
         else:
-            del node_infos[index]
+            del nodes[index]
     return None
 
 
-def _open_for(placement: Placement, pod_class: PodClass, node_infos: list[NodeInfo]) -> NodeInfo | None:
-    requirements, group_views = (
+def _open_for(placement: Placement, pod_class: PodClass, nodes: list[NodeInfo]) -> NodeInfo | None:
+    requirements, groups = (
         pod_class.requirements,
-        [
-            group_view
-            for group_view in _launchable_groups(placement)
-            if not why_group_cannot_run(pod_class, group_view, placement)
-        ],
+        [group for group in _launchable_groups(placement) if not why_group_cannot_run(pod_class, group, placement)],
     )
     alone = bool(requirements.ports) or any(
         pod_class.identity and placement.scheduler_state.topology.matches(term, pod_class.identity)
@@ -185,7 +172,7 @@ def _open_for(placement: Placement, pod_class: PodClass, node_infos: list[NodeIn
     together = any(term.key == HOSTNAME for term in requirements.affinity)
     domains = max(
         (
-            len({*(each for group_view in group_views for each in group_view.template_node.domains(spread.term.key))})
+            len({*(each for group in groups for each in group.template_node.domains(spread.term.key))})
             for spread in requirements.spread
             if spread.term.key != HOSTNAME
         ),
@@ -194,11 +181,11 @@ def _open_for(placement: Placement, pod_class: PodClass, node_infos: list[NodeIn
     to_a_node = [spread.max_skew for spread in requirements.spread if spread.term.key == HOSTNAME]
     share = 1 if alone else min([-(-len(pod_class.pods) // max(1, domains)), *to_a_node])
 
-    def merit(group_view: GroupView) -> tuple[int, float, float]:
-        served = min(share, group_view.template_node.holds(requirements.requests))
-        return -served if together else 0, rank_price(group_view) / served, rank_price(group_view)
+    def merit(group: GroupView) -> tuple[int, float, float]:
+        served = min(share, group.template_node.holds(requirements.requests))
+        return -served if together else 0, rank_price(group) / served, rank_price(group)
 
-    if not group_views:
+    if not groups:
         return None
-    node_infos.append(placement.add_new_node(min(group_views, key=merit)))
-    return node_infos[-1]
+    nodes.append(placement.add_new_node(min(groups, key=merit)))
+    return nodes[-1]

@@ -37,7 +37,7 @@ def scale_up(
 ) -> tuple[Placement, GangTimeouts]:
     """`displaced` are pods that still have a node, and are about to lose it. None is launched for the `futile`."""
     placement, pod_classes, gangs = _place_all(view, displaced, futile, (), hinted=True)
-    opened = [group_view for group_view in view.group_views if placement.room_in(group_view) < group_view.launchable]
+    opened = [group for group in view.groups if placement.room_in(group) < group.launchable]
     if len(opened) > 1 and any(pod_class.requirements.spread for pod_class in pod_classes):
         # A zone that gets its first node changes the skew of pods that were seated before it was opened.
         placement, pod_classes, gangs = _place_all(view, displaced, futile, opened, hinted=True)
@@ -51,7 +51,7 @@ def scale_up(
     ):
         # The scheduler will give a node to the higher priority, whoever it was launched for.
         fresh = _place_all(view, displaced, futile, opened, hinted=False)
-        if all(fresh.placement.room_in(group_view) >= placement.room_in(group_view) for group_view in view.group_views):
+        if all(fresh.placement.room_in(group) >= placement.room_in(group) for group in view.groups):
             placement, pod_classes, gangs = fresh
     for pod_class in pod_classes:
         if pod_class.pods:
@@ -74,14 +74,14 @@ def _place_all(
     rest = _on_ready(placement, classify_pods(demand, placement.scheduler_state.topology))
     refused += (pod for pod in rest if pod.key in futile)
     pod_classes = classify_pods((pod for pod in rest if pod.key not in futile), placement.scheduler_state.topology)
-    for group_view in opening:
+    for group in opening:
         labels = {
             key: value
-            for key, value in group_view.template_node.variants[group_view.template_node.likely].items()
+            for key, value in group.template_node.variants[group.template_node.likely].items()
             if key != HOSTNAME
         }
         placement.scheduler_state.topology.add_node(
-            NodeInfo(f"{group_view.name}#zone", (labels,), group_view.template_node.taints, {})
+            NodeInfo(f"{group.name}#zone", (labels,), group.template_node.taints, {})
         )
     _hold_minimums(placement)
     _wait_or_give_up(placement, refused)
@@ -107,7 +107,7 @@ def _demand(placement: Placement, displaced: Sequence[Pod]) -> tuple[list[Pod], 
     # A batch scheduler marks only the members that it has found no room for.
     tried = {gang for gang in gangs if any(pod.unschedulable for pod in gang.members)}
     held = held_back(placement.view)
-    ready = {node_info.name: node_info for node_info in placement.ready}
+    ready = {node.name: node for node in placement.ready}
     for waiting in (*filter(is_waiting, cluster.pods), *displaced):
         gang = gang_of.get(waiting.key) if gang_of else None
         why = why_ignored(waiting, placement.view.declared)
@@ -121,10 +121,10 @@ def _demand(placement: Placement, displaced: Sequence[Pod]) -> tuple[list[Pod], 
         elif isinstance(pod := placement.scheduler_state.with_volumes(waiting), Why):
             placement.report([waiting], Verdict.BLOCKED, pod)
         elif pod.nominated and not pod.node:
-            if node_info := ready.get(pod.nominated):
-                placement.scheduler_state.place(pod, node_info)
+            if node := ready.get(pod.nominated):
+                placement.scheduler_state.place(pod, node)
             why = Why(Reason.PREEMPTING, f"waits for the pods that it preempts to leave {pod.nominated}")
-            placement.report([pod], Verdict.WAIT, why, node_info)
+            placement.report([pod], Verdict.WAIT, why, node)
         elif gang:
             gangs[gang].append(pod)
         elif placement.scheduler_mismatches.has_had_its_launch(pod):
@@ -141,16 +141,13 @@ def _demand(placement: Placement, displaced: Sequence[Pod]) -> tuple[list[Pod], 
 def _on_ready(placement: Placement, pod_classes: Sequence[PodClass]) -> list[Pod]:
     """Seat pods in the scheduler's order, since it is about to do the same. Returns the rest."""
     devices = {name for pod_class in pod_classes for name in pod_class.requirements.devices(placement.view.declared)}
-    roomy = [
-        node_info for node_info in reversed(placement.ready) if any(node_info.free.get(name, 0) > 0 for name in devices)
-    ]
+    roomy = [node for node in reversed(placement.ready) if any(node.free.get(name, 0) > 0 for name in devices)]
     nodes = {node.name: node for node in placement.view.snapshot.cluster.nodes}
     open_to = {
         pod_class: [
-            node_info
-            for node_info in roomy
-            if node_info.holds(pod_class.requirements.requests)
-            and not why_constraints_fail(pod_class.requirements, node_info)
+            node
+            for node in roomy
+            if node.holds(pod_class.requirements.requests) and not why_constraints_fail(pod_class.requirements, node)
         ]
         for pod_class in pod_classes
     }
@@ -158,50 +155,41 @@ def _on_ready(placement: Placement, pod_classes: Sequence[PodClass]) -> list[Pod
     for _, pod, pod_class in sorted(
         (place, pod, each) for each in pod_classes for place, pod in zip(each.places, each.pods, strict=True)
     ):
-        node_info = _last_to_admit(placement, pod, open_to[pod_class])
-        if node_info is None or placement.scheduler_mismatches.is_overdue(pod):
+        node = _last_to_admit(placement, pod, open_to[pod_class])
+        if node is None or placement.scheduler_mismatches.is_overdue(pod):
             rest.append(pod)
         else:
-            placement.scheduler_state.place(pod, node_info)
-            remark = placement.scheduler_mismatches.remark(pod, nodes[node_info.name])
+            placement.scheduler_state.place(pod, node)
+            remark = placement.scheduler_mismatches.remark(pod, nodes[node.name])
             placement.report(
-                [pod],
-                Verdict.FITS,
-                Why(Reason.ROOM_ON_NODE, f"fits on {node_info.name}, which is ready{remark}"),
-                node_info,
+                [pod], Verdict.FITS, Why(Reason.ROOM_ON_NODE, f"fits on {node.name}, which is ready{remark}"), node
             )
     return rest
 
 
-def _last_to_admit(placement: Placement, pod: Pod, node_infos: list[NodeInfo]) -> NodeInfo | None:
-    while node_infos and not node_infos[-1].holds(pod.requirements.requests):
-        node_infos.pop()
-    return next(
-        (node_info for node_info in reversed(node_infos) if placement.scheduler_state.admits(pod, node_info)), None
-    )
+def _last_to_admit(placement: Placement, pod: Pod, nodes: list[NodeInfo]) -> NodeInfo | None:
+    while nodes and not nodes[-1].holds(pod.requirements.requests):
+        nodes.pop()
+    return next((node for node in reversed(nodes) if placement.scheduler_state.admits(pod, node)), None)
 
 
 def _hold_minimums(placement: Placement) -> None:
     """A group at its minimum will replace an interrupted instance whatever we do, so its pods go there."""
-    for group_view in placement.view.group_views:
-        lost = sum(
-            each.interruption is Purpose.INTERRUPTED and each.instance.fills_a_place for each in group_view.node_views
-        )
+    for group in placement.view.groups:
+        lost = sum(each.interruption is Purpose.INTERRUPTED and each.instance.fills_a_place for each in group.nodes)
         for index in range(
-            min(lost, group_view.group.minimum - group_view.group.size + lost)
-            if group_view.node_template and group_view.can_resize
-            else 0
+            min(lost, group.asg.minimum - group.asg.size + lost) if group.node_template and group.can_resize else 0
         ):
-            if placement.why_no_more(group_view):
-                placement.upcoming.append(group_view.expected(f"{group_view.name}#replacement{index}", index))
+            if placement.why_no_more(group):
+                placement.upcoming.append(group.expected(f"{group.name}#replacement{index}", index))
             else:
-                placement.add_new_node(group_view, "its minimum")
+                placement.add_new_node(group, "its minimum")
 
 
 def _wait_or_give_up(placement: Placement, pods: Sequence[Pod]) -> None:
     for pod_class in classify_pods(pods, placement.scheduler_state.topology):
-        for node_info in placement.upcoming:
-            while pod_class.pods and placement.scheduler_state.admits(pod_class.pods[0], node_info):
-                placement.assign(pod_class, 1, node_info)
+        for node in placement.upcoming:
+            while pod_class.pods and placement.scheduler_state.admits(pod_class.pods[0], node):
+                placement.assign(pod_class, 1, node)
         for pod in pod_class.pods:
             placement.report([pod], Verdict.BLOCKED, placement.futile.get(pod.key) or why_refused(pod))

@@ -12,7 +12,7 @@ def suggestion(requirements: PodRequirements, like: GroupView, view: ClusterView
     account, node_template = view.snapshot.account, like.node_template
     if not node_template or not node_template.hardware:
         return ""
-    model = account.instance_types[like.group.types[0]]
+    model = account.instance_types[like.asg.types[0]]
     physical = node_template.hardware[PLAIN_DEVICE[model.maker]]
     selected = [
         *requirements.node_selector,
@@ -33,7 +33,7 @@ def suggestion(requirements: PodRequirements, like: GroupView, view: ClusterView
             continue
         if same_model and instance_type.model != model.model:
             continue
-        offered = allocatable(instance_type, like.group.bootstraps[0], 0)
+        offered = allocatable(instance_type, like.asg.bootstraps[0], 0)
         room = {each: offered[each] - node_template.daemons.get(each, 0) for each in (CPU, MEMORY)}
         room |= {
             each: count * instance_type.devices // physical
@@ -43,7 +43,7 @@ def suggestion(requirements: PodRequirements, like: GroupView, view: ClusterView
         if all(requirements.requests.get(each, 0) <= count for each, count in room.items()):
             return (
                 ""
-                if name in like.group.types
+                if name in like.asg.types
                 else f". The cheapest type that would hold it is {name}, at {hourly(price)}"
             )
     return ". No type in the catalogue would hold it"

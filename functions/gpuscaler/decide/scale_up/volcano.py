@@ -47,11 +47,7 @@ def held_back(view: ClusterView) -> dict[str, tuple[Verdict, Why]]:
 
 def _is_hopeless(pods: Sequence[Pod], view: ClusterView) -> bool:
     """No launch can have it admitted, so it must not take its queue's room from those behind it."""
-    blanks = [
-        group_view.template_node
-        for group_view in view.group_views
-        if group_view.can_resize and group_view.node_template
-    ]
+    blanks = [group.template_node for group in view.groups if group.can_resize and group.node_template]
     requirements = {pod.requirements for pod in pods if pod.wants_device(view.declared)}
     return bool(requirements) and not any(
         node_info.holds(each.requests) and not why_constraints_fail(each, node_info)

@@ -18,32 +18,30 @@ from gpuscaler.model.why import Why
 from gpuscaler.predict.learning import accelerators
 
 
-def label_nodes(group_view: GroupView) -> Iterator[PatchNode | Finding]:
-    node_template = group_view.node_template
-    if group_view.group.mode is Mode.OBSERVE or not node_template or NVIDIA_GPU not in node_template.hardware:
+def label_nodes(group: GroupView) -> Iterator[PatchNode | Finding]:
+    node_template = group.node_template
+    if group.asg.mode is Mode.OBSERVE or not node_template or NVIDIA_GPU not in node_template.hardware:
         return
     unknown_to_it = _only_other_names(node_template.allocatable)
-    if unknown_to_it and (group_view.group.mode is Mode.ASSIST or group_view.shared_with_cluster_autoscaler):
+    if unknown_to_it and (group.asg.mode is Mode.ASSIST or group.shared_with_cluster_autoscaler):
         message = (
-            f"group {group_view.name} advertises only "
+            f"group {group.name} advertises only "
             f"{', '.join(accelerators(node_template.allocatable))}, so the label "
             f"{well_known.ACCELERATOR_LABEL} would keep its nodes unready for Cluster Autoscaler. Give it a short "
             "--node-info-cache-expire-time, and a --startup-taint that is lifted once the devices appear"
         )
-        yield Finding(f"group/{group_view.name}", Severity.WARNING, Why(Reason.PEER_NEEDS_FLAG, message))
-    for node_view in group_view.node_views:
+        yield Finding(f"group/{group.name}", Severity.WARNING, Why(Reason.PEER_NEEDS_FLAG, message))
+    for node_view in group.nodes:
         if not (node := node_view.node) or node_view.state in (NodeState.LEAVING, NodeState.STOPPED):
             continue
         harmful = _only_other_names(node.allocatable) or (unknown_to_it and not node.allocatable.get(NVIDIA_GPU))
-        value = (group_view.node_template_of(node_view.instance) or node_template).labels.get(
-            well_known.ACCELERATOR_LABEL
-        )
+        value = (group.node_template_of(node_view.instance) or node_template).labels.get(well_known.ACCELERATOR_LABEL)
         if harmful and well_known.LABELLED in node.annotations:
             why = Why(
                 Reason.LABEL_HARMFUL, f"take {well_known.ACCELERATOR_LABEL} off {node.name}, which has no {NVIDIA_GPU}"
             )
             yield PatchNode(
-                group_view.name,
+                group.name,
                 node.name,
                 why,
                 FrozenDict({well_known.ACCELERATOR_LABEL: None}),
@@ -52,7 +50,7 @@ def label_nodes(group_view: GroupView) -> Iterator[PatchNode | Finding]:
         elif value and not harmful and well_known.ACCELERATOR_LABEL not in node.labels:
             why = Why(Reason.LABEL_MISSING, f"label {node.name} {well_known.ACCELERATOR_LABEL}={value}")
             yield PatchNode(
-                group_view.name,
+                group.name,
                 node.name,
                 why,
                 FrozenDict({well_known.ACCELERATOR_LABEL: value}),

@@ -18,18 +18,18 @@ _MAX_DELETIONS = 50
 
 
 def note_health(view: ClusterView) -> Iterator[PatchNode | Finding]:
-    for group_view in view.group_views:
-        for node_view in group_view.node_views:
-            yield from _findings(group_view, node_view)
+    for group in view.groups:
+        for node_view in group.nodes:
+            yield from _findings(group, node_view)
             in_service = node_view.instance.lifecycle == "InService" and not node_view.instance.ending
-            if group_view.can_resize and in_service and not node_view.interruption:
+            if group.can_resize and in_service and not node_view.interruption:
                 yield from _timers(node_view)
 
 
 def _timers(node_view: NodeView) -> Iterator[PatchNode]:
     def mark(reason: Reason, fact: str, key: str, value: str | None) -> PatchNode:
         why = Why(reason, f"note that {node_view.name} {fact}")
-        return PatchNode(node_view.group.name, node_view.name, why, annotations=FrozenDict({key: value}))
+        return PatchNode(node_view.asg.name, node_view.name, why, annotations=FrozenDict({key: value}))
 
     if node_view.node is None:
         return
@@ -41,8 +41,8 @@ def _timers(node_view: NodeView) -> Iterator[PatchNode]:
         yield mark(Reason.BECAME_USABLE, "has started", well_known.USABLE, rfc3339(node_view.now))
 
 
-def _findings(group_view: GroupView, node_view: NodeView) -> Iterator[Finding]:
-    subject, node_template = f"node/{node_view.name}", group_view.node_template_of(node_view.instance)
+def _findings(group: GroupView, node_view: NodeView) -> Iterator[Finding]:
+    subject, node_template = f"node/{node_view.name}", group.node_template_of(node_view.instance)
     if node_view.why.reason in (Reason.DRIVER_UPGRADE_FAILED, Reason.CORDONED_AND_BROKEN):
         yield Finding(subject, Severity.ERROR, node_view.report().why)
     if not node_view.usable or node_view.node is None:
@@ -64,12 +64,7 @@ def _findings(group_view: GroupView, node_view: NodeView) -> Iterator[Finding]:
 
 def delete_refused_pods(view: ClusterView) -> Iterator[DeletePod]:
     """A ReplicaSet has made another pod, and would leave these to pile up. A Job's failed pod is its record."""
-    groups = {
-        node_view.name: group_view.name
-        for group_view in view.group_views
-        if group_view.can_resize
-        for node_view in group_view.node_views
-    }
+    groups = {node_view.name: group.name for group in view.groups if group.can_resize for node_view in group.nodes}
     refused = [
         pod
         for pod in view.snapshot.cluster.pods

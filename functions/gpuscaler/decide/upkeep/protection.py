@@ -18,11 +18,11 @@ from gpuscaler.model.why import Why
 _LIFETIME_WARNING = timedelta(days=1)
 
 
-def protect(group_view: GroupView, terminating: Set[str]) -> Iterator[Protect]:
-    group = group_view.group
+def protect(group: GroupView, terminating: Set[str]) -> Iterator[Protect]:
+    asg = group.asg
     exposed = tuple(
         node_view.instance.id
-        for node_view in group_view.node_views
+        for node_view in group.nodes
         if node_view.instance.lifecycle == "InService"
         and not node_view.instance.protected
         and not node_view.instance.ending
@@ -30,68 +30,61 @@ def protect(group_view: GroupView, terminating: Set[str]) -> Iterator[Protect]:
         and node_view.interruption not in (Purpose.INTERRUPTED, Purpose.EXPIRING)
         and is_busy(node_view)
     )
-    if exposed and group_view.can_resize and not (group.updating or _why_standing_aside(group_view)):
+    if exposed and group.can_resize and not (asg.updating or _why_standing_aside(group)):
         yield Protect(
-            group_view.name, exposed, Why(Reason.NODE_BUSY, f"protect {abbreviate(exposed)} from scale-in while busy")
+            group.name, exposed, Why(Reason.NODE_BUSY, f"protect {abbreviate(exposed)} from scale-in while busy")
         )
 
 
-def unprotect(group_view: GroupView, view: ClusterView, terminating: Set[str]) -> Iterator[Unprotect | Finding]:
+def unprotect(group: GroupView, view: ClusterView, terminating: Set[str]) -> Iterator[Unprotect | Finding]:
     """Lift our protection from nodes that are no longer busy, unless the group would then end them undrained."""
     ours = [
         node_view
-        for node_view in group_view.node_views
+        for node_view in group.nodes
         if node_view.protected_by_us
         and node_view.instance.lifecycle in ("InService", "Standby")
         and not node_view.instance.ending
         and node_view.instance.id not in terminating
     ]
-    intent = view.snapshot.state.intents.get(group_view.name)
-    settled = (
-        intent is None or intent.until <= view.snapshot.now
-    ) and group_view.group.placed <= group_view.group.desired
-    if not group_view.can_resize:
+    intent = view.snapshot.state.intents.get(group.name)
+    settled = (intent is None or intent.until <= view.snapshot.now) and group.asg.placed <= group.asg.desired
+    if not group.can_resize:
         if left := [node_view.instance.id for node_view in ours if node_view.instance.protected]:
             message = (
-                f"group {group_view.name} is no longer ours to change, and {abbreviate(left)} keep our "
-                "scale-in protection"
+                f"group {group.name} is no longer ours to change, and {abbreviate(left)} keep our scale-in protection"
             )
             yield Finding(
-                f"group/{group_view.name}",
+                f"group/{group.name}",
                 Severity.INFO,
                 Why(Reason.PROTECTION_LEFT, f"{message}; gpuscaler cleanup lifts it"),
             )
         return
-    if cause := _why_standing_aside(group_view):
+    if cause := _why_standing_aside(group):
         ids = tuple(node_view.instance.id for node_view in ours)
         why = Why(Reason.GROUP_CHANGING, f"lift our scale-in protection from {abbreviate(ids)}, since {cause}")
     else:
         ids = tuple(
-            node_view.instance.id
-            for node_view in ours
-            if settled and not group_view.cancelled and not is_busy(node_view)
+            node_view.instance.id for node_view in ours if settled and not group.cancelled and not is_busy(node_view)
         )
         why = Why(Reason.NODE_NOT_BUSY, f"lift our scale-in protection from {abbreviate(ids)}")
     if ids:
-        yield Unprotect(group_view.name, ids, why)
+        yield Unprotect(group.name, ids, why)
 
 
-def lifetime_findings(group_view: GroupView) -> Iterator[Finding]:
+def lifetime_findings(group: GroupView) -> Iterator[Finding]:
     """Name each busy node that is near its group's MaxInstanceLifetime, which protection puts off."""
-    if (lifetime := group_view.group.max_lifetime) is None:
+    if (lifetime := group.asg.max_lifetime) is None:
         return
-    for node_view in group_view.node_views:
+    for node_view in group.nodes:
         ends = node_view.started_at + lifetime
         if node_view.instance.fills_a_place and node_view.now >= ends - _LIFETIME_WARNING and is_busy(node_view):
-            is_protected = node_view.instance.protected or (
-                group_view.can_resize and not _why_standing_aside(group_view)
-            )
+            is_protected = node_view.instance.protected or (group.can_resize and not _why_standing_aside(group))
             fate = (
                 "Scale-in protection puts its replacement off while it is busy"
                 if is_protected
                 else "AWS will end it and its work"
             )
-            limit = f"the maximum instance lifetime of group {group_view.name}, {duration(lifetime)}"
+            limit = f"the maximum instance lifetime of group {group.name}, {duration(lifetime)}"
             message = f"{node_view.name} reaches {limit}, at {clock_time(ends, node_view.now)}. {fate}"
             yield Finding(f"node/{node_view.name}", Severity.WARNING, Why(Reason.MAX_INSTANCE_LIFETIME, message))
 
@@ -107,13 +100,13 @@ def is_busy(node_view: NodeView) -> bool:
     )
 
 
-def _why_standing_aside(group_view: GroupView) -> str | None:
+def _why_standing_aside(group: GroupView) -> str | None:
     """Say who is replacing the group's instances on its owner's orders, and would wait in vain for protected ones."""
-    group = group_view.group
-    if group.refreshing:
+    asg = group.asg
+    if asg.refreshing:
         return "an instance refresh would wait for it and fail"
-    if group.deleting and group.managed:
+    if asg.deleting and asg.managed:
         return "EKS is deleting the group"
     # EKS also reports an update when it has only lowered the size.
-    only_resized = group.placed > group.desired and all(instance.current for instance in group.instances)
-    return "EKS is updating the group" if group.updating and not only_resized else None
+    only_resized = asg.placed > asg.desired and all(instance.current for instance in asg.instances)
+    return "EKS is updating the group" if asg.updating and not only_resized else None

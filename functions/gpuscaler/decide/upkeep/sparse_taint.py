@@ -19,16 +19,16 @@ from gpuscaler.predict.learning import accelerators
 def steer(view: ClusterView) -> Iterator[SetSparseTaint]:
     steered = [
         node_view
-        for group_view in view.group_views
-        if group_view.can_resize and group_view.settings.steer_pods
-        for node_view in group_view.node_views
+        for group in view.groups
+        if group.can_resize and group.settings.steer_pods
+        for node_view in group.nodes
     ]
     roomy = {
         node_view.name: used for node_view in steered if node_view.usable and (used := _share_in_use(node_view)) < 1
     }
     # With one node to choose from there is nothing to steer.
     sparse = {name for name, used in roomy.items() if used < 0.5 and len(roomy) > 1}
-    node_views = {node_view.name: node_view for node_view in view.node_views}
+    node_views = {node_view.name: node_view for node_view in view.nodes}
     prices = {name: node_views[name].price for name in roomy}
     prepaid = {name for name, price in prices.items() if price == 0}
     if roomy.keys() - prepaid:
@@ -42,7 +42,7 @@ def steer(view: ClusterView) -> Iterator[SetSparseTaint]:
             why = Why(Reason.MOSTLY_EMPTY, f"steer new pods away from {node.name}, so that fuller nodes fill first")
         else:
             why = Why(Reason.NO_LONGER_STEERED, f"stop steering new pods away from {node.name}")
-        yield SetSparseTaint(node_view.group.name if node_view else None, node.name, away, why)
+        yield SetSparseTaint(node_view.asg.name if node_view else None, node.name, away, why)
 
 
 def _share_in_use(node_view: NodeView) -> float:

@@ -30,17 +30,17 @@ _NOT_WORTH_A_TAG = (
 _MOST_SELECTED = ("nvidia.com/gpu.product", "nvidia.com/gpu.memory", "nvidia.com/gpu.present")
 
 
-def retag(group_view: GroupView) -> Iterator[Tag | Finding]:
-    group, node_template = group_view.group, group_view.node_template
-    if group.mode is Mode.OBSERVE or not group_view.settings.write_tags or not node_template or group.deleting:
+def retag(group: GroupView) -> Iterator[Tag | Finding]:
+    asg, node_template = group.asg, group.node_template
+    if asg.mode is Mode.OBSERVE or not group.settings.write_tags or not node_template or asg.deleting:
         return
-    ours = own_tags(group.tags)
-    corrected = _corrections(node_template, {key: value for key, value in group.tags.items() if key not in ours})
+    ours = own_tags(asg.tags)
+    corrected = _corrections(node_template, {key: value for key, value in asg.tags.items() if key not in ours})
     # A corrected count becomes ours, so that it follows the config from then on. A corrected 0 stays theirs.
     taken_over = corrected.keys() & dict(_wanted(node_template)).keys()
-    theirs = group.tags.keys() - ours.keys() - taken_over - {well_known.OWN_TAGS_TAG}
+    theirs = asg.tags.keys() - ours.keys() - taken_over - {well_known.OWN_TAGS_TAG}
     wanted = {key: value for key, value in _wanted(node_template) if key not in theirs}
-    if any(bootstrap.unreadable for bootstrap in group.bootstraps):
+    if any(bootstrap.unreadable for bootstrap in asg.bootstraps):
         # What cannot be read may still be true, so only the device counts change.
         wanted |= {
             key: value for key, value in ours.items() if not is_accelerator(key.removeprefix(well_known.RESOURCE_TAG))
@@ -51,21 +51,21 @@ def retag(group_view: GroupView) -> Iterator[Tag | Finding]:
     if len(theirs | goal.keys()) - sum(key.startswith("aws:") for key in theirs) > MAX_TAGS:
         # No place for the mark, but a correction takes none.
         goal = corrected
-    changed = {key: value for key, value in goal.items() if group.tags.get(key) != value}
-    stale = sorted(key for key in (*ours, well_known.OWN_TAGS_TAG) if key in group.tags and key not in goal)
+    changed = {key: value for key, value in goal.items() if asg.tags.get(key) != value}
+    stale = sorted(key for key in (*ours, well_known.OWN_TAGS_TAG) if key in asg.tags and key not in goal)
     if changed or stale:
         yield Tag(
-            group.name,
+            asg.name,
             FrozenDict(changed),
             tuple(stale),
-            Why(Reason.TAGS_OUT_OF_DATE, _described(group.name, changed, stale)),
+            Why(Reason.TAGS_OUT_OF_DATE, _described(asg.name, changed, stale)),
         )
     if left_out := [key.removeprefix(well_known.TEMPLATE_TAG) for key in wanted if key not in goal]:
         message = (
-            f"group {group.name}: AWS allows {MAX_TAGS} tags, with keys of up to {MAX_KEY} characters, "
+            f"group {asg.name}: AWS allows {MAX_TAGS} tags, with keys of up to {MAX_KEY} characters, "
             f"so these are left out: {abbreviate(left_out, 12)}"
         )
-        yield Finding(f"group/{group.name}", Severity.WARNING, Why(Reason.TAG_LIMIT, message))
+        yield Finding(f"group/{asg.name}", Severity.WARNING, Why(Reason.TAG_LIMIT, message))
 
 
 def _wanted(node_template: NodeTemplate) -> Iterator[tuple[str, str]]:

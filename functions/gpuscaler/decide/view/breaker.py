@@ -81,7 +81,7 @@ def _outcome(node_view: NodeView, earlier: Outcome | None) -> Outcome | None:
     at = node_view.started_at
     if failed and earlier and earlier.fault:
         at = earlier.at
-    elif failed and not node_view.never_worked and node_view.group.size <= node_view.group.minimum:
+    elif failed and not node_view.never_worked and node_view.asg.size <= node_view.asg.minimum:
         at = node_view.now  # The group replaces what we end, so even an old node's failure must count.
     fault = node_view.fault.text[:400] if failed and node_view.fault else ""
     return Outcome(

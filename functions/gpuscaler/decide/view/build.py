@@ -41,97 +41,89 @@ class _ViewBuilder:
 
     def view(self) -> ClusterView:
         state, now = self._snapshot.state, self._snapshot.now
-        group_views = tuple(
-            self._group_view(as_reserved(state.as_intended(group, now), self._snapshot))
-            for group in self._snapshot.account.groups
+        groups = tuple(
+            self._group(as_reserved(state.as_intended(asg, now), self._snapshot))
+            for asg in self._snapshot.account.groups
         )
         return ClusterView(
-            self._snapshot,
-            self._settings,
-            group_views,
-            self._classifier.declared,
-            self._backoffs,
-            self._classifier.work,
+            self._snapshot, self._settings, groups, self._classifier.declared, self._backoffs, self._classifier.work
         )
 
-    def _group_view(self, group: Group) -> GroupView:
+    def _group(self, asg: Group) -> GroupView:
         snapshot = self._snapshot
-        stored = snapshot.state.learned.get(group.name)
-        earlier = still_true(stored, group.revision, self._plugins)
-        prediction = predict(group, snapshot, earlier, self._daemons, set())
+        stored = snapshot.state.learned.get(asg.name)
+        earlier = still_true(stored, asg.revision, self._plugins)
+        prediction = predict(asg, snapshot, earlier, self._daemons, set())
         node_views = tuple(
-            self._classifier.classify(group, each, prediction.by_type.get(each.type, prediction.node_template))
-            for each in group.instances
+            self._classifier.classify(asg, each, prediction.by_type.get(each.type, prediction.node_template))
+            for each in asg.instances
         )
-        observed_nodes = self._observed_nodes(group, node_views, earlier)
+        observed_nodes = self._observed_nodes(asg, node_views, earlier)
         if node_views:
             peers = {node_view.name for node_view in node_views if node_view.instance.current}
-            prediction = predict(group, snapshot, observed_nodes, self._daemons, peers)
-        price, price_warnings = group_price(group, snapshot)
-        shared = any(status.manages(group.name, snapshot.now) for status in snapshot.cluster.cluster_autoscalers)
-        record = snapshot.state.launch_histories.get(group.name)
+            prediction = predict(asg, snapshot, observed_nodes, self._daemons, peers)
+        price, price_warnings = group_price(asg, snapshot)
+        shared = any(status.manages(asg.name, snapshot.now) for status in snapshot.cluster.cluster_autoscalers)
+        record = snapshot.state.launch_histories.get(asg.name)
         # A template that could not be read has not changed, so what is known of its nodes is kept.
         tripped = (
-            breaker(group, node_views, record, snapshot.now)
+            breaker(asg, node_views, record, snapshot.now)
             if prediction.node_template or not record
             else Breaker(record)
         )
         learned = (
-            Learned(revision=group.revision, plugins=self._plugins, types=observed_nodes) if observed_nodes else None
+            Learned(revision=asg.revision, plugins=self._plugins, types=observed_nodes) if observed_nodes else None
         )
-        unreserved = why_unreserved(group, snapshot)
+        unreserved = why_unreserved(asg, snapshot)
         closed = (
-            _why_closed(group, prediction)
+            _why_closed(asg, prediction)
             or unreserved
             or tripped.why_open
-            or why_unavailable(group, self._backoffs, snapshot)
+            or why_unavailable(asg, self._backoffs, snapshot)
         )
         warnings = [
             *(prediction.warnings if prediction.node_template else ()),
             *price_warnings,
-            *_setup_warnings(group, self._settings),
+            *_setup_warnings(asg, self._settings),
         ]
-        if shared and group.mode is Mode.SCALE:
+        if shared and asg.mode is Mode.SCALE:
             if self._settings.dry_run:
                 warnings.append(
-                    Why(Reason.MANAGED_BY_PEER, f"this dry run plans as if it were ours, but it {_handover(group)}")
+                    Why(Reason.MANAGED_BY_PEER, f"this dry run plans as if it were ours, but it {_handover(asg)}")
                 )
             else:
-                closed = Why(Reason.MANAGED_BY_PEER, _handover(group))
-        fought_over, stuck = shared and not self._settings.dry_run, is_stuck(group, snapshot.state, snapshot.now)
+                closed = Why(Reason.MANAGED_BY_PEER, _handover(asg))
+        fought_over, stuck = shared and not self._settings.dry_run, is_stuck(asg, snapshot.state, snapshot.now)
         may_resize = (
-            group.mode is Mode.SCALE
-            and not fought_over
-            and not group.updating
-            and not has_unprotectable_work(node_views)
+            asg.mode is Mode.SCALE and not fought_over and not asg.updating and not has_unprotectable_work(node_views)
         )
         may_cancel = stuck and closed is not None and may_resize
-        cancelled = max(0, group.size - max(group.placed, group.minimum)) if may_cancel else 0
+        cancelled = max(0, asg.size - max(asg.placed, asg.minimum)) if may_cancel else 0
         return GroupView(
-            group=replace(group, desired=group.size - cancelled) if cancelled else group,
+            asg=replace(asg, desired=asg.size - cancelled) if cancelled else asg,
             cancelled=cancelled,
             stuck=stuck
             or (
                 unreserved is not None and unreserved.reason in (Reason.RESERVATION_NOT_OPEN, Reason.RESERVATION_ENDED)
             ),
-            settings=self._settings.for_group(group.name),
+            settings=self._settings.for_group(asg.name),
             node_template=prediction.node_template,
             node_templates=prediction.by_type,
             price=price,
-            node_views=node_views,
+            nodes=node_views,
             learned=learned if prediction.node_template else stored,
             breaker=tripped,
-            spot_at_risk=is_spot_at_risk(group, self._backoffs, snapshot.now),
+            spot_at_risk=is_spot_at_risk(asg, self._backoffs, snapshot.now),
             shared_with_cluster_autoscaler=fought_over,
             launch_blocker=closed,
-            findings=_findings(group, warnings, closed),
+            findings=_findings(asg, warnings, closed),
         )
 
     def _observed_nodes(
-        self, group: Group, node_views: Sequence[NodeView], earlier: Mapping[str, ObservedNode]
+        self, asg: Group, node_views: Sequence[NodeView], earlier: Mapping[str, ObservedNode]
     ) -> dict[str, ObservedNode]:
         observed_nodes = {}
-        for name in group.types:
+        for name in asg.types:
             healthy_nodes = [
                 each.node for each in node_views if each.node and _may_learn_from(each) and each.instance.type == name
             ]
@@ -145,54 +137,54 @@ def _may_learn_from(node_view: NodeView) -> bool:
     return node_view.usable and node_view.instance.current
 
 
-def _why_closed(group: Group, prediction: Prediction) -> Why | None:
+def _why_closed(asg: Group, prediction: Prediction) -> Why | None:
     if prediction.node_template is None:
         return Why(prediction.warnings[0].reason, f"cannot be predicted: {prediction.warnings[0].message}")
     if prediction.node_template.why_no_devices:
         return prediction.node_template.why_no_devices
-    if group.deleting:
+    if asg.deleting:
         return Why(Reason.GROUP_DELETING, "is being deleted")
-    if "Launch" in group.suspended:
+    if "Launch" in asg.suspended:
         return Why(
             Reason.LAUNCH_SUSPENDED, "has its Launch process suspended; resume it with aws autoscaling resume-processes"
         )
-    if group.updating:
+    if asg.updating:
         return Why(Reason.GROUP_UPDATING, "is being updated by EKS, which sets its size meanwhile")
-    if group.weighted:
+    if asg.weighted:
         return Why(Reason.WEIGHTED_GROUP, "counts its size in weights and not in instances; remove the weights")
     return None
 
 
-def _handover(group: Group) -> str:
+def _handover(asg: Group) -> str:
     return (
         "is also managed by a running Cluster Autoscaler, so its size is left alone. To hand it over, take it out of "
         f"the --nodes flags, or delete a tag that discovery needs: aws autoscaling delete-tags --tags "
-        f"{shlex.quote(f'ResourceId={group.name},ResourceType=auto-scaling-group,Key={_DISCOVERY_TAG}')}"
+        f"{shlex.quote(f'ResourceId={asg.name},ResourceType=auto-scaling-group,Key={_DISCOVERY_TAG}')}"
     )
 
 
-def _setup_warnings(group: Group, settings: Settings) -> Iterator[Why]:
-    if (value := group.tags.get(well_known.MODE_TAG, group.mode)) != group.mode:
+def _setup_warnings(asg: Group, settings: Settings) -> Iterator[Why]:
+    if (value := asg.tags.get(well_known.MODE_TAG, asg.mode)) != asg.mode:
         yield Why(
             Reason.BAD_TAG, f"{well_known.MODE_TAG} is {value!r}, not one of {', '.join(Mode)}, so it is only observed"
         )
-    if len(group.zones) > 1 and "AZRebalance" not in group.suspended:
-        exposed = "a node whose work has only just begun" if group.mode is Mode.SCALE else "its busy nodes"
+    if len(asg.zones) > 1 and "AZRebalance" not in asg.suspended:
+        exposed = "a node whose work has only just begun" if asg.mode is Mode.SCALE else "its busy nodes"
         yield Why(
             Reason.AZ_REBALANCE,
             f"AWS may end {exposed} to even out its zones. Use a group a zone, or run: aws autoscaling "
-            f"suspend-processes --auto-scaling-group-name {shlex.quote(group.name)} --scaling-processes AZRebalance",
+            f"suspend-processes --auto-scaling-group-name {shlex.quote(asg.name)} --scaling-processes AZRebalance",
         )
-    if group.vague_reservation:
+    if asg.vague_reservation:
         yield Why(
             Reason.RESERVATION_VAGUE, "it targets several reservations, so it is planned as paid capacity; target one"
         )
-    if settings.for_group(group.name).scale_down == "stop" and (cause := why_no_stopping(group)):
+    if settings.for_group(asg.name).scale_down == "stop" and (cause := why_no_stopping(asg)):
         yield Why(Reason.CANNOT_STOP, f"its idle nodes are terminated and not stopped: {cause}")
 
 
-def _findings(group: Group, warnings: Sequence[Why], closed: Why | None) -> tuple[Finding, ...]:
-    subject, lead = f"group/{group.name}", f"group {group.name}"
+def _findings(asg: Group, warnings: Sequence[Why], closed: Why | None) -> tuple[Finding, ...]:
+    subject, lead = f"group/{asg.name}", f"group {asg.name}"
     found = [Finding(subject, Severity.WARNING, why.prefixed(f"{lead}: ")) for why in warnings]
     if closed:
         as_planned = closed.reason in (Reason.RESERVATION_NOT_OPEN, Reason.RESERVATION_ENDING)

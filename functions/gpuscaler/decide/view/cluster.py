@@ -20,7 +20,7 @@ from gpuscaler.schedule.filters import NodeInfo, expected_node_info
 
 @dataclass(frozen=True, eq=False)
 class GroupView:
-    group: Group
+    asg: Group
     """With the size that it has once `cancelled` is taken back."""
     cancelled: int
     stuck: bool
@@ -30,7 +30,7 @@ class GroupView:
     node_templates: Mapping[str, NodeTemplate]
     """By instance type."""
     price: float | None
-    node_views: tuple[NodeView, ...]
+    nodes: tuple[NodeView, ...]
     learned: Learned | None
     breaker: Breaker
     spot_at_risk: bool
@@ -42,12 +42,12 @@ class GroupView:
 
     @property
     def name(self) -> str:
-        return self.group.name
+        return self.asg.name
 
     @property
     def can_resize(self) -> bool:
         """Whether we may change its size."""
-        return self.group.mode is Mode.SCALE and not self.shared_with_cluster_autoscaler
+        return self.asg.mode is Mode.SCALE and not self.shared_with_cluster_autoscaler
 
     @cached_property
     def template_node(self) -> NodeInfo:
@@ -57,15 +57,15 @@ class GroupView:
     def expected(self, name: str, place: int) -> NodeInfo:
         """The node that comes after `place` others. A group puts each in the zone where it has the fewest."""
         assert self.node_template
-        if len(self.group.zones) < 2:
+        if len(self.asg.zones) < 2:
             return expected_node_info(name, self.node_template, self.name)
-        counts = Counter(each.zone for each in self.group.instances if each.fills_a_place)
-        turns = sorted((counts[zone] + turn, zone) for zone in self.group.zones for turn in range(place + 1))
+        counts = Counter(each.zone for each in self.asg.instances if each.fills_a_place)
+        turns = sorted((counts[zone] + turn, zone) for zone in self.asg.zones for turn in range(place + 1))
         return expected_node_info(name, self.node_template, self.name, turns[place][1])
 
     @cached_property
     def below_maximum(self) -> int:
-        return max(0, self.group.maximum - self.group.size - sum(each.restarting for each in self.group.instances))
+        return max(0, self.asg.maximum - self.asg.size - sum(each.restarting for each in self.asg.instances))
 
     @property
     def launchable(self) -> int:
@@ -77,21 +77,15 @@ class GroupView:
     @cached_property
     def undelivered(self) -> int:
         """Instances that were asked for, and that can be expected."""
-        return 0 if self.stuck or "Launch" in self.group.suspended or self.group.deleting else self.group.undelivered
+        return 0 if self.stuck or "Launch" in self.asg.suspended or self.asg.deleting else self.asg.undelivered
 
     def node_template_of(self, instance: Instance) -> NodeTemplate | None:
         return self.node_templates.get(instance.type, self.node_template)
 
     def report(self) -> GroupReport:
-        group = self.group
+        asg = self.asg
         return GroupReport(
-            group.name,
-            group.mode,
-            group.types,
-            group.size + self.cancelled,
-            group.maximum,
-            self.price,
-            self.node_template,
+            asg.name, asg.mode, asg.types, asg.size + self.cancelled, asg.maximum, self.price, self.node_template
         )
 
 
@@ -101,11 +95,11 @@ class ClusterView:
 
     snapshot: Snapshot
     settings: Settings
-    group_views: tuple[GroupView, ...]
+    groups: tuple[GroupView, ...]
     declared: frozenset[str]
     backoffs: Mapping[str, Backoff]
     work: Work
 
     @property
-    def node_views(self) -> Iterator[NodeView]:
-        return (node_view for group_view in self.group_views for node_view in group_view.node_views)
+    def nodes(self) -> Iterator[NodeView]:
+        return (node_view for group in self.groups for node_view in group.nodes)

@@ -75,14 +75,14 @@ def report_notices(node_view: NodeView, snapshot: Snapshot) -> Iterator[Action |
         when = f" from {clock_time(begins, now)}" if begins else f" until {clock_time(until, now)}" if until else ""
         message = f"EC2 has scheduled {kinds} for {node_view.name}{when}; its pods are not moved, and may be disturbed"
         yield Finding(subject, Severity.WARNING, Why(Reason.SCHEDULED_MAINTENANCE, message))
-    if node_view.node and node_view.group.mode is Mode.SCALE:
+    if node_view.node and node_view.asg.mode is Mode.SCALE:
         wanted = {
             well_known.CLOSED_EVENTS: ",".join(_closed(node_view, snapshot)[-_CLOSURES_KEPT:]) or None,
             well_known.MAINTENANCE_UNTIL: rfc3339(until) if until else None,
         }
         if changes := {key: value for key, value in wanted.items() if value != node_view.node.annotations.get(key)}:
             why = Why(Reason.EVENT_NOTED, f"note the scheduled events of {node_view.name}")
-            yield PatchNode(node_view.group.name, node_view.name, why, annotations=FrozenDict(changes))
+            yield PatchNode(node_view.asg.name, node_view.name, why, annotations=FrozenDict(changes))
 
 
 def why_not_believed(notice: InterruptionNotice, instance: Instance, now: datetime) -> Why | None:

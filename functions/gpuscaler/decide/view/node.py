@@ -22,7 +22,7 @@ _CLOCK_SLACK = timedelta(minutes=1)
 
 @dataclass(frozen=True, slots=True)
 class NodeView:
-    group: Group
+    asg: Group
     instance: Instance
     node: Node | None
     pods: Sequence[Pod]
@@ -56,7 +56,7 @@ class NodeView:
     @property
     def protected_by_user(self) -> bool:
         """Protection that a group gives to all of its instances says nothing about this one."""
-        return self.instance.protected and not self.protected_by_us and not self.group.protects_new
+        return self.instance.protected and not self.protected_by_us and not self.asg.protects_new
 
     @property
     def within_startup_timeout(self) -> bool:
@@ -112,7 +112,7 @@ class NodeView:
 
     def report(self) -> NodeReport:
         why = self.why.prefixed(f"{self.name} ")
-        return NodeReport(self.instance.id, self.node.name if self.node else None, self.group.name, self.state, why)
+        return NodeReport(self.instance.id, self.node.name if self.node else None, self.asg.name, self.state, why)
 
 
 def has_unprotectable_work(node_views: Iterable[NodeView]) -> bool:

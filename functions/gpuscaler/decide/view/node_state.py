@@ -52,7 +52,7 @@ class NodeClassifier:
         pods = self.bound.get(node.name if node else instance.private_dns, [])
         ours = instance.id in self._snapshot.state.protected or bool(node and well_known.PROTECTED in node.annotations)
         node_view = NodeView(
-            group=group,
+            asg=group,
             instance=instance,
             node=node,
             pods=pods,
@@ -82,7 +82,7 @@ class NodeClassifier:
             return state, Why(Reason.UNREADABLE, "is left alone, since it or a pod on it cannot be read")
         timeout = node_view.deadline - node_view.started_at
         if not node_view.within_startup_timeout and (
-            doubt := self._matcher.why_in_doubt(node_view.group, node_view.instance, timeout)
+            doubt := self._matcher.why_in_doubt(node_view.asg, node_view.instance, timeout)
         ):
             return NodeState.MAINTENANCE, Why(Reason.NODE_UNMATCHED, doubt)
         return None
@@ -92,7 +92,7 @@ class NodeClassifier:
         if node and (work := why_in_maintenance(node)):
             # A new node's first layout or driver is part of its start, and has the same deadline.
             repairing = any(taint.value == Purpose.REPAIR for taint in node.taints)
-            patience = self._settings.for_group(node_view.group.name).unhealthy_timeout
+            patience = self._settings.for_group(node_view.asg.name).unhealthy_timeout
             is_new = repairing or self._now < node_view.deadline + patience
             if node_view.work or not is_new or {well_known.USABLE, well_known.IDLE_SINCE} & node.annotations.keys():
                 return NodeState.MAINTENANCE, work
@@ -128,7 +128,7 @@ class NodeClassifier:
         if not node.ready and accelerators(node.allocatable):
             return False
         # A plugin that has once registered leaves its resource behind, if only as a 0.
-        recent = self._now < node_view.deadline + self._settings.for_group(node_view.group.name).unhealthy_timeout
+        recent = self._now < node_view.deadline + self._settings.for_group(node_view.asg.name).unhealthy_timeout
         return recent or not any(map(is_extended, node.capacity))
 
     def _as_marked(self, node_view: NodeView) -> NodeView:

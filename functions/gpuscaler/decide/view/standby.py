@@ -20,43 +20,37 @@ M = TypeVar("M", bound=InstanceStep)
 START_LIMIT = timedelta(minutes=2)
 
 
-def why_no_stopping(group: Group) -> str | None:
-    if group.spot or group.mixes_markets:
+def why_no_stopping(asg: Group) -> str | None:
+    if asg.spot or asg.mixes_markets:
         return "its spot instances cannot be stopped"
-    if group.managed:
+    if asg.managed:
         return "EKS does not expect a managed node group's instances to be on standby"
-    if not group.tags_instances:
+    if not asg.tags_instances:
         return f"IAM needs {CLUSTER_TAG} on its instances; set PropagateAtLaunch on that tag"
     return None
 
 
-def may_stop(group_view: GroupView, node_view: NodeView, planned: int) -> bool:
-    held = sum(
-        each.instance.set_aside and each.instance.standby_phase is StandbyPhase.STOP for each in group_view.node_views
-    )
-    wanted = group_view.settings.scale_down == "stop" and held + planned < group_view.settings.max_stopped
+def may_stop(group: GroupView, node_view: NodeView, planned: int) -> bool:
+    held = sum(each.instance.set_aside and each.instance.standby_phase is StandbyPhase.STOP for each in group.nodes)
+    wanted = group.settings.scale_down == "stop" and held + planned < group.settings.max_stopped
     return (
         wanted
-        and not why_no_stopping(group_view.group)
+        and not why_no_stopping(group.asg)
         and _is_reusable(node_view)
         and not node_view.instance.lacks_cluster_tag
     )
 
 
-def startable(group_view: GroupView, now: datetime) -> list[NodeView]:
-    if group_view.settings.scale_down != "stop" or why_no_stopping(group_view.group):
+def startable(group: GroupView, now: datetime) -> list[NodeView]:
+    if group.settings.scale_down != "stop" or why_no_stopping(group.asg):
         return []
-    stopped = [
-        each
-        for each in group_view.node_views
-        if (each.instance.lifecycle, each.instance.power) == ("Standby", "stopped")
-    ]
+    stopped = [each for each in group.nodes if (each.instance.lifecycle, each.instance.power) == ("Standby", "stopped")]
     return [
         each
         for each in stopped
         if each.instance.standby_phase in (StandbyPhase.STOP, None)
         and _is_reusable(each)
-        and not why_spent(group_view, each, now)
+        and not why_spent(group, each, now)
     ]
 
 
@@ -65,10 +59,10 @@ def start(node_view: NodeView, why: Why) -> Start:
 
 
 def _is_reusable(node_view: NodeView) -> bool:
-    return node_view.instance.current and node_view.instance.type in node_view.group.types
+    return node_view.instance.current and node_view.instance.type in node_view.asg.types
 
 
-def why_spent(group_view: GroupView, node_view: NodeView, now: datetime) -> str | None:
+def why_spent(group: GroupView, node_view: NodeView, now: datetime) -> str | None:
     instance = node_view.instance
     age = now - (instance.standby_phase_since or now)
     if instance.standby_phase is StandbyPhase.SPENT or (
@@ -79,11 +73,11 @@ def why_spent(group_view: GroupView, node_view: NodeView, now: datetime) -> str 
         return None
     if not _is_reusable(node_view):
         return "came from an earlier template"
-    if group_view.settings.scale_down != "stop":
+    if group.settings.scale_down != "stop":
         return "its group no longer keeps"
-    return f"has been stopped for {duration(age)}" if age > group_view.settings.max_stopped_age else None
+    return f"has been stopped for {duration(age)}" if age > group.settings.max_stopped_age else None
 
 
 def standby_step(kind: type[M], node_view: NodeView, step: Step, reason: Reason, message: str) -> M:
     node = node_view.node.name if node_view.node else None
-    return kind(node_view.group.name, node_view.instance.id, node, step, Why(reason, message), decrement=False)
+    return kind(node_view.asg.name, node_view.instance.id, node, step, Why(reason, message), decrement=False)

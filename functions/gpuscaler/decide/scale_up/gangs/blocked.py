@@ -22,18 +22,18 @@ def blocked_gang_verdict(
     if (short := status.required - len(status.pods)) > 0:
         lack = f"gang {gang.key} has only {gang.minimum - short} of its {gang.minimum} members ready to be scheduled"
         return Verdict.BLOCKED, Why(Reason.GANG_INCOMPLETE, lack)
-    ours = [group_view for group_view in placement.view.group_views if group_view.can_resize]
+    ours = [group for group in placement.view.groups if group.can_resize]
     for pod_class in pod_classes:
-        if all(why_group_cannot_run(pod_class, group_view, placement) for group_view in ours):
+        if all(why_group_cannot_run(pod_class, group, placement) for group in ours):
             return blocked_verdict(pod_class, placement)
-    refused = {fit.group_view: fit.refusal for fit in reversed(fits) if fit.group_view and fit.refusal}
-    for group_view in ours:
-        if (until := paused_until(record, group_view.name, now)) and not record.attempt:
-            refused[group_view] = Why(Reason.GANG_PAUSED, f"is tried at {clock_time(until, now)}, after a pause")
+    refused = {fit.group: fit.refusal for fit in reversed(fits) if fit.group and fit.refusal}
+    for group in ours:
+        if (until := paused_until(record, group.name, now)) and not record.attempt:
+            refused[group] = Why(Reason.GANG_PAUSED, f"is tried at {clock_time(until, now)}, after a pause")
     placement.unaffordable += [
-        fit.lacks * fit.group_view.price
+        fit.lacks * fit.group.price
         for fit in fits
-        if fit.group_view and fit.group_view.price and fit.refusal and fit.refusal.reason is Reason.COST_LIMIT
+        if fit.group and fit.group.price and fit.refusal and fit.refusal.reason is Reason.COST_LIMIT
     ]
     sites = abbreviate(sorted(" in ".join(filter(None, pin)) for pin in status.pins()))
     lead = f"gang {gang.key} needs its {gang.minimum} members in one group and zone"

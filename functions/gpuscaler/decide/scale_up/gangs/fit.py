@@ -23,7 +23,7 @@ _SPANS_ZONES = Why(Reason.MAY_LAND_ELSEWHERE, "spans several zones, and a gang n
 
 @dataclass
 class GangPlacement:
-    group_view: GroupView | None
+    group: GroupView | None
     """None for ready nodes, wherever they are."""
     assignments: list[tuple[Pod, NodeInfo]] = field(default_factory=list)
     new: list[NodeInfo] = field(default_factory=list)
@@ -34,14 +34,10 @@ class GangPlacement:
     """How many nodes it would take, where it is a limit or a closed group that refuses them."""
 
     @property
-    def node_infos(self) -> list[NodeInfo]:
+    def nodes(self) -> list[NodeInfo]:
         """Those that exist or were asked for."""
         new = set(self.new)
-        return [
-            node_info
-            for node_info in dict.fromkeys(node_info for _, node_info in self.assignments)
-            if node_info not in new
-        ]
+        return [node for node in dict.fromkeys(node for _, node in self.assignments) if node not in new]
 
 
 class GangFitter:
@@ -58,39 +54,36 @@ class GangFitter:
         """The scheduler would bind these wherever they are."""
         return self._fill(GangPlacement(None), self._placement.ready)
 
-    def in_zone(self, group_view: GroupView, zone: str, pinned: bool) -> GangPlacement:
+    def in_zone(self, group: GroupView, zone: str, pinned: bool) -> GangPlacement:
         """`pinned` says that the gang has a node there already."""
         placement = self._placement
-        node_infos = [
-            node_info
-            for node_info in (*placement.ready, *placement.upcoming)
-            if node_info.group == group_view.name and zone in (node_info.domains(ZONE) or {zone})
+        nodes = [
+            node
+            for node in (*placement.ready, *placement.upcoming)
+            if node.group == group.name and zone in (node.domains(ZONE) or {zone})
         ]
-        fit = self._fill(GangPlacement(group_view), node_infos, pinned, limited=True)
+        fit = self._fill(GangPlacement(group), nodes, pinned, limited=True)
         if fit.lacks and not self.suffices(fit):
-            unlimited = self._fill(GangPlacement(group_view), node_infos, pinned)
+            unlimited = self._fill(GangPlacement(group), nodes, pinned)
             fit.lacks = len(unlimited.new) if self.suffices(unlimited) else 0
-            why = placement.why_no_more(group_view, fit.lacks) if fit.lacks else None
+            why = placement.why_no_more(group, fit.lacks) if fit.lacks else None
             requirements = f"would need {pluralize(fit.lacks, 'new node')}, and "
             fit.refusal = Why(why.reason, requirements + why.message) if why else unlimited.refusal
         return fit
 
     def _fill(
-        self, fit: GangPlacement, node_infos: Sequence[NodeInfo], pinned: bool = False, limited: bool = False
+        self, fit: GangPlacement, nodes: Sequence[NodeInfo], pinned: bool = False, limited: bool = False
     ) -> GangPlacement:
         scheduler_state = self._placement.scheduler_state.fork()
         order = [
-            node_info
-            for node_info in node_infos
-            if node_info.name not in self._barred
-            and any(node_info.holds(pod_class.requirements.requests) for pod_class in self.pod_classes)
+            node
+            for node in nodes
+            if node.name not in self._barred
+            and any(node.holds(pod_class.requirements.requests) for pod_class in self.pod_classes)
         ]
         # A young node is listed twice, under its present labels and its promised ones, and has only one room.
-        rooms = {node_info.name: node_info.copy() for node_info in order}
-        trial = {
-            node_info: replace(node_info, free=rooms[node_info.name].free, ports=rooms[node_info.name].ports)
-            for node_info in order
-        }
+        rooms = {node.name: node.copy() for node in order}
+        trial = {node: replace(node, free=rooms[node.name].free, ports=rooms[node.name].ports) for node in order}
         left = {pod_class: list(pod_class.pods) for pod_class in self.pod_classes}
         full: dict[PodClass, int] = defaultdict(int)
         while True:
@@ -102,59 +95,57 @@ class GangFitter:
                     ):
                         full[pod_class] += 1
                     able = self._in_one_zone(order[full[pod_class] :], fit, pinned)
-                    node_info = next((each for each in able if scheduler_state.admits(pods[0], trial[each])), None)
-                    if node_info is None and (node_info := self._next_node(pod_class, fit, pinned, limited)):
-                        scheduler_state.topology.add_node(node_info)
-                        if why := scheduler_state.why_not(pods[0], node_info):
-                            fit.refusal, node_info = why, None
+                    node = next((each for each in able if scheduler_state.admits(pods[0], trial[each])), None)
+                    if node is None and (node := self._next_node(pod_class, fit, pinned, limited)):
+                        scheduler_state.topology.add_node(node)
+                        if why := scheduler_state.why_not(pods[0], node):
+                            fit.refusal, node = why, None
                         else:
-                            fit.new.append(node_info)
-                            order.append(node_info)
-                            trial[node_info] = node_info.copy()
-                    if node_info is None:
+                            fit.new.append(node)
+                            order.append(node)
+                            trial[node] = node.copy()
+                    if node is None:
                         break
-                    scheduler_state.place(pods[0], trial[node_info])
-                    fit.assignments.append((pods.pop(0), node_info))
+                    scheduler_state.place(pods[0], trial[node])
+                    fit.assignments.append((pods.pop(0), node))
             if assigned == len(fit.assignments) or not any(left.values()):
                 return fit
 
-    def _in_one_zone(self, node_infos: Sequence[NodeInfo], fit: GangPlacement, pinned: bool) -> Iterator[NodeInfo]:
+    def _in_one_zone(self, nodes: Sequence[NodeInfo], fit: GangPlacement, pinned: bool) -> Iterator[NodeInfo]:
         """A node whose zone EC2 has yet to pick will do only as the gang's one node."""
         first = fit.assignments[0][1] if fit.assignments else None
-        for node_info in node_infos:
-            is_alone = node_info is first or not (first or pinned)
-            if is_alone or not (_is_unsure(node_info) or (first and _is_unsure(first))):
-                yield node_info
+        for node in nodes:
+            is_alone = node is first or not (first or pinned)
+            if is_alone or not (_is_unsure(node) or (first and _is_unsure(first))):
+                yield node
 
     def _next_node(self, pod_class: PodClass, fit: GangPlacement, pinned: bool, limited: bool) -> NodeInfo | None:
-        if (group_view := fit.group_view) is None or self.futile:
+        if (group := fit.group) is None or self.futile:
             return None
-        why = why_group_cannot_run(pod_class, group_view, self._placement)
+        why = why_group_cannot_run(pod_class, group, self._placement)
         if not why or why.reason in _DEPEND_ON_FELLOWS:
-            why = _SPANS_ZONES if _is_unsure(group_view.template_node) and (fit.assignments or pinned) else None
-            if not why and limited and (why := self._placement.why_no_more(group_view, len(fit.new) + 1)):
+            why = _SPANS_ZONES if _is_unsure(group.template_node) and (fit.assignments or pinned) else None
+            if not why and limited and (why := self._placement.why_no_more(group, len(fit.new) + 1)):
                 fit.lacks = len(fit.new) + 1
         fit.refusal = why or fit.refusal
-        return None if why else group_view.expected(f"{group_view.name}#trial{len(fit.new)}", 0)
+        return None if why else group.expected(f"{group.name}#trial{len(fit.new)}", 0)
 
 
-def _is_shut(scheduler_state: SchedulerState, pod: Pod, node_info: NodeInfo) -> bool:
+def _is_shut(scheduler_state: SchedulerState, pod: Pod, node: NodeInfo) -> bool:
     """Whether the host refuses the pod wherever the other members go."""
-    if not node_info.holds(pod.requirements.requests):
+    if not node.holds(pod.requirements.requests):
         return True
-    why = scheduler_state.why_not(pod, node_info)
+    why = scheduler_state.why_not(pod, node)
     return why is not None and why.reason not in (*_DEPEND_ON_FELLOWS, Reason.MAY_LAND_ELSEWHERE)
 
 
-def zones_for(group_view: GroupView, pins: Set[tuple[str, str]]) -> list[str]:
+def zones_for(group: GroupView, pins: Set[tuple[str, str]]) -> list[str]:
     """Those of its zones that a gang with members in these groups and zones may use."""
-    return [
-        zone for zone in group_view.group.zones or ("",) if not pins or pins & {(group_view.name, zone), ("", zone)}
-    ]
+    return [zone for zone in group.asg.zones or ("",) if not pins or pins & {(group.name, zone), ("", zone)}]
 
 
-def _is_unsure(node_info: NodeInfo) -> bool:
-    return len(node_info.variants) > 1 and len(node_info.domains(ZONE)) > 1
+def _is_unsure(node: NodeInfo) -> bool:
+    return len(node.variants) > 1 and len(node.domains(ZONE)) > 1
 
 
 def _largest_first(pod_class: PodClass) -> list[int]:

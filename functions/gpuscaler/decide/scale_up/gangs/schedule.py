@@ -43,17 +43,15 @@ class GangScheduler:
             return False
         fit = self._best([attempt.group])[0]
         suffices = self._fitter.suffices(fit)
-        runs_there = any(each.group.name == attempt.group for each in self.status.fresh(attempt))
-        if not (runs_there or self.status.waiting_nodes(fit) or (suffices and fit.node_infos)):
+        runs_there = any(each.asg.name == attempt.group for each in self.status.fresh(attempt))
+        if not (runs_there or self.status.waiting_nodes(fit) or (suffices and fit.nodes)):
             self.status.note(attempt=None)
             return False
-        delivered = suffices and all(node_info.has_instance for _, node_info in fit.assignments[: self.status.required])
+        delivered = suffices and all(node.has_instance for _, node in fit.assignments[: self.status.required])
         return self._hold_or_release(attempt.but(delivered=attempt.delivered or delivered), fit)
 
     def begin(self) -> None:
-        fits = self._best(
-            [group_view.name for group_view in self._view.group_views if not self.status.is_paused(group_view.name)]
-        )
+        fits = self._best([group.name for group in self._view.groups if not self.status.is_paused(group.name)])
         fit, earlier = fits[0], self.status.record.attempt
         attempt = Attempt(since=self._now, fresh=self.status.fresh_since())
         if earlier:
@@ -71,14 +69,10 @@ class GangScheduler:
         elif not self._is_tracked:
             self._commit(fit, "")
         else:
-            if fit.group_view:
-                elsewhere = (
-                    each.instance.id for each in self.status.released() if each.group.name != fit.group_view.name
-                )
+            if fit.group:
+                elsewhere = (each.instance.id for each in self.status.released() if each.asg.name != fit.group.name)
                 self.status.note(released=tuple(sorted(elsewhere)))
-            attempt = (
-                attempt.but(group=fit.group_view.name) if fit.group_view else (earlier or attempt).but(delivered=True)
-            )
+            attempt = attempt.but(group=fit.group.name) if fit.group else (earlier or attempt).but(delivered=True)
             if not self._hold_or_release(attempt, fit):
                 self.begin()
 
@@ -93,40 +87,34 @@ class GangScheduler:
             self._commit(fit, f", with the rest of gang {self.gang.key}")
         else:
             # Its share of each limit is kept for it, or another gang could take the other half.
-            if fit.group_view and not any(
-                each.why_not(fit.group_view, fit.lacks) for each in self._placement.shared_limits
-            ):
-                self._placement.charge(fit.group_view, fit.lacks)
+            if fit.group and not any(each.why_not(fit.group, fit.lacks) for each in self._placement.shared_limits):
+                self._placement.charge(fit.group, fit.lacks)
             kept = GangPlacement(
-                fit.group_view,
-                [(pod, node_info) for pod, node_info in fit.assignments if node_info not in fit.new],
-                refusal=fit.refusal,
+                fit.group, [(pod, node) for pod, node in fit.assignments if node not in fit.new], refusal=fit.refusal
             )
             self._commit(kept, f"; gang {self.gang.key} lacks nodes, and has until {clock_time(deadline, self._now)}")
         return True
 
     def _commit(self, fit: GangPlacement, remark: str) -> None:
         placement, ready = self._placement, self._places.ready
-        all_ready = self._fitter.suffices(fit) and all(node_info in ready for _, node_info in fit.assignments)
-        real = {node_info: placement.add_new_node(fit.group_view) for node_info in fit.new if fit.group_view}
-        for pod, node_info in ((pod, real.get(node_info, node_info)) for pod, node_info in fit.assignments):
-            placement.scheduler_state.place(pod, node_info)
-            placement.held[node_info.name] = Why(Reason.HELD_FOR_GANG, f"gang {self.gang.key}, which is to run there")
-            if node_info in ready:
-                refused = (
-                    placement.scheduler_mismatches.remark(pod, self._places.nodes[node_info.name]) if all_ready else ""
-                )
-                why = Why(Reason.ROOM_ON_NODE, f"fits on {node_info.name}, which is ready{remark}{refused}")
-                placement.report([pod], Verdict.FITS, why, node_info)
+        all_ready = self._fitter.suffices(fit) and all(node in ready for _, node in fit.assignments)
+        real = {node: placement.add_new_node(fit.group) for node in fit.new if fit.group}
+        for pod, node in ((pod, real.get(node, node)) for pod, node in fit.assignments):
+            placement.scheduler_state.place(pod, node)
+            placement.held[node.name] = Why(Reason.HELD_FOR_GANG, f"gang {self.gang.key}, which is to run there")
+            if node in ready:
+                refused = placement.scheduler_mismatches.remark(pod, self._places.nodes[node.name]) if all_ready else ""
+                why = Why(Reason.ROOM_ON_NODE, f"fits on {node.name}, which is ready{remark}{refused}")
+                placement.report([pod], Verdict.FITS, why, node)
             else:
-                placement.report_assignment([pod], node_info, remark)
+                placement.report_assignment([pod], node, remark)
         assigned = {pod.key for pod, _ in fit.assignments}
         unassigned = [pod for pod in self._pods if pod.key not in assigned]
         self._refuse(unassigned, [fit], "" if self._fitter.suffices(fit) else remark)
 
     def _release(self, attempt: Attempt, fit: GangPlacement) -> None:
         record, members = self.status.record, [*self.status.fresh(attempt), *self.status.waiting_nodes(fit)]
-        groups = [attempt.group] if attempt.group else sorted({each.group.name for each in members})
+        groups = [attempt.group] if attempt.group else sorted({each.asg.name for each in members})
         self.status.note(
             attempt=None,
             failed=(*(name for name in record.failed if name not in groups), *groups),
@@ -151,19 +139,19 @@ class GangScheduler:
         if len(ready.assignments) == len(self._pods):
             return [ready]
         pins, failed, attempt = self.status.pins(), self.status.record.failed, self.status.record.attempt
-        if pins and attempt and attempt.group and all(group != attempt.group for group, _ in pins):
+        if pins and attempt and attempt.group and all(asg != attempt.group for asg, _ in pins):
             # The scheduler has bound a member elsewhere since, and the rest still have their nodes coming.
             pins = set()
         fits = [
-            self._fitter.in_zone(group_view, zone, bool(pins))
-            for group_view in self._view.group_views
-            if group_view.can_resize and group_view.node_template and group_view.name in groups
-            for zone in zones_for(group_view, pins)
+            self._fitter.in_zone(group, zone, bool(pins))
+            for group in self._view.groups
+            if group.can_resize and group.node_template and group.name in groups
+            for zone in zones_for(group, pins)
         ]
 
         def merit(fit: GangPlacement) -> tuple[bool, int, int, float]:
-            turn = failed.index(fit.group_view.name) if fit.group_view and fit.group_view.name in failed else -1
-            price = len(fit.new) * rank_price(fit.group_view) if fit.group_view else 0
+            turn = failed.index(fit.group.name) if fit.group and fit.group.name in failed else -1
+            price = len(fit.new) * rank_price(fit.group) if fit.group else 0
             return not self._fitter.suffices(fit), -len(fit.assignments), turn, price
 
         return sorted([ready] * self._fitter.suffices(ready) + fits, key=merit) or [GangPlacement(None)]
@@ -185,15 +173,15 @@ class GangScheduler:
         born = min(pod.created or self._now for pod in self.gang.waiting)
         if all(each.started_at < born for each in self._places.members.values()):
             return None
-        fits = self._best([group_view.name for group_view in self._view.group_views])
+        fits = self._best([group.name for group in self._view.groups])
         attempt = Attempt(since=self._now, fresh=self.status.fresh_since(), delivered=True)
-        for fit in sorted((each for each in fits if each.group_view), key=lambda each: -len(each.node_infos))[:1]:
+        for fit in sorted((each for each in fits if each.group), key=lambda each: -len(each.nodes))[:1]:
             started_at = [
                 each.started_at
                 for each in (*self.status.fresh(attempt), *self.status.waiting_nodes(fit))
                 if each.started_at >= born
             ]
-            is_short = not self._fitter.suffices(fit) or not all(node_info.has_instance for node_info in fit.node_infos)
-            if fit.group_view and started_at and is_short:
-                return attempt.but(group=fit.group_view.name, since=min(started_at), fresh=self._now)
+            is_short = not self._fitter.suffices(fit) or not all(node.has_instance for node in fit.nodes)
+            if fit.group and started_at and is_short:
+                return attempt.but(group=fit.group.name, since=min(started_at), fresh=self._now)
         return None

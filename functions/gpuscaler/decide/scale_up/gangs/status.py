@@ -62,7 +62,7 @@ class NodeIndex:
 
     @classmethod
     def of(cls, placement: Placement) -> "NodeIndex":
-        members = {node_view.name: node_view for node_view in placement.view.node_views}
+        members = {node_view.name: node_view for node_view in placement.view.nodes}
         nodes = {node.name: node for node in placement.view.snapshot.cluster.nodes}
         zones = {name: node.labels.get(ZONE, "") for name, node in nodes.items()}
         zones |= {name: each.instance.zone for name, each in members.items() if each.instance.zone}
@@ -100,25 +100,17 @@ class GangStatus:
 
     def pins(self) -> set[tuple[str, str]]:
         """The groups and zones that it has members in. A group that cannot be grown there pins only the zone."""
-        ours = {
-            group_view.name
-            for group_view in self._view.group_views
-            if group_view.can_resize and len(group_view.group.zones) < 2
-        }
+        ours = {group.name for group in self._view.groups if group.can_resize and len(group.asg.zones) < 2}
         nodes = {pod.node for pod in self._staying if pod.wants_device(self._view.declared) and not pod.is_expendable}
-        groups = {
-            name: node_view.group.name for name, node_view in self._on(nodes).items() if node_view.group.name in ours
-        }
+        groups = {name: node_view.asg.name for name, node_view in self._on(nodes).items() if node_view.asg.name in ours}
         return {(groups.get(name, ""), self._places.zones.get(name, "")) for name in nodes} - {("", "")}
 
     def deadline(self, attempt: Attempt) -> datetime:
         """Once EC2 has delivered every node, they have their time to start as well."""
-        group_view = next((each for each in self._view.group_views if each.name == attempt.group), None)
-        settings = group_view.settings if group_view else self._view.settings.for_group("")
+        group = next((each for each in self._view.groups if each.name == attempt.group), None)
+        settings = group.settings if group else self._view.settings.for_group("")
         starting = (
-            startup_timeout(settings, group_view.node_template if group_view else None)
-            if attempt.delivered
-            else timedelta()
+            startup_timeout(settings, group.node_template if group else None) if attempt.delivered else timedelta()
         )
         return attempt.since + settings.gang_timeout + starting
 
@@ -145,7 +137,7 @@ class GangStatus:
 
     def waiting_nodes(self, fit: GangPlacement) -> list[NodeView]:
         """Instances that have no work, and would take its members."""
-        members = self._on(node_info.name for node_info in fit.node_infos).values()
+        members = self._on(node.name for node in fit.nodes).values()
         return [each for each in members if each.condition is not NodeState.READY]
 
     def _on(self, names: Iterable[str]) -> dict[str, NodeView]:

@@ -42,11 +42,9 @@ class GangTimeouts:
                 pause = f"group {record.failed[-1]} is not tried before {clock_time(until, self._now)}"
                 message = f"gang {key} ran out of time in {tries}; {pause}"
                 yield Finding(f"gang/{key}", Severity.WARNING, Why(Reason.GANG_RELEASED, message))
-        for group_view in (
-            each for each in self._placement.view.group_views if each.name in paused and each.can_resize
-        ):
-            group = group_view.group
-            count = min(self._placement.unwanted(group_view), group.size - max(group.placed, group.minimum))
-            if count > 0 and not group.updating and not has_unprotectable_work(group_view.node_views):
-                message = f"take back {pluralize(count, 'node')} that group {group_view.name} did not deliver in time"
-                yield taking_back(group_view, count, group.size - count, Why(Reason.GANG_RELEASED, message))
+        for group in (each for each in self._placement.view.groups if each.name in paused and each.can_resize):
+            asg = group.asg
+            count = min(self._placement.unwanted(group), asg.size - max(asg.placed, asg.minimum))
+            if count > 0 and not asg.updating and not has_unprotectable_work(group.nodes):
+                message = f"take back {pluralize(count, 'node')} that group {group.name} did not deliver in time"
+                yield taking_back(group, count, asg.size - count, Why(Reason.GANG_RELEASED, message))

@@ -1,0 +1,43 @@
+"""When the decision may next change with no event to say so."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from gpuscaler.decide.disruption.drain import DRAIN_LIMIT
+from gpuscaler.decide.disruption.interruption import TERMINATION_LEAD
+from gpuscaler.decide.placement.scheduler_mismatch import MISMATCH_GRACE
+from gpuscaler.decide.view.cluster import ClusterView, GroupView
+from gpuscaler.decide.view.node import NodeView
+from gpuscaler.model import well_known
+from gpuscaler.model.plan import Memory, NodeState
+
+POLL = timedelta(seconds=10)
+"""How soon a node is looked at again while it starts or drains, since no event says when that is over."""
+
+
+def next_due(view: ClusterView, memory: Memory) -> datetime | None:
+    """Return the first timer to run out. Timers of many minutes, such as a gang's, are left to the one-minute tick."""
+    now = view.snapshot.now
+    times = [time for group in view.groups if group.can_resize for node in group.nodes for time in _timers(group, node)]
+    if any(not pod.node for pod in view.snapshot.cluster.pods):
+        times += (intent.until for intent in view.snapshot.state.intents.values())
+        times += (backoff.until for backoff in view.backoffs.values())
+        times += (mismatch.since + MISMATCH_GRACE for mismatch in memory["scheduler_mismatches"].values())
+    return min((time for time in times if time > now), default=None)
+
+
+def _timers(group: GroupView, node: NodeView) -> Iterator[datetime]:
+    now, instance = node.now, node.instance
+    if instance.ending:
+        return
+    if node.state is NodeState.STARTING:
+        yield min(node.deadline, now + POLL) if node.node or instance.restarting else node.deadline
+    elif node.state is NodeState.IDLE:
+        yield (node.timer(well_known.IDLE_SINCE) or now) + group.settings.idle_timeout
+    elif node.state is NodeState.UNHEALTHY:
+        yield (node.timer(well_known.UNHEALTHY_SINCE) or now) + group.settings.unhealthy_timeout
+    since = node.timer(well_known.LEAVING_SINCE) or instance.standby_phase_since or now
+    if node.state is NodeState.LEAVING and (node.purpose_marked or instance.set_aside) and now - since < DRAIN_LIMIT:
+        yield now + POLL
+    if node.ends:
+        yield node.ends - TERMINATION_LEAD
