@@ -120,7 +120,7 @@ def ask_gpuscaler(cluster):
     layout = SchedulerState(view)
     waiting = {pod.name: layout.with_volumes(pod) for pod in view.pods if not pod.node}
     return {
-        name: {node for node, host in layout.hosts.items() if not isinstance(pod, Why) and layout.admits(pod, host)}
+        name: {node for node, host in layout.nodes.items() if not isinstance(pod, Why) and layout.admits(pod, host)}
         for name, pod in waiting.items()
     }
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import pytest
 
-from gpuscaler.decide import pipeline as plan
 from gpuscaler.decide.disruption import evidence, gate, repair
 from gpuscaler.decide.scale_up import backstop
 from gpuscaler.decide.scale_up.gangs.status import GangStatus
+from gpuscaler.decide.upkeep import run as upkeep
 from gpuscaler.decide.view import breaker
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.errors import UnavailableError
@@ -82,7 +82,7 @@ SAFEGUARDS = {
         "8: ",
     ),
     "the backstop": ([(backstop, "PAUSES", [minutes(0)] * 1000)], ["garble"], ["misled"], 0, "5: node 4 "),
-    "protection": ([(plan, "protect", always(()))], ["lowered_by_hand"], ["rebalancing"], 0, "10: "),
+    "protection": ([(upkeep, "protect", always(()))], ["lowered_by_hand"], ["rebalancing"], 0, "10: "),
 }
 
 

@@ -1,10 +1,10 @@
 """Whether one pod may run on one node, as kube-scheduler's filters decide it.
 
-Guards return why not, or None. Their messages continue "the node ...".
+Each filter returns why the pod may not, or None. The messages continue "the node ...".
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from gpuscaler.model.constraints import HostPort, Labels, Taint
 from gpuscaler.model.formatting import abbreviate
@@ -17,55 +17,55 @@ from gpuscaler.model.well_known import CORDON_TAINT, HOSTNAME, ZONE
 from gpuscaler.model.why import Why
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class NodeInfo:
-    """A node, real or expected, and the room left on it."""
+    """A node, existing or expected, with the room that it has before the plan places any pod on it."""
 
     name: str
     variants: Sequence[Labels]
-    """Its labels; several sets while EC2 has yet to pick its type or zone. A pod must suit them all."""
+    """The node's labels: several sets while EC2 has yet to pick its type or zone. A pod must match all of them."""
     taints: Sequence[Taint]
-    free: dict[str, int]
+    free: Resources
     group: str | None = None
-    ports: list[HostPort] = field(default_factory=list)
+    ports: Sequence[HostPort] = ()
     daemons: Sequence[Pod] = ()
     """The DaemonSet pods that an expected node will have."""
     likely: int = 0
-    """The variant that its group's balancing of zones points to. Only a spread relies on it."""
+    """The index of the variant that the group's zone balancing points to. Only topology spread relies on it."""
 
     @property
     def has_instance(self) -> bool:
-        """A node that EC2 has not delivered goes by a made-up name, with a character that no real one can have."""
+        """Tell a real node from one that EC2 has not delivered, whose made-up name has a character that none can."""
         return "#" not in self.name
 
     def holds(self, requests: Resources) -> int:
-        """How many such pods there is room for."""
-        most, free = 1 << 30, self.free
-        for name, value in requests.items():
-            if (count := free.get(name, 0) // value) < most:
-                if count <= 0:
-                    return 0
-                most = count
-        return most
+        return pods_that_fit(requests, self.free)
 
-    def take(self, requirements: PodRequirements, count: int = 1) -> None:
-        for name, value in requirements.requests.items():
-            self.free[name] = self.free.get(name, 0) - value * count
-        self.ports += requirements.ports
-
-    def copy(self) -> "NodeInfo":
-        return replace(self, free=dict(self.free), ports=list(self.ports))
+    def with_pods(self, pods: Iterable[Pod]) -> "NodeInfo":
+        free, ports = dict(self.free), list(self.ports)
+        for pod in pods:
+            ports += pod.requirements.ports
+            for name, value in pod.requirements.requests.items():
+                free[name] = free.get(name, 0) - value
+        return NodeInfo(self.name, self.variants, self.taints, free, self.group, ports, self.daemons, self.likely)
 
     def domains(self, key: str) -> set[str]:
         return {labels[key] for labels in self.variants if key in labels}
 
 
+def pods_that_fit(requests: Resources, free: Resources) -> int:
+    most = 1 << 30
+    for name, value in requests.items():
+        if (count := free.get(name, 0) // value) < most:
+            if count <= 0:
+                return 0
+            most = count
+    return most
+
+
 def existing_node_info(node: Node, pods: Iterable[Pod], group: str | None = None) -> NodeInfo:
     cordon = [Taint(CORDON_TAINT, "", "NoSchedule")] if node.cordoned else []
-    node_info = NodeInfo(node.name, (node.labels,), (*node.taints, *cordon), dict(node.allocatable), group)
-    for pod in pods:
-        node_info.take(pod.requirements)
-    return node_info
+    return NodeInfo(node.name, (node.labels,), (*node.taints, *cordon), node.allocatable, group).with_pods(pods)
 
 
 def expected_node_info(name: str, node_template: NodeTemplate, group: str, likely_zone: str = "") -> NodeInfo:
@@ -77,8 +77,10 @@ def expected_node_info(name: str, node_template: NodeTemplate, group: str, likel
     )
 
 
-def why_constraints_fail(requirements: PodRequirements, node_info: NodeInfo, pod: str = "the pod") -> Why | None:
-    """What keeps the pod off the node however much room it has."""
+def why_constraints_fail(
+    requirements: PodRequirements, node_info: NodeInfo, pod: str = "the pod", ports: Sequence[HostPort] | None = None
+) -> Why | None:
+    """Say what keeps the pod off the node however much room it has. `ports` replaces the node's own host ports."""
     if requirements.node_selector or requirements.node_affinity is not None or requirements.volumes:
         why = in_every_variant(
             node_info,
@@ -90,7 +92,7 @@ def why_constraints_fail(requirements: PodRequirements, node_info: NodeInfo, pod
         if why:
             return why
     for port in requirements.ports:
-        if any(map(port.clashes_with, node_info.ports)):
+        if any(map(port.clashes_with, node_info.ports if ports is None else ports)):
             return Why(Reason.HOST_PORT_TAKEN, f"has a pod on host port {port.number} already")
     return why_untolerated(requirements, node_info.taints, pod)
 

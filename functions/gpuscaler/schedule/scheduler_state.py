@@ -1,56 +1,83 @@
-"""A cluster as the scheduler sees it: every node with its pods, and all the filters in one question."""
+"""A cluster as the scheduler sees it: every node with its pods, and all the filters behind one question."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 
-from gpuscaler.model.pod import Pod
+from gpuscaler.model.constraints import HostPort
+from gpuscaler.model.pod import Pod, PodRequirements
+from gpuscaler.model.resources import Resources
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
-from gpuscaler.schedule.filters import NodeInfo, existing_node_info, why_constraints_fail, why_too_small
+from gpuscaler.schedule.filters import NodeInfo, existing_node_info, pods_that_fit, why_constraints_fail, why_too_small
 from gpuscaler.schedule.topology import Topology
 from gpuscaler.schedule.volumes import Volumes
 
 
 class SchedulerState:
-    def __init__(self, cluster: Cluster, expected: Iterable[NodeInfo] = ()) -> None:
-        """`expected` are nodes on their way."""
+    """The nodes never change. What has been placed on them is kept apart, so that a fork copies only that."""
+
+    def __init__(self, cluster: Cluster, overrides: Iterable[NodeInfo] = ()) -> None:
+        """`overrides` are nodes on their way, and existing ones that are to be taken for other than they show."""
         bound: dict[str, list[Pod]] = {node.name: [] for node in cluster.nodes}
         for pod in cluster.pods:
             if pod.node in bound and not pod.finished:
                 bound[pod.node].append(pod)
-        self.node_infos: Mapping[str, NodeInfo] = {
-            node.name: existing_node_info(node, bound[node.name]) for node in cluster.nodes
+        nodes = {node.name: node for node in overrides}
+        existing = {
+            node.name: nodes.get(node.name) or existing_node_info(node, bound[node.name]) for node in cluster.nodes
         }
-        self.topology = Topology(cluster.pods, {each.name: each.labels for each in cluster.namespaces})
+        self.nodes: Mapping[str, NodeInfo] = existing | nodes
+        self.topology = Topology(cluster.pods, {namespace.name: namespace.labels for namespace in cluster.namespaces})
         self._volumes = Volumes(cluster)
-        for node_info in (dict(self.node_infos) | {node_info.name: node_info for node_info in expected}).values():
-            self.topology.add_node(node_info)
-            for pod in bound.get(node_info.name, ()):
-                self.topology.place(pod, node_info)
+        self._free: dict[str, Resources] = {}
+        self._ports: dict[str, Sequence[HostPort]] = {}
+        for node in self.nodes.values():
+            self.topology.add_node(node)
+            for pod in bound.get(node.name, ()):
+                self.topology.place(pod, node)
 
     def fork(self) -> "SchedulerState":
-        """A copy on which to try placements. They must be on copies of the hosts."""
+        """Return a state on which to try placements. This one must not change while the fork is in use."""
         other = copy(self)
-        other.topology = self.topology.fork()
+        other.topology, other._free, other._ports = self.topology.fork(), dict(self._free), dict(self._ports)
         return other
 
     def with_volumes(self, pod: Pod) -> Pod | Why:
-        """The pod, needing what its volumes need; or why no node can take it. Ask this before `why_not`."""
+        """Add its volumes' node affinities to a pod, or say why no node can take it. Call this before `why_not`."""
         reach = self._volumes.reach(pod) if pod.claims else ()
         if isinstance(reach, Why):
             return reach
         return replace(pod, requirements=replace(pod.requirements, volumes=reach)) if reach else pod
 
-    def why_not(self, pod: Pod, node_info: NodeInfo) -> Why | None:
-        small = why_too_small(pod.requirements.requests, node_info.free)
-        return why_constraints_fail(pod.requirements, node_info) or (small or self.topology.why_not(pod, node_info))
+    def free(self, node: NodeInfo) -> Resources:
+        return self._free.get(node.name, node.free)
 
-    def admits(self, pod: Pod, node_info: NodeInfo) -> bool:
-        return bool(node_info.holds(pod.requirements.requests)) and not (
-            why_constraints_fail(pod.requirements, node_info) or self.topology.why_not(pod, node_info)
+    def holds(self, requests: Resources, node: NodeInfo) -> int:
+        """Count the pods with these requests that the node still has room for."""
+        return pods_that_fit(requests, self._free.get(node.name, node.free))
+
+    def why_not(self, pod: Pod, node: NodeInfo) -> Why | None:
+        return (
+            why_constraints_fail(pod.requirements, node, ports=self._ports.get(node.name))
+            or why_too_small(pod.requirements.requests, self.free(node))
+            or self.topology.why_not(pod, node)
         )
 
-    def place(self, pod: Pod, node_info: NodeInfo) -> None:
-        node_info.take(pod.requirements)
-        self.topology.place(pod, node_info)
+    def admits(self, pod: Pod, node: NodeInfo) -> bool:
+        return bool(pods_that_fit(pod.requirements.requests, self._free.get(node.name, node.free))) and not (
+            why_constraints_fail(pod.requirements, node, ports=self._ports.get(node.name))
+            or self.topology.why_not(pod, node)
+        )
+
+    def place(self, pod: Pod, node: NodeInfo) -> None:
+        self.take(pod.requirements, node)
+        self.topology.place(pod, node)
+
+    def take(self, requirements: PodRequirements, node: NodeInfo, count: int = 1) -> None:
+        """Use up room on the node, with no pod for affinities to count."""
+        self._free[node.name] = free = dict(self.free(node))
+        for name, value in requirements.requests.items():
+            free[name] = free.get(name, 0) - value * count
+        if requirements.ports:
+            self._ports[node.name] = (*self._ports.get(node.name, node.ports), *requirements.ports)

@@ -1,12 +1,13 @@
 """The filters that depend on where other pods are: pod affinity and anti-affinity both ways, and topology spread.
 
-Counts by domain are made when a term is first asked about, and kept up as pods are placed.
+A fork holds only what was placed in it, and asks its parent for the rest. Pods and terms are indexed by label, so that
+a term is tried only on the pods that it could match.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from gpuscaler.model.constraints import Labels, PodTerm, Spread
@@ -18,23 +19,40 @@ from gpuscaler.schedule.filters import NodeInfo, in_every_variant, why_unselecte
 
 Identity: TypeAlias = tuple[str, FrozenDict[str]]
 """A pod's namespace, and those of its labels that some term looks at."""
+_Label: TypeAlias = tuple[str, str] | None
+"""A key and a value that a term requires. None stands for the terms that require no one value."""
+
+
+@dataclass(slots=True)
+class _Domains:
+    """The values of one node label under which there is a pod that matches all of some terms."""
+
+    terms: tuple[PodTerm, ...]
+    key: str
+    surely: bool
+    found: set[str] = field(default_factory=set)
+
+    def add(self, node: NodeInfo) -> None:
+        """Until EC2 picks a node's zone, a pod on it may be in any of them, and is surely only on that node."""
+        domains = node.domains(self.key)
+        self.found |= {f"?{node.name}"} if self.surely and len(domains) > 1 else domains
 
 
 @dataclass(slots=True)
 class _Skew:
-    """The matching pods in each domain that one spread constraint considers."""
+    """The number of matching pods in each domain that one spread constraint considers."""
 
     spread: Spread
     requirements: PodRequirements
     counts: dict[str, int] = field(default_factory=dict)
     least: int | None = None
 
-    def add(self, node_info: NodeInfo, pods: int) -> None:
-        labels, requirements, spread = node_info.variants[node_info.likely], self.requirements, self.spread
+    def add(self, node: NodeInfo, pods: int) -> None:
+        labels, requirements, spread = node.variants[node.likely], self.requirements, self.spread
         if (
-            any(each.term.key not in labels for each in requirements.spread)
-            or (spread.honours_affinity and why_unselected(requirements, node_info.name, labels))
-            or (spread.honours_taints and why_untolerated(requirements, node_info.taints))
+            any(other.term.key not in labels for other in requirements.spread)
+            or (spread.honours_affinity and why_unselected(requirements, node.name, labels))
+            or (spread.honours_taints and why_untolerated(requirements, node.taints))
         ):
             return
         domain = labels[spread.term.key]
@@ -50,35 +68,34 @@ class _Skew:
 class Topology:
     def __init__(self, pods: Iterable[Pod], namespaces: Mapping[str, Labels]) -> None:
         """`pods` are all that may be placed or asked about."""
-        terms = {
-            term
-            for requirements in {id(pod.requirements): pod.requirements for pod in pods}.values()
-            for term in requirements.terms
-        }
-        self._keys = {each.key for term in terms for each in term.selector or ()}
+        distinct = {id(pod.requirements): pod.requirements for pod in pods}.values()
+        terms = {term for requirements in distinct for term in requirements.terms}
+        self._keys = {requirement.key for term in terms for requirement in term.selector or ()}
         self._active = bool(terms)
         self._namespaces = namespaces
-        self._node_infos: dict[str, NodeInfo] = {}
-        self._placed: dict[Identity, list[tuple[NodeInfo, bool]]] = defaultdict(list)
-        self._near: dict[tuple[tuple[PodTerm, ...], str, bool], Counter[str]] = {}
-        self._skews: dict[tuple[Spread, PodRequirements], _Skew] = {}
-        self._repelling: dict[PodTerm, set[str]] = defaultdict(set)
-        self._repelled_by: dict[Identity, list[PodTerm]] = {}
         self._matches: dict[tuple[PodTerm, Identity], bool] = {}
+        self._start_layer(None)
+
+    def _start_layer(self, parent: "Topology | None") -> None:
+        self._parent = parent
+        self._layers: tuple[Topology, ...] = (self, *(parent._layers if parent else ()))
+        self._nodes: dict[str, NodeInfo] = {}
+        self._placed: dict[Identity, list[tuple[NodeInfo, bool]]] = defaultdict(list)
+        self._identities: dict[_Label, list[Identity]] = defaultdict(list)
+        self._domains: dict[tuple[tuple[PodTerm, ...], str, bool], _Domains] = {}
+        self._domains_by_label: dict[_Label, list[_Domains]] = defaultdict(list)
+        self._skews: dict[tuple[Spread, PodRequirements], _Skew] = {}
+        self._repelling: dict[_Label, dict[PodTerm, set[str]]] = defaultdict(dict)
 
     def fork(self) -> "Topology":
-        """A copy on which to try placements."""
+        if not self._active:
+            return self
         other = copy(self)
-        if self._active:
-            other._node_infos, other._repelled_by = dict(self._node_infos), {}
-            other._placed = defaultdict(list, {key: list(places) for key, places in self._placed.items()})
-            other._near = {key: counts.copy() for key, counts in self._near.items()}
-            other._skews = {key: replace(skew, counts=dict(skew.counts)) for key, skew in self._skews.items()}
-            other._repelling = defaultdict(set, {term: set(domains) for term, domains in self._repelling.items()})
+        other._start_layer(self)
         return other
 
     def identity(self, pod: Pod) -> Identity | None:
-        """None where no pod's place depends on another's."""
+        """Return what terms can tell of a pod, or None if no pod in the cluster has a term."""
         if not self._active:
             return None
         return pod.namespace, FrozenDict({key: value for key, value in pod.labels.items() if key in self._keys})
@@ -90,66 +107,85 @@ class Topology:
             found = self._matches[term, identity] = term.matches(namespace, about, labels)
         return found
 
-    def add_node(self, node_info: NodeInfo) -> None:
-        if self._active and self._node_infos.setdefault(node_info.name, node_info) is node_info:
-            for skew in self._skews.values():
-                skew.add(node_info, 0)
+    def selected(self, terms: Iterable[PodTerm], identities: Iterable[Identity]) -> set[Identity]:
+        """Return the identities that any of the terms matches."""
+        index: dict[_Label, list[PodTerm]] = defaultdict(list)
+        for term in terms:
+            index[_required_label(term)].append(term)
+        return {
+            identity
+            for identity in identities
+            if any(self.matches(term, identity) for label in _labels(identity) for term in index.get(label, ()))
+        }
 
-    def place(self, pod: Pod, node_info: NodeInfo) -> None:
+    def add_node(self, node: NodeInfo) -> None:
+        if self._active and not any(node.name in layer._nodes for layer in self._layers):
+            self._nodes[node.name] = node
+            for skew in self._skews.values():
+                skew.add(node, 0)
+
+    def place(self, pod: Pod, node: NodeInfo) -> None:
         if (identity := self.identity(pod)) is None:
             return
-        self._placed[identity].append((node_info, pod.deleting))
-        for (terms, key, surely), counts in self._near.items():
-            if all(self.matches(term, identity) for term in terms):
-                counts.update(_occupied(node_info, key, surely))
+        for label in _labels(identity):
+            if identity not in self._placed:
+                self._identities[label].append(identity)
+            for domains in self._domains_by_label.get(label, ()):
+                if all(self.matches(term, identity) for term in domains.terms):
+                    domains.add(node)
+        self._placed[identity].append((node, pod.deleting))
         for skew in self._skews.values():
             if not pod.deleting and skew.spread.term.selector and self.matches(skew.spread.term, identity):
-                skew.add(node_info, 1)
+                skew.add(node, 1)
         for term in pod.requirements.anti_affinity:
-            if term not in self._repelling:
-                self._repelled_by.clear()
-            self._repelling[term] |= node_info.domains(term.key)
+            self._repelling[_required_label(term)].setdefault(term, set()).update(node.domains(term.key))
 
-    def why_not(self, pod: Pod, node_info: NodeInfo) -> Why | None:
-        """The message continues "the node ..."."""
+    def why_not(self, pod: Pod, node: NodeInfo) -> Why | None:
+        """Say why other pods keep this one off the node. The message continues "the node ..."."""
         if (identity := self.identity(pod)) is None:
             return None
+        requirements = pod.requirements
         return in_every_variant(
-            node_info,
+            node,
             lambda labels: (
-                self._why_repelled(pod.requirements, identity, node_info, labels)
-                or self._why_alone(pod.requirements, identity, node_info, labels)
+                self._why_anti_affinity_fails(requirements, identity, node, labels)
+                or self._why_affinity_fails(requirements.affinity, identity, node, labels)
             ),
-        ) or self._why_skewed(pod.requirements, identity, node_info.variants[node_info.likely])
+        ) or self._why_skewed(requirements, identity, node.variants[node.likely])
 
-    def _why_repelled(
-        self, requirements: PodRequirements, identity: Identity, node_info: NodeInfo, labels: Labels
+    def _why_anti_affinity_fails(
+        self, requirements: PodRequirements, identity: Identity, node: NodeInfo, labels: Labels
     ) -> Why | None:
         for term in requirements.anti_affinity:
+            occupied = self._occupied((term,), term.key, surely=False)
             if term.key in labels and (
-                labels[term.key] in self._count((term,), term.key, surely=False) or self._has_daemon(node_info, (term,))
+                any(labels[term.key] in found for found in occupied) or self._has_daemon(node, (term,))
             ):
                 return Why(
                     Reason.POD_ANTI_AFFINITY, f"shares its {term.key} with a pod that the pod must avoid ({term})"
                 )
-        if identity not in self._repelled_by:
-            self._repelled_by[identity] = [term for term in self._repelling if self.matches(term, identity)]
-        for term in self._repelled_by[identity]:
-            if labels.get(term.key) in self._repelling[term]:
-                return Why(
-                    Reason.POD_ANTI_AFFINITY, f"shares its {term.key} with a pod that must avoid this one ({term})"
-                )
+        for layer in reversed(self._layers):
+            for label in _labels(identity) if layer._repelling else ():
+                for theirs, domains in layer._repelling.get(label, {}).items():
+                    if labels.get(theirs.key) in domains and self.matches(theirs, identity):
+                        message = f"shares its {theirs.key} with a pod that must avoid this one ({theirs})"
+                        return Why(Reason.POD_ANTI_AFFINITY, message)
         return None
 
-    def _why_alone(
-        self, requirements: PodRequirements, identity: Identity, node_info: NodeInfo, labels: Labels
+    def _why_affinity_fails(
+        self, terms: tuple[PodTerm, ...], identity: Identity, node: NodeInfo, labels: Labels
     ) -> Why | None:
-        near = {term: self._count(requirements.affinity, term.key, surely=True) for term in requirements.affinity}
-        # The first pod of a set that only wants its own kind may go anywhere.
-        is_first = not any(near.values()) and all(self.matches(term, identity) for term in requirements.affinity)
-        is_first |= bool(near) and self._has_daemon(node_info, requirements.affinity)
-        for term, counts in near.items():
-            if term.key not in labels or not (is_first or labels[term.key] in counts or f"?{node_info.name}" in counts):
+        if not terms:
+            return None
+        occupied = {key: self._occupied(terms, key, surely=True) for key in {term.key for term in terms}}
+        # The first pod of a set that only wants to be near its own kind may go anywhere.
+        is_first = not any(map(any, occupied.values())) and all(self.matches(term, identity) for term in terms)
+        is_met = is_first or self._has_daemon(node, terms)
+        for term in terms:
+            here = (labels.get(term.key), f"?{node.name}")
+            if term.key not in labels or not (
+                is_met or any(not found.isdisjoint(here) for found in occupied[term.key])
+            ):
                 return Why(Reason.POD_AFFINITY, f"shares its {term.key} with no pod that the pod must be near ({term})")
         return None
 
@@ -158,42 +194,48 @@ class Topology:
             key = spread.term.key
             if key not in labels:
                 return Why(Reason.TOPOLOGY_SPREAD, f"lacks the label {key}, over which the pod must spread")
-            if (
-                self._skew(spread, requirements).with_one_more_in(labels[key], self.matches(spread.term, identity))
-                > spread.max_skew
-            ):
-                return Why(
-                    Reason.TOPOLOGY_SPREAD,
-                    f"is in {labels[key]}, where one more would pass a maxSkew of {spread.max_skew}",
-                )
+            skew = self._skew(spread, requirements).with_one_more_in(labels[key], self.matches(spread.term, identity))
+            if skew > spread.max_skew:
+                message = f"is in {labels[key]}, where one more would pass a maxSkew of {spread.max_skew}"
+                return Why(Reason.TOPOLOGY_SPREAD, message)
         return None
 
-    def _has_daemon(self, node_info: NodeInfo, terms: tuple[PodTerm, ...]) -> bool:
-        return any(all(self.matches(term, (pod.namespace, pod.labels)) for term in terms) for pod in node_info.daemons)
+    def _has_daemon(self, node: NodeInfo, terms: tuple[PodTerm, ...]) -> bool:
+        return any(all(self.matches(term, (pod.namespace, pod.labels)) for term in terms) for pod in node.daemons)
 
-    def _count(self, terms: tuple[PodTerm, ...], key: str, surely: bool) -> Counter[str]:
-        if (terms, key, surely) not in self._near:
-            self._near[terms, key, surely] = Counter(
-                domain
-                for identity, places in self._placed.items()
-                if all(self.matches(term, identity) for term in terms)
-                for node_info, _ in places
-                for domain in _occupied(node_info, key, surely)
-            )
-        return self._near[terms, key, surely]
+    def _occupied(self, terms: tuple[PodTerm, ...], key: str, surely: bool) -> list[set[str]]:
+        """Return, for each layer, the domains that hold a pod which matches all of the terms."""
+        return [layer._own_domains(terms, key, surely).found for layer in self._layers]
+
+    def _own_domains(self, terms: tuple[PodTerm, ...], key: str, surely: bool) -> _Domains:
+        if (domains := self._domains.get((terms, key, surely))) is None:
+            domains = self._domains[terms, key, surely] = _Domains(terms, key, surely)
+            self._domains_by_label[_required_label(terms[0])].append(domains)
+            for node, _ in self._own_places(terms):
+                domains.add(node)
+        return domains
+
+    def _own_places(self, terms: tuple[PodTerm, ...]) -> Iterator[tuple[NodeInfo, bool]]:
+        for identity in self._identities.get(_required_label(terms[0]), ()):
+            if all(self.matches(term, identity) for term in terms):
+                yield from self._placed[identity]
 
     def _skew(self, spread: Spread, requirements: PodRequirements) -> _Skew:
         if (skew := self._skews.get((spread, requirements))) is None:
-            skew = self._skews[spread, requirements] = _Skew(spread, requirements)
-            for node_info in self._node_infos.values():
-                skew.add(node_info, 0)
-            for identity, places in self._placed.items() if spread.term.selector else ():
-                for node_info, deleting in places if self.matches(spread.term, identity) else ():
-                    skew.add(node_info, not deleting)
+            inherited = self._parent._skew(spread, requirements).counts if self._parent else {}
+            skew = self._skews[spread, requirements] = _Skew(spread, requirements, dict(inherited))
+            for node in self._nodes.values():
+                skew.add(node, 0)
+            for node, deleting in self._own_places((spread.term,)) if spread.term.selector else ():
+                skew.add(node, not deleting)
         return skew
 
 
-def _occupied(node_info: NodeInfo, key: str, surely: bool) -> set[str]:
-    """Where a pod on this host is. While EC2 has yet to pick, it may be in any of them, and is surely only here."""
-    domains = node_info.domains(key)
-    return {f"?{node_info.name}"} if surely and len(domains) > 1 else domains
+def _required_label(term: PodTerm) -> _Label:
+    equalities = [rule for rule in term.selector or () if rule.operator == "In" and len(rule.values) == 1]
+    # Of several, the last is usually the most particular: matchLabelKeys come after the selector.
+    return (equalities[-1].key, equalities[-1].values[0]) if equalities else None
+
+
+def _labels(identity: Identity) -> tuple[_Label, ...]:
+    return None, *identity[1].items()

@@ -43,15 +43,11 @@ class Scheduler:
             batches[pod.pod_group or f"pod {pod.key}"].append(pod)
         bound = Counter(pod.pod_group for pod in cluster.pods if pod.node and not pod.deleting)
         for key, pods in batches.items():
-            trial = scheduler_state
-            if key in minimums:
-                trial = scheduler_state.fork()
-                trial.node_infos = {name: node_info.copy() for name, node_info in scheduler_state.node_infos.items()}
-            nodes = self._place(pods, trial, cluster)
-            if len(nodes) + bound[key] >= minimums.get(key, 0):
-                scheduler_state = trial
-            else:
-                nodes = {}
+            is_whole = (
+                key not in minimums
+                or len(self._place(pods, scheduler_state.fork(), cluster)) + bound[key] >= minimums[key]
+            )
+            nodes = self._place(pods, scheduler_state, cluster) if is_whole else {}
             for pod in pods:
                 self._answer(pod, nodes.get(pod.key), len(cluster.nodes))
 
@@ -59,7 +55,10 @@ class Scheduler:
         allocatable = {node.name: node.allocatable for node in cluster.nodes}
 
         def score(node_info: NodeInfo) -> tuple[int, float]:
-            free = sum(node_info.free.get(name, 0) / allocatable[node_info.name].get(name, 1) for name in (CPU, MEMORY))
+            free = sum(
+                scheduler_state.free(node_info).get(name, 0) / allocatable[node_info.name].get(name, 1)
+                for name in (CPU, MEMORY)
+            )
             return -sum(taint.effect == "PreferNoSchedule" for taint in node_info.taints), free
 
         nodes = {}
@@ -67,9 +66,7 @@ class Scheduler:
             pod = scheduler_state.with_volumes(waiting)
             if isinstance(pod, Pod) and pod.key not in self.refuses:
                 fitting = [
-                    node_info
-                    for node_info in scheduler_state.node_infos.values()
-                    if scheduler_state.admits(pod, node_info)
+                    node_info for node_info in scheduler_state.nodes.values() if scheduler_state.admits(pod, node_info)
                 ]
                 if node_info := max(fitting, key=score, default=None):
                     scheduler_state.place(waiting, node_info)

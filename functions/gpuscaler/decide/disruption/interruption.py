@@ -5,11 +5,11 @@ scheduled event may be weeks away, so until its last hour a pod moves only if it
 """
 
 from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass
 from datetime import timedelta
 
 from gpuscaler.decide.disruption.evidence import why_not_evictable
 from gpuscaler.decide.disruption.gate import Gate, Kept, Removal, why_system_pod
+from gpuscaler.decide.disruption.method import DisruptionContext, Interruption, Outcome
 from gpuscaler.decide.disruption.pdbs import PdbTracker
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.node import NodeView, is_control_plane, why_do_not_disrupt
@@ -32,15 +32,6 @@ _REASONS = {
 }
 
 
-@dataclass(frozen=True)
-class Interruption:
-    node_view: NodeView
-    movers: tuple[Pod, ...]
-    """The pods that may leave the node now."""
-    blocker: Why | None = None
-    """What keeps the others until the last hour."""
-
-
 def find_interruptions(view: ClusterView) -> dict[str, Interruption]:
     """Return, by instance, those that EC2 will take."""
     pdbs = PdbTracker(view.snapshot.cluster)
@@ -56,10 +47,8 @@ def displaced_pods(interruptions: Mapping[str, Interruption], view: ClusterView)
     return [pod for pod in pods if pod.owner and view.work.includes(pod) and pod.wants_device(view.declared)]
 
 
-def drain_interrupted(
-    view: ClusterView, gate: Gate, interruptions: Mapping[str, Interruption], placed: Set[str]
-) -> Iterator[Action | Kept]:
-    """`placed` are the keys of the pods that a ready node has room for."""
+def drain_interrupted(context: DisruptionContext, gate: Gate) -> Iterator[Outcome]:
+    view, interruptions, placed = context.view, context.interruptions, context.growth.fitting
     for group in view.groups:
         for node_view in group.nodes:
             if interruption := interruptions.get(node_view.instance.id):

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from gpuscaler.decide.disruption.drain import DRAIN_LIMIT
 from gpuscaler.decide.disruption.evidence import hardware_failure, is_replica, may_end
 from gpuscaler.decide.disruption.gate import Gate, Kept, Removal
+from gpuscaler.decide.disruption.method import DisruptionContext, Outcome
 from gpuscaler.decide.view.cluster import ClusterView, GroupView
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.model import well_known
@@ -21,7 +22,8 @@ UNREACHABLE_LIMIT = timedelta(hours=1)
 _MANY = 3
 
 
-def repair(view: ClusterView, gate: Gate) -> Iterator[Action | Finding | Kept]:
+def repair(context: DisruptionContext, gate: Gate) -> Iterator[Outcome]:
+    view = context.view
     fleet = [node_view for node_view in view.nodes if node_view.instance.fills_a_place]
     unhealthy = [node_view.name for node_view in fleet if node_view.unhealthy]
     if fleet_failing := len(unhealthy) >= _MANY and 3 * len(unhealthy) > len(fleet):

@@ -1,6 +1,6 @@
-"""Giving nodes back: idle ones, those whose pods may all be moved, and those that a gang has given up.
+"""Removes nodes to save money: idle ones, those whose pods may all be moved, and those that a gang has released.
 
-A removal is decided again at every step, and undone as soon as anything keeps the node.
+A removal is decided again at every step, and cancelled as soon as anything keeps the node.
 """
 
 from collections import Counter
@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from gpuscaler.decide.disruption.drain import DRAIN_LIMIT
 from gpuscaler.decide.disruption.evidence import is_safe_to_evict
 from gpuscaler.decide.disruption.gate import Gate, Kept, Removal
+from gpuscaler.decide.disruption.method import DisruptionContext, Outcome
 from gpuscaler.decide.disruption.rescheduling import reschedule_elsewhere
-from gpuscaler.decide.placement.placement import Placement
-from gpuscaler.decide.scale_up.gangs.timeouts import GangTimeouts
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.decide.view.standby import may_stop
@@ -25,11 +24,15 @@ from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import rfc3339
 
 
-class ScaleDown:
-    def __init__(self, placement: Placement, timeouts: GangTimeouts, gate: Gate) -> None:
-        self._placement, self._releases, self._gate = placement, timeouts, gate
-        self._view, self._now, self._released = placement.view, placement.view.snapshot.now, timeouts.instances
-        self._wanted = {report.node: report.name for report in placement.reports if report.node}
+def scale_down(context: DisruptionContext, gate: Gate) -> Iterator[Outcome]:
+    return _ScaleDown(context, gate).decide()
+
+
+class _ScaleDown:
+    def __init__(self, context: DisruptionContext, gate: Gate) -> None:
+        self._growth, self._room, self._gate = context.growth, context.growth.room.fork(), gate
+        self._view, self._now = context.view, context.view.snapshot.now
+        self._released, self._wanted = context.growth.timeouts.instances, dict(context.growth.wanted)
         self._going = {each.name for each in self._view.nodes if each.purpose or each.instance.id in self._released}
         self._stopping: Counter[str] = Counter()
 
@@ -52,10 +55,10 @@ class ScaleDown:
                 yield from self._consider(group, node_view)
 
     def _consider(self, group: GroupView, node_view: NodeView) -> Iterator[Action | Kept]:
-        since, held = node_view.timer(well_known.IDLE_SINCE), self._placement.held.get(node_view.name)
+        since, held = node_view.timer(well_known.IDLE_SINCE), self._growth.reserved.get(node_view.name)
         is_starting = node_view.state is NodeState.STARTING and node_view.why.reason is not Reason.UNREADABLE
         if (node_view.instance.id in self._released and (node_view.usable or is_starting)) or (
-            node_view.idle and node_view.name in self._placement.given_up
+            node_view.idle and node_view.name in self._growth.surplus
         ):
             yield self._remove(group, node_view)
         elif self._may_be_vacated(group, node_view) and isinstance(
@@ -112,7 +115,7 @@ class ScaleDown:
             node_view,
             Purpose.IDLE,
             Why(reason, f"{'stop' if stops else 'remove'} {node_view.name}, which {cause}"),
-            Grounds(timed_out=self._releases.timed_out.intersection(pod.key for pod in node_view.pods)),
+            Grounds(timed_out=self._growth.timeouts.timed_out.intersection(pod.key for pod in node_view.pods)),
             [pod for pod in node_view.tenants if not pod.deleting],
             Stop if stops else Remove,
         )
@@ -123,12 +126,14 @@ class ScaleDown:
         )
         refusal = self._gate.why_refused(removal)
         in_use = refusal if refusal and refusal.reason is Reason.IN_USE else None
-        if blocker := in_use or wanted or self._placement.held.get(node_view.name) or refusal:
+        if blocker := in_use or wanted or self._growth.reserved.get(node_view.name) or refusal:
             return Kept(node_view, f"{cause}, and", blocker)
         moved = [pod for pod in removal.evict if not pod.is_expendable and pod.key not in removal.grounds.timed_out]
-        if isinstance(homes := reschedule_elsewhere(moved, self._placement, self._going | {node_view.name}), Why):
-            return Kept(node_view, f"{cause}, and", homes)
-        self._wanted |= dict.fromkeys(homes, f"a pod from {node_view.name}")
+        if isinstance(moves := reschedule_elsewhere(moved, self._room, self._going | {node_view.name}), Why):
+            return Kept(node_view, f"{cause}, and", moves)
+        for pod, node in moves:
+            self._room.occupy(pod, node)
+            self._wanted[node.name] = f"a pod from {node_view.name}"
         self._going.add(node_view.name)
         self._stopping[group.name] += stops
         return self._gate.grant(removal)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from gpuscaler.decide.disruption.gate import Gate, Removal
+from gpuscaler.decide.disruption.method import DisruptionContext, Outcome
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.decide.view.standby import standby_step, why_spent
@@ -20,18 +21,23 @@ from gpuscaler.model.why import Why
 _STANDBY_LIMIT = timedelta(minutes=10)
 
 
-def advance_standby(group: GroupView, gate: Gate, now: datetime) -> Iterator[Action | Finding]:
-    """Take each instance one step further. One that the gate would not let go is put back in service."""
-    node_views = {node_view.instance.id: node_view for node_view in group.nodes}
-    for result in _next_steps(group, now):
-        if isinstance(result, InstanceStep) and result.step in (Step.HALT, Step.TERMINATE):
-            node_view = node_views[result.instance]
-            if node_view.instance.power == "running" and (
-                blocker := gate.why_refused(Removal(node_view, Purpose.IDLE, result.why))
-            ):
-                yield from _stranded(group, node_view, f"it is kept by {blocker.message}")
-                continue
-        yield result
+def advance_standby(context: DisruptionContext, gate: Gate) -> Iterator[Outcome]:
+    """Take each instance one step further, unless this plan starts it or the gate would not let it go."""
+    starting = {action.instance for action in context.growth.actions if isinstance(action, Start)}
+    for group in context.view.groups:
+        nodes = {node.instance.id: node for node in group.nodes}
+        for outcome in _next_steps(group, context.view.snapshot.now):
+            if not isinstance(outcome, InstanceStep):
+                yield outcome
+            elif blocker := _why_refused(outcome, nodes[outcome.instance], gate):
+                yield from _stranded(group, nodes[outcome.instance], f"it is kept by {blocker.message}")
+            elif outcome.instance not in starting:
+                yield outcome
+
+
+def _why_refused(step: InstanceStep, node: NodeView, gate: Gate) -> Why | None:
+    ends_pods = step.step in (Step.HALT, Step.TERMINATE) and node.instance.power == "running"
+    return gate.why_refused(Removal(node, Purpose.IDLE, step.why)) if ends_pods else None
 
 
 def _next_steps(group: GroupView, now: datetime) -> Iterator[Action | Finding]:

@@ -18,18 +18,27 @@ from gpuscaler.model.why import Why
 ROUNDING = 1e-9
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class SharedLimit:
+    """A bound on what several groups launch together."""
+
     total: float
     used: float
     costs: Mapping[str, float]
-    """Of one more node, by group."""
+    """By group, what one more node takes of it."""
     of: Quota | Reservation | None = None
     """None for `maxHourlyCost`."""
 
     @property
     def left(self) -> float:
         return max(0.0, self.total - self.used) + ROUNDING
+
+    @property
+    def is_cost_limit(self) -> bool:
+        return self.of is None
+
+    def after(self, spent: float) -> "SharedLimit":
+        return SharedLimit(self.total, self.used + spent, self.costs, self.of) if spent else self
 
     def why_not(self, group: GroupView, nodes: int = 1) -> Why | None:
         cost = self.costs.get(group.name, 0) * nodes
@@ -60,25 +69,25 @@ def shared_limits(view: ClusterView) -> list[SharedLimit]:
 
 
 def hourly_cost(group: GroupView, view: ClusterView) -> float:
-    """Of its instances that are billed, and of those on their way."""
+    """Sum the prices of the group's billed instances, and of those on their way."""
     asg = group.asg
-    prices = [instance_price(asg, each, view.snapshot) for each in asg.instances if each.billed]
+    prices = [instance_price(asg, instance, view.snapshot) for instance in asg.instances if instance.billed]
     return (
         sum((group.price or 0) if price is None else price for price in prices) + (group.price or 0) * asg.undelivered
     )
 
 
 def _reservations(view: ClusterView) -> Iterator[SharedLimit]:
-    """EC2's count lags behind a launch, so it is never taken to be less than what our own groups show."""
+    """Limit each reservation to its count. EC2's figure lags behind a launch, so our own instances count as well."""
     for name, reservation in view.snapshot.account.reservations.items():
         groups = [group for group in view.groups if group.asg.reservation == name]
-        ours = sum(each.instance.reservation == name and each.instance.billed for each in view.nodes)
+        ours = sum(node.instance.reservation == name and node.instance.billed for node in view.nodes)
         used = max(reservation.total - reservation.available, ours) + sum(group.asg.undelivered for group in groups)
         yield SharedLimit(reservation.total, used, {group.name: 1 for group in groups}, reservation)
 
 
 def _quotas(view: ClusterView) -> Iterator[SharedLimit]:
-    """Only our own groups' use is counted, so this never refuses what EC2 would allow; its refusal covers the rest."""
+    """Limit each family to its vCPU quota. Only our groups' use counts, so nothing that EC2 would allow is refused."""
     types = view.snapshot.account.instance_types
     used: dict[Quota, float] = defaultdict(float)
     costs: dict[Quota, dict[str, float]] = defaultdict(dict)
@@ -94,7 +103,9 @@ def _quotas(view: ClusterView) -> Iterator[SharedLimit]:
         ):
             continue
         costs[quota][group.name] = least = min(types[name].vcpus for name in asg.types)
-        running = [types[each.type].vcpus for each in asg.instances if each.billed and each.type in asg.types]
+        running = [
+            types[instance.type].vcpus for instance in asg.instances if instance.billed and instance.type in asg.types
+        ]
         used[quota] += sum(running) + least * asg.undelivered
     for quota, by_group in costs.items():
         if isinstance(total := view.snapshot.state.fact(quota_key(quota.code)), float):

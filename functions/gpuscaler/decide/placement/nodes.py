@@ -1,6 +1,6 @@
-"""The room that exists, and the room that is on its way."""
+"""The nodes that pods can be placed on: those that are ready, and those that are on their way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,91 +11,80 @@ from gpuscaler.model.node import Node
 from gpuscaler.model.node_template import NodeTemplate
 from gpuscaler.model.plan import NodeState
 from gpuscaler.model.pod import Pod
-from gpuscaler.schedule.filters import NodeInfo, expected_node_info
+from gpuscaler.schedule.filters import NodeInfo, existing_node_info, expected_node_info
 from gpuscaler.schedule.scheduler_state import SchedulerState
 
 
-class Capacity(NamedTuple):
+class Nodes(NamedTuple):
     scheduler_state: SchedulerState
-    ready: list[NodeInfo]
+    ready: tuple[NodeInfo, ...]
     """In the order in which to fill them."""
-    upcoming: list[NodeInfo]
+    upcoming: tuple[NodeInfo, ...]
 
 
-def capacity(view: ClusterView) -> Capacity:
-    cluster = view.snapshot.cluster
-    upcoming = [node_info for group in view.groups for node_info in _on_their_way(group)]
+def available_nodes(view: ClusterView) -> Nodes:
     # The scheduler preempts expendable pods, so their room is free.
-    scheduler_state = SchedulerState(
-        replace(cluster, pods=tuple(pod for pod in cluster.pods if not _gives_way(pod))), upcoming
-    )
-    others = {node_view.node.name for node_view in view.nodes if node_view.node} | {
-        each.host for each in cluster.unreadable
-    }
-    ready = [
-        scheduler_state.node_infos[node.name]
-        for node in cluster.nodes
-        if node.name not in others and node.ready and not node.cordoned and not node.deleting
-    ]
-    busy = {node_view.name for node_view in view.nodes if not node_view.idle}
-    returnable = []
+    cluster = view.snapshot.cluster
+    cluster = replace(cluster, pods=tuple(pod for pod in cluster.pods if not _is_preemptible(pod)))
+    upcoming = [node for group in view.groups for node in _on_their_way(group)]
+    busy: list[NodeInfo] = []
+    idle: list[NodeInfo] = []
+    draining, settling = [], []
     for group in view.groups:
         for node_view in group.nodes:
-            if node_view.purpose and not node_view.interruption and node_view.works:
-                # A pod that is seated here has the removal undone.
-                returnable.append(node_info := scheduler_state.node_infos[node_view.name])
-                node_info.group, node_info.taints = (
-                    group.name,
-                    [each for each in node_info.taints if each.key not in well_known.OUR_TAINTS],
-                )
-            elif node_view.usable and node_view.node:
-                ready.append(node_info := scheduler_state.node_infos[node_view.name])
-                node_info.group, node_template = group.name, group.node_template_of(node_view.instance)
-                node_info.taints = [each for each in node_info.taints if each.key != well_known.UNHEALTHY_TAINT]
-                if (
-                    node_view.within_startup_timeout
-                    and node_template
-                    and _is_settling(node_view.node, later := _promised(node_view, node_template))
-                ):
-                    # The same room under the labels and taints that it should end up with.
-                    upcoming.append(replace(later, free=node_info.free, ports=node_info.ports))
-    return Capacity(
-        scheduler_state,
-        sorted(ready, key=lambda node_info: node_info.group is not None and node_info.name not in busy) + returnable,
-        upcoming,
-    )
+            if node_view.node and node_view.purpose and not node_view.interruption and node_view.works:
+                # Placing a pod here cancels the node's removal.
+                draining.append(_without_taints(node_view, node_view.node, well_known.OUR_TAINTS))
+            elif node_view.node and node_view.usable:
+                node = _without_taints(node_view, node_view.node, (well_known.UNHEALTHY_TAINT,))
+                (idle if node_view.idle else busy).append(node)
+                settling += _settled(node_view, node, group)
+    state = SchedulerState(cluster, (*busy, *idle, *draining, *upcoming))
+    not_foreign = {node_view.name for node_view in view.nodes} | {unreadable.host for unreadable in cluster.unreadable}
+    foreign = [
+        state.nodes[node.name]
+        for node in cluster.nodes
+        if node.name not in not_foreign and node.ready and not node.cordoned and not node.deleting
+    ]
+    return Nodes(state, (*foreign, *busy, *idle, *draining), (*upcoming, *settling))
 
 
-def _gives_way(pod: Pod) -> bool:
+def _is_preemptible(pod: Pod) -> bool:
     return pod.is_expendable and not pod.is_daemon
+
+
+def _without_taints(node_view: NodeView, node: Node, keys: Sequence[str]) -> NodeInfo:
+    info = existing_node_info(node, (pod for pod in node_view.pods if not _is_preemptible(pod)), node_view.asg.name)
+    return replace(info, taints=[taint for taint in info.taints if taint.key not in keys])
 
 
 def _on_their_way(group: GroupView) -> Iterator[NodeInfo]:
     for node_view in group.nodes:
-        if node_view.state is NodeState.STARTING and (node_template := group.node_template_of(node_view.instance)):
-            node_info = _promised(node_view, node_template)
-            for pod in node_view.pods:
-                if not pod.is_daemon and not pod.is_expendable:
-                    node_info.take(pod.requirements)
-            yield node_info
-    for index in range(group.undelivered):
-        if group.node_template:
-            yield group.expected(f"{group.name}#{index}", index)
+        if node_view.state is NodeState.STARTING and (template := group.node_template_of(node_view.instance)):
+            pods = (pod for pod in node_view.pods if not pod.is_daemon and not pod.is_expendable)
+            yield _as_predicted(node_view, template).with_pods(pods)
+    for index in range(group.undelivered if group.node_template else 0):
+        yield group.expected(f"{group.name}#{index}", index)
 
 
-def _promised(node_view: NodeView, node_template: NodeTemplate) -> NodeInfo:
-    """What a node shows while it starts is not what it will be, so it is held to the prediction."""
-    node_info = expected_node_info(node_view.name, node_template, node_view.asg.name)
+def _as_predicted(node_view: NodeView, template: NodeTemplate) -> NodeInfo:
+    """Describe a starting node by its template, since what it shows meanwhile is not what it will be."""
+    node = expected_node_info(node_view.name, template, node_view.asg.name)
     known = {well_known.INSTANCE_TYPE: node_view.instance.type, well_known.ZONE: node_view.instance.zone}
     picked = [
-        each for each in node_info.variants if all(each.get(key) == value for key, value in known.items() if value)
+        labels for labels in node.variants if all(labels.get(key) == value for key, value in known.items() if value)
     ]
     actual = node_view.node.labels if node_view.node else {}
     hostname = {well_known.HOSTNAME: actual.get(well_known.HOSTNAME, node_view.name)}
-    node_info.variants = [{**actual, **labels, **hostname} for labels in picked or node_info.variants]
-    return node_info
+    return replace(node, variants=[{**actual, **labels, **hostname} for labels in picked or node.variants])
 
 
-def _is_settling(node: Node, promised: NodeInfo) -> bool:
-    barring = {taint for taint in node.taints if taint.effect != "PreferNoSchedule"}
-    return not barring <= set(promised.taints) or any(each != node.labels for each in promised.variants)
+def _settled(node_view: NodeView, now: NodeInfo, group: GroupView) -> list[NodeInfo]:
+    """List a new node a second time, with the same room, if it is still to gain labels or lose taints."""
+    template = group.node_template_of(node_view.instance)
+    if not (node_view.within_startup_timeout and template and node_view.node):
+        return []
+    later = _as_predicted(node_view, template)
+    barring = {taint for taint in node_view.node.taints if taint.effect != "PreferNoSchedule"}
+    differs = not barring <= set(later.taints) or any(labels != node_view.node.labels for labels in later.variants)
+    return [replace(later, free=now.free, ports=now.ports)] if differs else []

@@ -1,165 +1,163 @@
-"""The record of a plan as it is made: who is seated where, which nodes are new, and what is left of each limit."""
+"""The scheduling simulation: which pod goes to which node, which nodes are new, and what is left of each limit."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from gpuscaler.decide.placement.limits import shared_limits
-from gpuscaler.decide.placement.nodes import capacity
-from gpuscaler.decide.placement.pod_classes import PodClass
-from gpuscaler.decide.placement.scheduler_mismatch import SchedulerMismatches
+from gpuscaler.decide.placement.limits import SharedLimit, shared_limits
+from gpuscaler.decide.placement.nodes import available_nodes
 from gpuscaler.decide.view.cluster import ClusterView, GroupView
-from gpuscaler.decide.view.standby import start, startable
-from gpuscaler.model.actions import Launch, Start
-from gpuscaler.model.formatting import abbreviate, hourly, pluralize
-from gpuscaler.model.frozen import EMPTY
-from gpuscaler.model.plan import PodReport, Verdict
-from gpuscaler.model.pod import Pod
+from gpuscaler.model import well_known
+from gpuscaler.model.pod import Pod, PodRequirements
 from gpuscaler.model.reason import Reason
-from gpuscaler.model.state import PlannedPods
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo
 
-HEADROOM = "its headroom"
-_VERBS = {Verdict.BLOCKED: "is blocked: ", Verdict.IGNORED: "is ignored: "}
+
+class Assignment(NamedTuple):
+    pods: Sequence[Pod]
+    node: NodeInfo
+    remark: str = ""
+    """Ends the pods' message."""
+    digest: str = ""
+    """The digest of the pods' class, if the next plan is to give them the same node."""
+
+
+@dataclass(frozen=True, slots=True)
+class NewNodes:
+    count: int = 0
+    purpose: str = ""
+    """What some of them are for, if no pod is assigned to those."""
 
 
 class Placement:
-    def __init__(self, view: ClusterView, futile: Mapping[str, Why] = EMPTY) -> None:
-        self.view, self.futile = view, futile
-        self.scheduler_state, self.ready, self.upcoming = capacity(view)
-        """`upcoming` grows by the nodes that this plan launches."""
-        self.shared_limits = shared_limits(view)
-        self.scheduler_mismatches = SchedulerMismatches(
-            view.snapshot.state, view.snapshot.now, {group.name for group in view.groups if group.cancelled}
-        )
-        self.reports: list[PodReport] = []
-        self.held: dict[str, Why] = {}
-        """By node, what it is kept for although it may be empty. The message continues "it is kept by ..."."""
-        self.given_up: set[str] = set()
-        """The empty nodes that headroom lets go, to come within `maxHourlyCost`."""
-        self.unaffordable: list[float] = []
-        """What each launch that `maxHourlyCost` refused would have cost an hour."""
-        self._purposes: dict[str, str] = {}
-        self._groups = {group.name: group for group in view.groups}
+    """Only its own methods change it. Whoever wants to try something out takes a fork."""
+
+    def __init__(self, view: ClusterView) -> None:
+        self.view = view
+        self.scheduler_state, self.ready, upcoming = available_nodes(view)
+        self._limits = tuple(shared_limits(view))
+        self._upcoming = list(upcoming)
+        self._ready = frozenset(self.ready)
         self._new: set[NodeInfo] = set()
-        self._opened: Counter[str] = Counter()
-        self._loads: dict[NodeInfo, Counter[str]] = defaultdict(Counter)
+        self._launched: dict[str, NewNodes] = {}
+        self._assignments: list[Assignment] = []
+        self._reserved: dict[str, Why] = {}
 
-    def report(self, pods: Iterable[Pod], verdict: Verdict, why: Why, node: NodeInfo | None = None) -> None:
-        reason, message = why.reason, _VERBS.get(verdict, "") + why.message
-        group, name = (node.group, node.name if node.has_instance else None) if node else (None, None)
-        self.reports += [
-            PodReport(
-                key := pod.key,
-                verdict,
-                Why(reason, f"{key} {message}{self.scheduler_mismatches.aside(pod)}"),
-                group,
-                name,
-                why.message + self.scheduler_mismatches.aside(pod),
-            )
-            for pod in pods
-        ]
+    def fork(self) -> "Placement":
+        """Return a copy that shares the nodes. This placement must not change while the fork is in use."""
+        other = copy(self)
+        other.scheduler_state = self.scheduler_state.fork()
+        other._upcoming, other._assignments = list(self._upcoming), list(self._assignments)
+        other._new, other._launched, other._reserved = set(self._new), dict(self._launched), dict(self._reserved)
+        return other
 
-    def room_in(self, group: GroupView) -> int:
-        return group.launchable - self._opened[group.name]
+    @property
+    def upcoming(self) -> Sequence[NodeInfo]:
+        """The nodes that are on their way, then those that this plan launches."""
+        return self._upcoming
+
+    @property
+    def limits(self) -> Sequence[SharedLimit]:
+        return self._limits
+
+    @property
+    def launched(self) -> Mapping[str, NewNodes]:
+        """By group."""
+        return self._launched
+
+    @property
+    def assignments(self) -> Sequence[Assignment]:
+        return self._assignments
+
+    @property
+    def reserved(self) -> Mapping[str, Why]:
+        """By node, what it is kept for although it may be empty. The message continues "it is kept by ..."."""
+        return self._reserved
+
+    def is_ready(self, node: NodeInfo) -> bool:
+        return node in self._ready
+
+    def is_new(self, node: NodeInfo) -> bool:
+        return node in self._new
+
+    def launchable(self, group: GroupView) -> int:
+        return group.launchable - self._count(group)
 
     def why_no_more(self, group: GroupView, nodes: int = 1) -> Why | None:
-        """The message continues "the group ...". A gang's nodes pass a half-open breaker as one trial."""
+        """Say why the group cannot launch these nodes. The message continues "the group ...".
+
+        A gang's nodes pass a half-open breaker together, as one trial.
+        """
         if group.launch_blocker:
             return group.launch_blocker
-        if self.room_in(group) <= 0 < group.launchable and group.breaker.half_open:
+        if self.launchable(group) <= 0 < group.launchable and group.breaker.half_open:
             return Why(Reason.BREAKER_OPEN, "gets one node on trial, since its last ones failed")
-        if self.room_in(group) <= 0:
-            return Why(Reason.GROUP_AT_MAXIMUM, f"is at its maximum size of {group.asg.maximum}; raise MaxSize")
-        if (left := group.below_maximum - self._opened[group.name]) < nodes:
-            return Why(
-                Reason.GROUP_AT_MAXIMUM, f"is {left} short of its maximum size of {group.asg.maximum}; raise MaxSize"
-            )
-        return next(filter(None, (each.why_not(group, nodes) for each in self.shared_limits)), None)
+        maximum = f"its maximum size of {group.asg.maximum}; raise MaxSize"
+        if self.launchable(group) <= 0:
+            return Why(Reason.GROUP_AT_MAXIMUM, f"is at {maximum}")
+        if (left := group.below_maximum - self._count(group)) < nodes:
+            return Why(Reason.GROUP_AT_MAXIMUM, f"is {left} short of {maximum}")
+        return next(filter(None, (limit.why_not(group, nodes) for limit in self._limits)), None)
 
-    def next_of(self, group: GroupView) -> NodeInfo:
-        """To ask about, and never to fill."""
-        if len(group.asg.zones) < 2 or not self._opened[group.name]:
+    def next_node(self, group: GroupView) -> NodeInfo:
+        """Return the node that the group would launch next, in the zone that its balancing points to."""
+        if len(group.asg.zones) < 2 or not self._count(group):
             return group.template_node
-        return group.expected(group.template_node.name, group.undelivered + self._opened[group.name])
-
-    def charge(self, group: GroupView, nodes: int) -> None:
-        for each in self.shared_limits:
-            each.used += each.costs.get(group.name, 0) * nodes
-
-    def add_new_node(self, group: GroupView, purpose: str = "") -> NodeInfo:
-        """`purpose` is for a node that no pod is to be seated on."""
-        if purpose:
-            self._purposes[group.name] = purpose
-        node = group.expected(f"{group.name}#new{len(self._new)}", group.undelivered + self._opened[group.name])
-        self._new.add(node)
-        self._opened[group.name] += 1
-        self.charge(group, 1)
-        self.scheduler_state.topology.add_node(node)
-        self.upcoming.append(node)
-        return node
-
-    def assign(self, pod_class: PodClass, count: int, node: NodeInfo) -> None:
-        """On a node that is on its way, or new."""
-        if not (pods := pod_class.take(count)):
-            return
-        node.take(pod_class.requirements, len(pods))
-        self._loads[node][pod_class.digest] += len(pods)
-        for pod in pods:
-            self.scheduler_state.topology.place(pod, node)
-            if node in self._new:
-                self.scheduler_mismatches.note_launch(pod, str(node.group))
-        self.report_assignment(pods, node)
-
-    def report_assignment(self, pods: Iterable[Pod], node: NodeInfo, remark: str = "") -> None:
-        if node in self._new:
-            why = Why(Reason.CHEAPEST_FIT, f"gets a new node in {described(self._groups[str(node.group)])}")
-        elif not node.has_instance:
-            why = Why(
-                Reason.NODE_REQUESTED, f"waits for a node that {described(self._groups[str(node.group)])} was asked for"
-            )
-        else:
-            why = Why(
-                Reason.NODE_STARTING,
-                f"waits for {node.name} of {described(self._groups[str(node.group)])}, which is starting",
-            )
-        verdict = Verdict.LAUNCH if node in self._new else Verdict.WAIT
-        self.report(pods, verdict, Why(why.reason, why.message + remark), node)
+        return group.expected(group.template_node.name, group.undelivered + self._count(group))
 
     def unwanted(self, group: GroupView) -> int:
-        """How many of the nodes that it was asked for, and has not delivered, nobody is seated on."""
-        asked = (node for node in self.upcoming if node.group == group.name and node not in self._new)
-        return sum(not node.has_instance and node.free == group.template_node.free for node in asked)
+        """Count the nodes that the group was asked for earlier, has not delivered, and no pod is assigned to."""
+        asked = (node for node in self._upcoming if node.group == group.name and node not in self._new)
+        return sum(
+            not node.has_instance and self.scheduler_state.free(node) == group.template_node.free for node in asked
+        )
 
-    def launches(self) -> list[Launch | Start]:
-        """A group's stopped instances are started before any new one is launched."""
-        served = defaultdict(list)
-        for report in self.reports:
-            if report.verdict is Verdict.LAUNCH:
-                served[report.group].append(report.name)
-        launches: list[Launch] = []
-        starts: list[Start] = []
-        for name, opened in sorted((+self._opened).items()):
-            group, wants = (self._groups[name], filter(None, (abbreviate(served[name]), self._purposes.get(name))))
-            purpose = f"in {described(group)} for {', and '.join(wants)}"
-            reason = (
-                Reason.HEADROOM if not served[name] and self._purposes.get(name) == HEADROOM else Reason.PODS_PENDING
-            )
-            stopped = startable(group, self.view.snapshot.now)[:opened]
-            starts += [start(each, Why(reason, f"start the stopped {each.instance.id} {purpose}")) for each in stopped]
-            if count := opened - len(stopped):
-                why = Why(reason, f"launch {pluralize(count, 'node')} {purpose}")
-                launches.append(Launch(name, count, group.asg.size + count, why))
-        return [*launches, *starts]
+    def assign(self, pods: Sequence[Pod], node: NodeInfo, remark: str = "", digest: str = "") -> None:
+        """Place pods that have the same requirements on a node."""
+        self.scheduler_state.take(pods[0].requirements, node, len(pods))
+        for pod in pods:
+            self.scheduler_state.topology.place(pod, node)
+        self._assignments.append(Assignment(pods, node, remark, digest))
 
-    def planned_pods(self) -> dict[str, tuple[PlannedPods, ...]]:
-        loads = defaultdict(list)
-        patterns = Counter((str(node.group), tuple(sorted(pods.items()))) for node, pods in self._loads.items())
-        for (asg, pattern), nodes in sorted(patterns.items()):
-            loads[asg].append(PlannedPods(nodes=nodes, pods=dict(pattern)))
-        return {asg: tuple(each) for asg, each in loads.items()}
+    def occupy(self, pod: Pod, node: NodeInfo) -> None:
+        """Place a pod that gets no verdict from it, such as a running pod that is to move."""
+        self.scheduler_state.place(pod, node)
 
+    def keep_free(self, requirements: PodRequirements, count: int, node: NodeInfo) -> None:
+        self.scheduler_state.take(requirements, node, count)
 
-def described(group: GroupView) -> str:
-    market = ", spot" if group.asg.spot else ", reserved" if group.asg.reservation else ""
-    return f"group {group.name} ({' or '.join(group.asg.types)}{market}, {hourly(group.price)})"
+    def reserve(self, node: str, why: Why) -> None:
+        self._reserved[node] = why
+
+    def add_new_node(self, group: GroupView, purpose: str = "") -> NodeInfo:
+        """Launch a node in the group. `purpose` is for one that no pod is to be assigned to."""
+        before = self._launched.get(group.name, NewNodes())
+        node = group.expected(f"{group.name}#new{len(self._new)}", group.undelivered + before.count)
+        self._launched[group.name] = NewNodes(before.count + 1, purpose or before.purpose)
+        self._new.add(node)
+        self.charge(group, 1)
+        self.scheduler_state.topology.add_node(node)
+        self._upcoming.append(node)
+        return node
+
+    def expect(self, node: NodeInfo) -> None:
+        """Count on a node that its group will launch without being asked."""
+        self._upcoming.append(node)
+
+    def add_domains_of(self, group: GroupView) -> None:
+        """Let topology spread count the zone that the group's next node will be in."""
+        template = group.template_node
+        labels = {key: value for key, value in template.variants[template.likely].items() if key != well_known.HOSTNAME}
+        self.scheduler_state.topology.add_node(NodeInfo(f"{group.name}#zone", (labels,), template.taints, {}))
+
+    def charge(self, group: GroupView, nodes: int) -> None:
+        self._limits = tuple(limit.after(limit.costs.get(group.name, 0) * nodes) for limit in self._limits)
+
+    def set_aside(self, dollars: float) -> None:
+        """Keep part of `maxHourlyCost` from being spent."""
+        self._limits = tuple(limit.after(dollars * limit.is_cost_limit) for limit in self._limits)
+
+    def _count(self, group: GroupView) -> int:
+        return self._launched[group.name].count if group.name in self._launched else 0

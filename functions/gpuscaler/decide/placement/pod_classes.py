@@ -1,4 +1,4 @@
-"""Which pods without a node are ours to serve, gathered into kinds that are interchangeable."""
+"""Which pending pods are ours to serve, and the classes of pods that are interchangeable."""
 
 from collections import deque
 from collections.abc import Iterable, Set
@@ -18,15 +18,17 @@ _NOT_CREATED = datetime.max.replace(tzinfo=UTC)
 
 @dataclass(eq=False)
 class PodClass:
+    """A queue of interchangeable pods. It belongs to one placement, which takes pods from it as it assigns them."""
+
     requirements: PodRequirements
     priority: int
     identity: Identity | None
     has_topology_constraints: bool = False
-    """Whether where one of them can go depends on where other waiting pods do."""
+    """Whether the nodes that these pods can go to depend on where other pending pods go."""
     pods: deque[Pod] = field(default_factory=deque)
-    """Those that have no seat yet, oldest first."""
-    places: list[int] = field(default_factory=list)
-    """Where each of its pods, seated or not, stands in the scheduler's queue."""
+    """The pods that have no node yet, oldest first."""
+    queue_positions: list[int] = field(default_factory=list)
+    """The position in the scheduler's queue of each of the class's pods, assigned or not."""
 
     @cached_property
     def digest(self) -> str:
@@ -59,22 +61,21 @@ def why_ignored(pod: Pod, declared: Set[str]) -> Why | None:
 
 
 def queue_order(pod: Pod) -> tuple[int, datetime, str, str]:
-    """The order in which the scheduler tries pods."""
+    """Sort pods as the scheduler's queue does."""
     return -pod.priority, pod.created or _NOT_CREATED, pod.namespace, pod.name
 
 
 def classify_pods(pods: Iterable[Pod], topology: Topology) -> list[PodClass]:
-    pod_classes: dict[tuple[PodRequirements, int, Identity | None], PodClass] = {}
-    for place, pod in enumerate(sorted(pods, key=queue_order)):
+    """Gather pods into classes, in the order in which the scheduler reaches each."""
+    classes: dict[tuple[PodRequirements, int, Identity | None], PodClass] = {}
+    for position, pod in enumerate(sorted(pods, key=queue_order)):
         key = pod.requirements, pod.priority, topology.identity(pod)
-        if (pod_class := pod_classes.get(key)) is None:
-            pod_class = pod_classes[key] = PodClass(*key)
+        if (pod_class := classes.get(key)) is None:
+            pod_class = classes[key] = PodClass(*key)
         pod_class.pods.append(pod)
-        pod_class.places.append(place)
-    terms = {term for pod_class in pod_classes.values() for term in pod_class.requirements.terms}
-    for pod_class in pod_classes.values():
-        matched = (topology.matches(term, pod_class.identity) for term in terms if pod_class.identity)
-        pod_class.has_topology_constraints = bool(pod_class.requirements.ports or pod_class.requirements.terms) or any(
-            matched
-        )
-    return list(pod_classes.values())
+        pod_class.queue_positions.append(position)
+    terms = {term for requirements, _, _ in classes for term in requirements.terms}
+    selected = topology.selected(terms, (identity for _, _, identity in classes if identity))
+    for (requirements, _, identity), pod_class in classes.items():
+        pod_class.has_topology_constraints = bool(requirements.ports or requirements.terms) or identity in selected
+    return list(classes.values())

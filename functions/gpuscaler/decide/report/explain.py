@@ -61,7 +61,7 @@ def _why_not_its_gang(pod: Pod, placement: Placement) -> dict[str, Why]:
     members = (
         placement.scheduler_state.with_volumes(each) for each in gang.waiting if not why_ignored(each, view.declared)
     )
-    status = GangStatus(gang, [each for each in members if isinstance(each, Pod)], view, NodeIndex.of(placement))
+    status = GangStatus.of(gang, [each for each in members if isinstance(each, Pod)], view, NodeIndex.of(view))
     fitter, pins, found = GangFitter(placement, status.pods, status.required, set()), status.pins(), {}
     for group in (each for each in view.groups if each.can_resize and each.node_template):
         fits = [fitter.in_zone(group, zone, bool(pins)) for zone in zones_for(group, pins)]

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from gpuscaler.decide.placement.limits import hourly_cost
-from gpuscaler.decide.scale_up.run import scale_up
+from gpuscaler.decide.scale_up.pods import place_pods
 from gpuscaler.decide.view.cluster import ClusterView
-from gpuscaler.model.actions import Launch
 from gpuscaler.model.formatting import hourly, pluralize
 from gpuscaler.model.plan import Finding, NodeState, Severity, Verdict
 from gpuscaler.model.reason import Reason
@@ -39,10 +38,10 @@ def repacking(view: ClusterView) -> list[Finding]:
         settings=view.settings.model_copy(update={"max_hourly_cost": None}),
         groups=tuple(replace(group, nodes=(), asg=replace(group.asg, instances=(), desired=0)) for group in groups),
     )
-    placement, _ = scale_up(empty)
-    if any(report.verdict is not Verdict.LAUNCH for report in placement.reports):
+    placed = place_pods(empty)
+    if any(report.verdict is not Verdict.LAUNCH for report in placed.reports):
         return []
-    launches = {each.group: each.count for each in placement.launches() if isinstance(each, Launch)}
+    launches = {name: new.count for name, new in placed.placement.launched.items()}
     best = sum((group.price or 0) * launches.get(group.name, 0) for group in groups)
     cost = sum(
         hourly_cost(

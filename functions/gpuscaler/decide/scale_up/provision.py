@@ -1,7 +1,8 @@
-"""Seats for pods on nodes that are on their way, and on the cheapest new ones."""
+"""Assigns pods to nodes that are on their way, and to the cheapest new ones."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 
 from gpuscaler.binpack.pack import pack
 from gpuscaler.binpack.problem import Bin, Item, Limit
@@ -9,6 +10,7 @@ from gpuscaler.decide.placement.group_filters import why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
 from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.model.pod import Pod
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.well_known import HOSTNAME
 from gpuscaler.schedule.filters import NodeInfo
@@ -17,62 +19,62 @@ _UNKNOWN_PRICE = 10_000.0
 _SPOT_AT_RISK = 1_000.0
 _MIN_PRICE = 0.0001
 """Even a prepaid node is not launched where one on its way will do."""
+_DEPEND_ON_OTHER_PODS = (Reason.TOPOLOGY_SPREAD, Reason.POD_AFFINITY, Reason.MAY_LAND_ELSEWHERE)
 
 
 def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
-    """Give nodes on their way the pods that they were launched for. Packing them anew might not succeed."""
+    """Give the nodes on their way the pods that they were launched for, since packing those anew might not succeed."""
     by_digest: dict[str, list[PodClass]] = defaultdict(list)
     for pod_class in pod_classes:
         by_digest[pod_class.digest].append(pod_class)
     left = Counter({digest: sum(len(pod_class.pods) for pod_class in alike) for digest, alike in by_digest.items()})
-    assignments: list[tuple[NodeInfo, str]] = []
-    for asg, loads in placement.view.snapshot.state.planned_pods.items():
+    slots: list[tuple[NodeInfo, str]] = []
+    for group, planned in placement.view.snapshot.state.planned_pods.items():
         unused = [
-            node for node in reversed(placement.upcoming) if node.group == asg and node.name not in placement.held
+            node for node in reversed(placement.upcoming) if node.group == group and node.name not in placement.reserved
         ]
-        for load in loads:
-            for _ in range(min(load.nodes, len(unused))):
-                if all(left[digest] >= count for digest, count in load.pods.items()):
-                    left.subtract(load.pods)
+        for entry in planned:
+            for _ in range(min(entry.nodes, len(unused))):
+                if all(left[digest] >= count for digest, count in entry.pods.items()):
+                    left.subtract(entry.pods)
                     node = unused.pop()
-                    assignments += [(node, digest) for digest in Counter(load.pods).elements()]
+                    slots += [(node, digest) for digest in Counter(entry.pods).elements()]
 
-    def takes(node: NodeInfo, digest: str) -> bool:
-        pod_class = next(
-            (
-                pod_class
-                for pod_class in by_digest[digest]
-                if pod_class.pods and placement.scheduler_state.admits(pod_class.pods[0], node)
-            ),
-            None,
-        )
-        if pod_class:
-            placement.assign(pod_class, 1, node)
-        return pod_class is not None
+    def fill(node: NodeInfo, digest: str) -> bool:
+        for pod_class in by_digest[digest]:
+            if pod_class.pods and placement.scheduler_state.admits(pod_class.pods[0], node):
+                _assign(placement, pod_class, 1, node)
+                return True
+        return False
 
-    # A spread admits a pod to one zone only once the others have caught up.
-    while len(assignments) > len(assignments := [assign for assign in assignments if not takes(*assign)]):
+    # Topology spread admits a pod to one zone only once the other zones have caught up.
+    while len(slots) > len(slots := [slot for slot in slots if not fill(*slot)]):
         pass
 
 
 def provision(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
-    """Kinds are in queue order. Those whose place depends on each other go one by one; the rest are packed together."""
-    free: list[PodClass] = []
-    for priority in dict.fromkeys(pod_class.priority for pod_class in pod_classes):
-        tier = [pod_class for pod_class in pod_classes if pod_class.priority == priority]
-        if has_topology_constraints := [pod_class for pod_class in tier if pod_class.has_topology_constraints]:
-            _bin_pack(placement, free)
-            _place_sequentially(placement, has_topology_constraints)
-            free = []
-        free += [pod_class for pod_class in tier if not pod_class.has_topology_constraints]
-    _bin_pack(placement, free)
+    """Assign classes that are in queue order: pod by pod where topology matters, and the rest by bin packing."""
+    independent: list[PodClass] = []
+    for _, same_priority in groupby(pod_classes, key=lambda pod_class: pod_class.priority):
+        tier = list(same_priority)
+        if dependent := [pod_class for pod_class in tier if pod_class.has_topology_constraints]:
+            _bin_pack(placement, independent)
+            _place_sequentially(placement, dependent)
+            independent = []
+        independent += [pod_class for pod_class in tier if not pod_class.has_topology_constraints]
+    _bin_pack(placement, independent)
 
 
 def rank_price(group: GroupView) -> float:
-    """What one more node counts for in the choice between groups."""
+    """Return what one more node of the group counts for in the choice between groups."""
     if group.asg.reservation:
         return _MIN_PRICE
     return _UNKNOWN_PRICE if group.price is None else max(group.price, _MIN_PRICE) + _SPOT_AT_RISK * group.spot_at_risk
+
+
+def _assign(placement: Placement, pod_class: PodClass, count: int, node: NodeInfo) -> None:
+    if pods := pod_class.take(count):
+        placement.assign(pods, node, digest=pod_class.digest)
 
 
 def _launchable_groups(placement: Placement) -> list[GroupView]:
@@ -82,27 +84,18 @@ def _launchable_groups(placement: Placement) -> list[GroupView]:
 def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
     if not (pod_classes := [pod_class for pod_class in pod_classes if pod_class.pods]):
         return
-    scheduler_state, names = (
-        placement.scheduler_state,
-        sorted({name for pod_class in pod_classes for name in pod_class.requirements.requests}),
-    )
+    state = placement.scheduler_state
+    names = sorted({name for pod_class in pod_classes for name in pod_class.requirements.requests})
     alike: dict[tuple[tuple[int, ...], frozenset[PodClass]], list[NodeInfo]] = defaultdict(list)
     for node in placement.upcoming:
-        if suited := frozenset(
-            pod_class for pod_class in pod_classes if scheduler_state.admits(pod_class.pods[0], node)
-        ):
-            alike[tuple(max(0, node.free.get(name, 0)) for name in names), suited].append(node)
+        if suited := frozenset(pod_class for pod_class in pod_classes if state.admits(pod_class.pods[0], node)):
+            alike[tuple(max(0, state.free(node).get(name, 0)) for name in names), suited].append(node)
     bins = [Bin(free, 0, len(nodes)) for (free, _), nodes in alike.items()]
     takes = [suited for _, suited in alike]
     groups = _launchable_groups(placement)
     for group in groups:
-        bins.append(
-            Bin(
-                tuple(group.template_node.free.get(name, 0) for name in names),
-                rank_price(group),
-                placement.room_in(group),
-            )
-        )
+        room = tuple(group.template_node.free.get(name, 0) for name in names)
+        bins.append(Bin(room, rank_price(group), placement.launchable(group)))
         takes.append(
             frozenset(pod_class for pod_class in pod_classes if not why_group_cannot_run(pod_class, group, placement))
         )
@@ -112,80 +105,71 @@ def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
             count=len(pod_class.pods),
             bins=frozenset(index for index, suited in enumerate(takes) if pod_class in suited),
             priority=pod_class.priority,
-            queue=tuple(pod_class.places[-len(pod_class.pods) :]),
+            queue=tuple(pod_class.queue_positions[-len(pod_class.pods) :]),
         )
         for pod_class in pod_classes
     ]
     limits = [
-        Limit(each.left, (0,) * len(alike) + tuple(each.costs.get(group.name, 0) for group in groups))
-        for each in placement.shared_limits
+        Limit(limit.left, (0,) * len(alike) + tuple(limit.costs.get(group.name, 0) for group in groups))
+        for limit in placement.limits
     ]
-    waiting = list(alike.values())
+    upcoming = list(alike.values())
     for fill in sorted(pack(items, bins, limits)):
         for _ in range(fill.times):
-            node = (
-                waiting[fill.bin].pop()
-                if fill.bin < len(waiting)
-                else placement.add_new_node(groups[fill.bin - len(waiting)])
-            )
+            is_new = fill.bin >= len(upcoming)
+            node = placement.add_new_node(groups[fill.bin - len(upcoming)]) if is_new else upcoming[fill.bin].pop()
             for index, count in fill.contents:
-                placement.assign(pod_classes[index], count, node)
+                _assign(placement, pod_classes[index], count, node)
 
 
 def _place_sequentially(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
-    """Until a whole round seats nobody: one pod's seat may be what another was waiting for."""
+    """Repeat until a whole round assigns no pod, since one pod's node may be what another was waiting for."""
     assigned = True
     while assigned:
         assigned = False
         for pod_class in pod_classes:
             nodes = list(placement.upcoming)
-            while pod_class.pods and (
-                node := _first_to_admit(placement, pod_class, nodes) or _open_for(placement, pod_class, nodes)
-            ):
-                placement.assign(pod_class, 1, node)
+            while pod_class.pods:
+                if not (node := _first_to_admit(placement, pod_class.pods[0], nodes)):
+                    if not (group := _best_group(placement, pod_class)):
+                        break
+                    nodes.append(node := placement.add_new_node(group))
+                _assign(placement, pod_class, 1, node)
                 assigned = True
 
 
-def _first_to_admit(placement: Placement, pod_class: PodClass, nodes: list[NodeInfo]) -> NodeInfo | None:
-    """Drops the hosts that can never admit this kind again."""
+def _first_to_admit(placement: Placement, pod: Pod, nodes: list[NodeInfo]) -> NodeInfo | None:
+    """Find the first node that admits the pod, and drop from the list those that never will."""
     index = 0
     while index < len(nodes):
-        why = placement.scheduler_state.why_not(pod_class.pods[0], nodes[index])
+        why = placement.scheduler_state.why_not(pod, nodes[index])
         if why is None:
             return nodes[index]
-        if why.reason in (Reason.TOPOLOGY_SPREAD, Reason.POD_AFFINITY, Reason.MAY_LAND_ELSEWHERE):
+        if why.reason in _DEPEND_ON_OTHER_PODS:
             index += 1
         else:
             del nodes[index]
     return None
 
 
-def _open_for(placement: Placement, pod_class: PodClass, nodes: list[NodeInfo]) -> NodeInfo | None:
-    requirements, groups = (
-        pod_class.requirements,
-        [group for group in _launchable_groups(placement) if not why_group_cannot_run(pod_class, group, placement)],
-    )
+def _best_group(placement: Placement, pod_class: PodClass) -> GroupView | None:
+    """Choose the group whose next node costs least for each pod of the class that its constraints let it take."""
+    requirements, topology = pod_class.requirements, placement.scheduler_state.topology
+    groups = [group for group in _launchable_groups(placement) if not why_group_cannot_run(pod_class, group, placement)]
+    identity, spreads = pod_class.identity, requirements.spread
     alone = bool(requirements.ports) or any(
-        pod_class.identity and placement.scheduler_state.topology.matches(term, pod_class.identity)
-        for term in requirements.anti_affinity
+        identity and topology.matches(term, identity) for term in requirements.anti_affinity
     )
     together = any(term.key == HOSTNAME for term in requirements.affinity)
+    wide_keys = [spread.term.key for spread in spreads if spread.term.key != HOSTNAME]
     domains = max(
-        (
-            len({*(each for group in groups for each in group.template_node.domains(spread.term.key))})
-            for spread in requirements.spread
-            if spread.term.key != HOSTNAME
-        ),
-        default=1,
+        (len(set().union(*(group.template_node.domains(key) for group in groups))) for key in wide_keys), default=1
     )
-    to_a_node = [spread.max_skew for spread in requirements.spread if spread.term.key == HOSTNAME]
+    to_a_node = [spread.max_skew for spread in spreads if spread.term.key == HOSTNAME]
     share = 1 if alone else min([-(-len(pod_class.pods) // max(1, domains)), *to_a_node])
 
     def merit(group: GroupView) -> tuple[int, float, float]:
         served = min(share, group.template_node.holds(requirements.requests))
         return -served if together else 0, rank_price(group) / served, rank_price(group)
 
-    if not groups:
-        return None
-    nodes.append(placement.add_new_node(min(groups, key=merit)))
-    return nodes[-1]
+    return min(groups, key=merit, default=None)

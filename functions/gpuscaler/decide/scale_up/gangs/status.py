@@ -1,14 +1,14 @@
-"""Where a gang stands: the nodes that it has, those that it could give up, its deadline and its pauses.
+"""A gang's status: the nodes that it has, those that it could release, its deadline and its pauses.
 
-Only members that were bound during an attempt of ours are given up. So a long training that has lost a worker is left
+Only members that were bound during an attempt of ours are evicted. So a long training that has lost a worker is left
 alone, and so is any gang that ran before gpuscaler was installed or lost its state.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import Self
 
-from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.scale_up.gangs.fit import GangPlacement
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.gangs import MADE_TOGETHER, Gang
@@ -19,7 +19,6 @@ from gpuscaler.model.plan import NodeState
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.state import Attempt, GangRecord
 from gpuscaler.model.well_known import ZONE
-from gpuscaler.schedule.filters import NodeInfo
 
 _PAUSE = timedelta(minutes=5)
 _MAX_DOUBLINGS = 6
@@ -27,7 +26,7 @@ _REMEMBERED = timedelta(hours=1)
 
 
 def _resumes(record: GangRecord, group: str | None) -> datetime | None:
-    """When a gang that ran out of time may try this group. The one that failed it last waits longest."""
+    """Return when a gang that timed out may try the group. The group in which it last timed out waits longest."""
     if record.failed_at is None:
         return None
     pauses = (1 << min(record.strikes - 1, _MAX_DOUBLINGS)) - (group not in record.failed[-1:])
@@ -47,7 +46,7 @@ def evictable_since(attempt: Attempt) -> datetime:
 
 
 def is_remembered(record: GangRecord, now: datetime) -> bool:
-    """Its pods may all be made anew after a release."""
+    """Tell whether to keep the record of a gang with no pods, as all of them may be recreated after a timeout."""
     return (until := _resumes(record, None)) is not None and now < until + _REMEMBERED
 
 
@@ -55,60 +54,75 @@ def is_remembered(record: GangRecord, now: datetime) -> bool:
 class NodeIndex:
     """The nodes that gangs can be on, by name."""
 
-    members: Mapping[str, NodeView]
+    ours: Mapping[str, NodeView]
     nodes: Mapping[str, Node]
     zones: Mapping[str, str]
-    ready: Set[NodeInfo]
 
     @classmethod
-    def of(cls, placement: Placement) -> "NodeIndex":
-        members = {node_view.name: node_view for node_view in placement.view.nodes}
-        nodes = {node.name: node for node in placement.view.snapshot.cluster.nodes}
+    def of(cls, view: ClusterView) -> Self:
+        ours = {node.name: node for node in view.nodes}
+        nodes = {node.name: node for node in view.snapshot.cluster.nodes}
         zones = {name: node.labels.get(ZONE, "") for name, node in nodes.items()}
-        zones |= {name: each.instance.zone for name, each in members.items() if each.instance.zone}
-        return cls(members, nodes, zones, set(placement.ready))
+        return cls(ours, nodes, zones | {name: node.instance.zone for name, node in ours.items() if node.instance.zone})
 
 
+@dataclass(frozen=True)
 class GangStatus:
-    def __init__(self, gang: Gang, pods: Sequence[Pod], view: ClusterView, places: NodeIndex) -> None:
-        """`pods` are the members to find room for: those that wait, and those whose node is doomed."""
-        self.gang, self.pods, self._view, self._places, self._now = gang, pods, view, places, view.snapshot.now
-        moving = {pod.key for pod in pods}
-        self._staying = [pod for pod in gang.bound if pod.key not in moving]
-        ungated = (pod for pod in gang.waiting if not pod.gates)
-        elsewhere = [pod for pod in ungated if pod.nominated or not pod.wants_device(self._view.declared)]
-        self.required = max(1, gang.minimum - gang.succeeded - len(self._staying) - len(elsewhere))
-        stored = self._view.snapshot.state.gangs.get(gang.key)
-        self.is_new = stored is None
-        self.record = GangRecord(whole_at=self._now) if gang.is_whole else stored or GangRecord()
-        self._tidy()
+    gang: Gang
+    pods: Sequence[Pod]
+    """The members to place: those that are pending, and those whose node EC2 is about to take."""
+    staying: Sequence[Pod]
+    """The other bound members."""
+    required: int
+    """How many of `pods` need a node for the gang to be whole."""
+    record: GangRecord
+    view: ClusterView
+    index: NodeIndex
 
-    def note(self, **changes: object) -> None:
-        self.record = self.record.but(**changes)
+    @classmethod
+    def of(cls, gang: Gang, pods: Sequence[Pod], view: ClusterView, index: NodeIndex) -> "GangStatus":
+        moving = {pod.key for pod in pods}
+        staying = [pod for pod in gang.bound if pod.key not in moving]
+        elsewhere = [
+            pod for pod in gang.waiting if not pod.gates and (pod.nominated or not pod.wants_device(view.declared))
+        ]
+        required = max(1, gang.minimum - gang.succeeded - len(staying) - len(elsewhere))
+        stored = view.snapshot.state.gangs.get(gang.key)
+        record = GangRecord(whole_at=view.snapshot.now) if gang.is_whole else stored or GangRecord()
+        return cls(gang, pods, staying, required, record, view, index)._without_outdated()
+
+    @property
+    def now(self) -> datetime:
+        return self.view.snapshot.now
+
+    def but(self, **changes: object) -> "GangStatus":
+        """Return the status with these changes to its record."""
+        return replace(self, record=self.record.but(**changes))
 
     @property
     def is_stalled(self) -> bool:
         """Whether members hold devices while they wait for the rest."""
-        return len(self._staying) + self.gang.succeeded < self.gang.minimum and bool(self.pins())
+        return len(self.staying) + self.gang.succeeded < self.gang.minimum and bool(self.pins())
 
     @property
     def is_overdue(self) -> bool:
-        """Whether it has been stalled for longer than an attempt may take."""
-        attempt = Attempt(since=self._now, fresh=self._now, delivered=True)
-        waited = self._now - min((pod.created or self._now for pod in self.gang.waiting), default=self._now)
-        return self.is_stalled and waited > self.deadline(attempt) - self._now
+        """Whether the gang has been stalled for longer than an attempt may take."""
+        waiting_since = min((pod.created or self.now for pod in self.gang.waiting), default=self.now)
+        return self.is_stalled and self.now > self.deadline(
+            Attempt(since=waiting_since, fresh=self.now, delivered=True)
+        )
 
     def pins(self) -> set[tuple[str, str]]:
-        """The groups and zones that it has members in. A group that cannot be grown there pins only the zone."""
-        ours = {group.name for group in self._view.groups if group.can_resize and len(group.asg.zones) < 2}
-        nodes = {pod.node for pod in self._staying if pod.wants_device(self._view.declared) and not pod.is_expendable}
-        groups = {name: node_view.asg.name for name, node_view in self._on(nodes).items() if node_view.asg.name in ours}
-        return {(groups.get(name, ""), self._places.zones.get(name, "")) for name in nodes} - {("", "")}
+        """Return the groups and zones that the gang has members in. A group that cannot grow pins only the zone."""
+        nodes = {pod.node for pod in self.staying if pod.wants_device(self.view.declared) and not pod.is_expendable}
+        growable = {group.name for group in self.view.groups if group.can_resize and len(group.asg.zones) < 2}
+        groups = {node.name: node.asg.name for node in self._ours(nodes) if node.asg.name in growable}
+        return {(groups.get(name, ""), self.index.zones.get(name, "")) for name in nodes} - {("", "")}
 
     def deadline(self, attempt: Attempt) -> datetime:
-        """Once EC2 has delivered every node, they have their time to start as well."""
-        group = next((each for each in self._view.groups if each.name == attempt.group), None)
-        settings = group.settings if group else self._view.settings.for_group("")
+        """Return when the attempt times out. Once EC2 has delivered every node, they also have their time to start."""
+        group = next((group for group in self.view.groups if group.name == attempt.group), None)
+        settings = group.settings if group else self.view.settings.for_group("")
         starting = (
             startup_timeout(settings, group.node_template if group else None) if attempt.delivered else timedelta()
         )
@@ -119,50 +133,49 @@ class GangStatus:
 
         A lost pod is recreated, so the newest pending pod dates the last loss.
         """
-        newest = max((pod.created or self._now for pod in self.gang.waiting), default=self._now)
-        return max(newest - MADE_TOGETHER, self.record.whole_at or newest - MADE_TOGETHER)
+        last_loss = max((pod.created or self.now for pod in self.gang.waiting), default=self.now) - MADE_TOGETHER
+        return max(last_loss, self.record.whole_at or last_loss)
 
     def fresh(self, attempt: Attempt) -> list[NodeView]:
         """Return our nodes on which the gang has members, if all of those were bound during the attempt."""
-        holding = [pod for pod in self._staying if pod.wants_device(self._view.declared)]
-        has_earlier_member = any(pod.bound_at(self._now) < evictable_since(attempt) for pod in holding)
+        holding = [pod for pod in self.staying if pod.wants_device(self.view.declared)]
+        has_earlier_member = any(pod.bound_at(self.now) < evictable_since(attempt) for pod in holding)
         if self.gang.succeeded or self.gang.binds_whole or has_earlier_member:
             return []
-        return list(self._on({pod.node for pod in holding}).values())
+        return self._ours({pod.node for pod in holding})
 
     def timed_out(self) -> set[str]:
         """Return the keys of the members that are to be evicted from the instances that the gang has released."""
-        nodes, since = {each.name for each in self.released()}, self.record.fresh
-        return {pod.key for pod in self.gang.bound if since and pod.node in nodes and pod.bound_at(self._now) >= since}
+        nodes, since = {node.name for node in self.released()}, self.record.fresh
+        return {pod.key for pod in self.gang.bound if since and pod.node in nodes and pod.bound_at(self.now) >= since}
 
     def waiting_nodes(self, fit: GangPlacement) -> list[NodeView]:
-        """Instances that have no work, and would take its members."""
-        members = self._on(node.name for node in fit.nodes).values()
-        return [each for each in members if each.condition is not NodeState.READY]
-
-    def _on(self, names: Iterable[str]) -> dict[str, NodeView]:
-        return {name: self._places.members[name] for name in sorted(names) if name in self._places.members}
+        """Return the instances that have no work, and would take the gang's members."""
+        return [node for node in self._ours({node.name for node in fit.nodes}) if node.condition is not NodeState.READY]
 
     def released(self) -> list[NodeView]:
         ids = self.record.released
-        return [each for each in self._places.members.values() if each.instance.id in ids] if ids else []
+        return [node for node in self.index.ours.values() if node.instance.id in ids] if ids else []
 
     def is_paused(self, group: str | None) -> bool:
-        return paused_until(self.record, group, self._now) is not None
+        return paused_until(self.record, group, self.now) is not None
 
     @property
     def last_group_is_paused(self) -> bool:
         return self.is_paused(self.record.failed[-1] if self.record.failed else None)
 
-    def _tidy(self) -> None:
+    def _ours(self, names: Set[str]) -> list[NodeView]:
+        return [self.index.ours[name] for name in sorted(names) if name in self.index.ours]
+
+    def _without_outdated(self) -> "GangStatus":
         nodes, is_paused = {pod.node for pod in self.gang.bound}, self.last_group_is_paused
         left = [
-            each.instance.id
-            for each in self.released()
-            if each.instance.fills_a_place and (is_paused or each.purpose or each.name in nodes)
+            node.instance.id
+            for node in self.released()
+            if node.instance.fills_a_place and (is_paused or node.purpose or node.name in nodes)
         ]
-        # If all that wait came after its deadline, it may have been whole while we were not looking.
+        # If every pending member came after the deadline, the gang may have been whole while we were not looking.
         attempt = self.record.attempt
-        if attempt and all((pod.created or self._now) > self.deadline(attempt) for pod in self.gang.waiting):
+        if attempt and all((pod.created or self.now) > self.deadline(attempt) for pod in self.gang.waiting):
             attempt = None
-        self.note(released=tuple(sorted(left)), attempt=attempt)
+        return self.but(released=tuple(sorted(left)), attempt=attempt)

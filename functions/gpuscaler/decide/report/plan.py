@@ -1,0 +1,84 @@
+"""Gathers what the stages have decided into the plan."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuscaler.decide.disruption.run import Disruption
+from gpuscaler.decide.report.events import fault_events, pod_events
+from gpuscaler.decide.report.metrics import metrics
+from gpuscaler.decide.report.next_due import next_due
+from gpuscaler.decide.report.stranded import failing_actions, unused_nodes
+from gpuscaler.decide.scale_up.run import ScaleUp
+from gpuscaler.decide.upkeep.run import Upkeep
+from gpuscaler.decide.view.cluster import ClusterView
+from gpuscaler.model.plan import Finding, Memory, Plan, PodReport, Severity, Verdict
+from gpuscaler.model.reason import Reason
+from gpuscaler.model.snapshot import Unreadable
+from gpuscaler.model.why import Why
+
+
+def build_plan(
+    view: ClusterView, growth: ScaleUp, disruption: Disruption, upkeep: Upkeep, advice: Sequence[Finding]
+) -> Plan:
+    # In the order in which they are taken: what pods wait for comes first, and protection before any removal.
+    actions = (
+        *growth.actions,
+        *disruption.urgent,
+        *upkeep.before_removals,
+        *disruption.actions,
+        *upkeep.after_removals,
+    )
+    unused = unused_nodes(view, disruption.kept, growth.timeouts.stalled)
+    findings = (
+        *_group_findings(view),
+        *(*growth.findings, *disruption.findings, *upkeep.findings),
+        *(*unused.findings, *failing_actions(view), *advice, *_unreadable_findings(view)),
+    )
+    pods, memory = (
+        (*growth.pods, *_unreadable_pods(view)),
+        _memory(view) | growth.memory | Memory(leaving=unused.leaving),
+    )
+    return Plan(
+        groups=tuple(group.report() for group in view.groups),
+        actions=actions,
+        pods=tuple(sorted(pods, key=lambda pod: pod.name)),
+        nodes=tuple(node.report() for node in view.nodes),
+        findings=findings,
+        events=(*fault_events(view, pods), *pod_events(pods, view.snapshot)),
+        metrics=metrics(view, pods, (*actions, *findings), unused),
+        memory=memory,
+        next_due=next_due(view, memory),
+    )
+
+
+def _memory(view: ClusterView) -> Memory:
+    histories = {group.name: group.breaker.record for group in view.groups}
+    return Memory(
+        launch_histories={
+            name: history for name, history in histories.items() if history.outcomes or history.last_good
+        },
+        backoffs=view.backoffs,
+        protected=tuple(node.instance.id for node in view.nodes if node.protected_by_us),
+        learned={group.name: group.learned for group in view.groups if group.learned},
+    )
+
+
+def _group_findings(view: ClusterView) -> Iterator[Finding]:
+    yield from (finding for group in view.groups for finding in group.findings)
+    for key in view.settings.unmatched([group.name for group in view.groups]):
+        why = Why(Reason.UNKNOWN_GROUP, f"the settings under groups.{key} match no opted-in Auto Scaling group")
+        yield Finding("cluster", Severity.WARNING, why)
+
+
+def _unreadable_findings(view: ClusterView) -> Iterator[Finding]:
+    for item in view.snapshot.cluster.unreadable + view.snapshot.account.unreadable:
+        yield Finding(f"{item.kind.lower()}/{item.name}", Severity.ERROR, _why_unreadable(item))
+
+
+def _unreadable_pods(view: ClusterView) -> Iterator[PodReport]:
+    for item in view.snapshot.cluster.unreadable:
+        if item.kind == "Pod" and not item.host and not item.bound:
+            yield PodReport(item.name, Verdict.BLOCKED, _why_unreadable(item))
+
+
+def _why_unreadable(item: Unreadable) -> Why:
+    return Why(Reason.UNREADABLE, f"{item.kind} {item.name} cannot be read, and is passed over: {item.cause}")

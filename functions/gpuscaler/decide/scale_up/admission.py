@@ -1,0 +1,73 @@
+"""Which pods without a node are to be placed. The others get their verdict here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuscaler.decide.placement.placement import Placement
+from gpuscaler.decide.placement.pod_classes import is_waiting, why_ignored
+from gpuscaler.decide.scale_up.verdicts import Refusal
+from gpuscaler.decide.scale_up.volcano import held_back
+from gpuscaler.decide.view.gangs import Gang, gangs_of
+from gpuscaler.model.formatting import abbreviate
+from gpuscaler.model.plan import Verdict
+from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
+from gpuscaler.model.why import Why
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The pods to place, with the node affinities of their volumes."""
+
+    lone: tuple[Pod, ...]
+    gangs: Mapping[Gang, Sequence[Pod]]
+    """Every gang that wants a device, with those of its members that are to be placed."""
+    refusals: tuple[Refusal, ...]
+    """One that names a node is a pod that is preempting others there, and takes that room."""
+
+
+def admit(placement: Placement, displaced: Sequence[Pod]) -> Demand:
+    """Sort the pending pods, and the `displaced` ones that are about to lose their node."""
+    view, cluster = placement.view, placement.view.snapshot.cluster
+    gangs: dict[Gang, list[Pod]] = {
+        gang: []
+        for gang in gangs_of(cluster.pods, cluster.pod_groups)
+        if any(pod.wants_device(view.declared) for pod in gang.members)
+    }
+    gang_of = {pod.key: gang for gang in gangs for pod in gang.members}
+    # A batch scheduler marks only the members that it has found no room for.
+    tried = {pod.key for gang in gangs if any(pod.unschedulable for pod in gang.members) for pod in gang.members}
+    held, ready = held_back(view), {node.name: node for node in placement.ready}
+
+    def ignored(pod: Pod) -> Refusal | None:
+        why = why_ignored(pod, view.declared)
+        return (
+            Refusal([pod], Verdict.IGNORED, why)
+            if why and not (why.reason is Reason.NOT_TRIED and pod.key in tried)
+            else None
+        )
+
+    def queued(pod: Pod) -> Refusal | None:
+        return Refusal([pod], *held[pod.key]) if held and pod.key in held else None
+
+    lone, refusals = [], []
+    for waiting in (*filter(is_waiting, cluster.pods), *displaced):
+        if refusal := ignored(waiting) or queued(waiting) or _has_claims(waiting):
+            refusals.append(refusal)
+        elif isinstance(pod := placement.scheduler_state.with_volumes(waiting), Why):
+            refusals.append(Refusal([waiting], Verdict.BLOCKED, pod))
+        elif pod.nominated and not pod.node:
+            why = Why(Reason.PREEMPTING, f"waits for the pods that it preempts to leave {pod.nominated}")
+            refusals.append(Refusal([pod], Verdict.WAIT, why, node=ready.get(pod.nominated)))
+        elif gang_of and pod.key in gang_of:
+            gangs[gang_of[pod.key]].append(pod)
+        else:
+            lone.append(pod)
+    return Demand(tuple(lone), gangs, tuple(refusals))
+
+
+def _has_claims(pod: Pod) -> Refusal | None:
+    if not pod.resource_claims:
+        return None
+    message = f"it has the ResourceClaim {abbreviate(pod.resource_claims)}, and claims are not modelled"
+    return Refusal([pod], Verdict.BLOCKED, Why(Reason.RESOURCE_CLAIM, message))

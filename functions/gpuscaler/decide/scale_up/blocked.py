@@ -1,0 +1,75 @@
+"""The verdict on pods that no group serves: the groups' refusals, with the nearest miss first."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuscaler.decide.placement.group_filters import why_group_cannot_run
+from gpuscaler.decide.placement.placement import Placement
+from gpuscaler.decide.placement.pod_classes import PodClass
+from gpuscaler.decide.scale_up.suggest import suggestion
+from gpuscaler.decide.scale_up.verdicts import Refusal
+from gpuscaler.decide.view.cluster import GroupView
+from gpuscaler.model.group import Mode
+from gpuscaler.model.plan import Verdict
+from gpuscaler.model.reason import Reason
+from gpuscaler.model.resources import STORAGE
+from gpuscaler.model.well_known import CLUSTER_TAG, MODE_TAG
+from gpuscaler.model.why import Why
+
+_NO_ROOM = Why(Reason.GROUP_AT_MAXIMUM, "has no room left within the limits")
+_NEAREST_FIRST = (
+    *(Reason.COST_LIMIT, Reason.GROUP_AT_MAXIMUM, Reason.PREDICTION_WRONG),
+    *(Reason.TOO_LARGE, Reason.TAINT_NOT_TOLERATED, Reason.MAY_LAND_ELSEWHERE),
+)
+_FARTHEST_LAST = (Reason.AFFINITY_MISMATCH, Reason.SELECTOR_MISMATCH, Reason.RESOURCE_NOT_OFFERED)
+_GROUPS_NAMED = 3
+
+
+class _Miss(NamedTuple):
+    cannot_run: bool
+    """False if the group could run the pods, but cannot launch."""
+    group: GroupView
+    why: Why
+
+
+def refuse(pod_class: PodClass, placement: Placement) -> Refusal:
+    view, pods, misses, others = placement.view, tuple(pod_class.pods), [], []
+    for group in view.groups:
+        why = why_group_cannot_run(pod_class, group, placement)
+        if group.asg.mode is Mode.SCALE:
+            misses.append(_Miss(why is not None, group, why or placement.why_no_more(group) or _NO_ROOM))
+        elif why is None:
+            others.append(group.asg)
+    if others and all(miss.cannot_run for miss in misses):
+        only = f"only group {others[0].name} can serve it, and its mode is {others[0].mode}"
+        return Refusal(
+            pods, Verdict.IGNORED, Why(Reason.NOT_IN_SCALE_MODE, f"{only}; {MODE_TAG}=scale would launch it")
+        )
+    if not misses and view.groups and view.groups[0].node_template:
+        misses = [
+            _Miss(True, group, why_group_cannot_run(pod_class, group, placement) or _NO_ROOM) for group in view.groups
+        ]
+    if not misses:
+        tags = f"{CLUSTER_TAG}={view.settings.cluster or '<cluster>'} and {MODE_TAG}=scale"
+        return Refusal(pods, Verdict.BLOCKED, Why(Reason.NO_GROUPS, f"no group is ours to scale; tag one with {tags}"))
+    misses.sort(key=lambda miss: (miss.cannot_run, miss_rank(miss.why), miss.group.price or 0))
+    _, nearest, why = misses[0]
+    message = listed([(miss.group, miss.why) for miss in misses])
+    if why.reason is Reason.TOO_LARGE and why.subject != STORAGE:
+        message += suggestion(pod_class.requirements, nearest, view)
+    unaffordable = [nearest.price] if why.reason is Reason.COST_LIMIT and nearest.price else []
+    return Refusal(pods, Verdict.BLOCKED, Why(why.reason, message), unaffordable)
+
+
+def listed(refusals: Sequence[tuple[GroupView, Why]]) -> str:
+    named = [f"group {group.name} {why.message}" for group, why in refusals[:_GROUPS_NAMED]]
+    if len(refusals) > _GROUPS_NAMED:
+        named.append(f"the other {len(refusals) - _GROUPS_NAMED} cannot take it either")
+    return "; ".join(named)
+
+
+def miss_rank(why: Why) -> int:
+    """Rank a refusal by how far the group is from serving the pod."""
+    if why.reason in _NEAREST_FIRST:
+        return _NEAREST_FIRST.index(why.reason)
+    return len(_NEAREST_FIRST) + (1 + _FARTHEST_LAST.index(why.reason) if why.reason in _FARTHEST_LAST else 0)
