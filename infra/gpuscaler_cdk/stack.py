@@ -17,7 +17,7 @@ from constructs import Construct
 
 from gpuscaler.deploy import rbac
 from gpuscaler.errors import InputError
-from gpuscaler.model.permissions import kubernetes_group
+from gpuscaler.kube.rights import kubernetes_group
 from gpuscaler.model.settings import Settings
 from gpuscaler.offline.recording import PREFIX
 from gpuscaler_cdk import bundle, permissions, waivers

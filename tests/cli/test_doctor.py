@@ -73,6 +73,11 @@ def test_a_sound_installation_passes_every_check_and_is_not_changed():
         )
 
 
+def test_a_missing_right_to_an_optional_kind_is_only_a_warning():
+    with installed(forbidden=["queues"]) as sim:
+        assert [found[:3] for found in troubles(sim)] == [("RBAC", Health.WARNING, "reconcile may not list queues")]
+
+
 FAULTS = {
     "RBAC": ({"forbidden": ["daemonsets"]}, "kubectl apply -f cdk.out/gpuscaler-prod"),
     "IAM": ({"denied": ["autoscaling:SetDesiredCapacity"]}, "cdk deploy -c config=prod.yaml"),

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from gpuscaler.deploy.rbac import manifest
-from gpuscaler.model.permissions import Right, cluster_rights, kubernetes_group
+from gpuscaler.kube.rights import Right, cluster_rights, kubernetes_group
 from gpuscaler.model.settings import parse_settings
 from rig import eks
 from rig.cluster import NODES, Cluster, StatusError

@@ -10,9 +10,8 @@ import pytest
 from gpuscaler.aws.clients import Aws
 from gpuscaler.clock import Clock
 from gpuscaler.errors import LeaseError, RefusedError
-from gpuscaler.kube import node_writes
-from gpuscaler.kube.client import NODES, UNBOUND, UNFINISHED, KubeClient
-from gpuscaler.kube.client import PODS as ALL_PODS
+from gpuscaler.kube import kinds, node_writes
+from gpuscaler.kube.client import UNBOUND, UNFINISHED, KubeClient
 from gpuscaler.kube.kubeconfig import from_secret
 from gpuscaler.kube.pods import parse_pod
 from gpuscaler.kube.state_store import StateStore
@@ -96,13 +95,13 @@ def refusal(kube, method, path, body=None):
 
 
 def changes(kube, fields, since, count):
-    with closing(kube.watch(ALL_PODS, fields, since, 5)) as events:
+    with closing(kube.watch(kinds.POD.path(), fields, since, 5)) as events:
         return list(islice((event for event in events if event["type"] != "BOOKMARK"), count))
 
 
 class TestLists:
     def test_an_empty_list_has_a_kind_and_a_version_to_watch_from(self, kube):
-        (page,) = kube.pages(ALL_PODS)
+        (page,) = kube.pages(kinds.POD.path())
 
         assert (page["kind"], page["items"]) == ("PodList", [])
         assert version(page)
@@ -111,12 +110,12 @@ class TestLists:
         for name in "ecadb":
             kube.write("POST", PODS, unserved_pod(name))
 
-        assert [names(page["items"]) for page in kube.pages(ALL_PODS)] == [["a", "b"], ["c", "d"], ["e"]]
+        assert [names(page["items"]) for page in kube.pages(kinds.POD.path())] == [["a", "b"], ["c", "d"], ["e"]]
 
     def test_later_pages_show_the_cluster_as_it_was_at_the_first(self, kube):
         for name in "abc":
             kube.write("POST", PODS, unserved_pod(name))
-        pages = kube.pages(ALL_PODS)
+        pages = kube.pages(kinds.POD.path())
         first = next(pages)
 
         kube.write("DELETE", f"{PODS}/c")
@@ -129,7 +128,7 @@ class TestLists:
     def test_items_of_a_list_do_not_name_their_kind(self, kube):
         kube.write("POST", PODS, unserved_pod("a"))
 
-        assert "kind" not in kube.items(ALL_PODS)[0]
+        assert "kind" not in kube.items(kinds.POD.path())[0]
         assert kube.get(f"{PODS}/a")["kind"] == "Pod"
 
     def test_a_namespace_lists_only_its_own(self, kube):
@@ -138,7 +137,7 @@ class TestLists:
         kube.write("POST", PODS, unserved_pod("ours"))
 
         assert names(kube.items(PODS)) == ["ours"]
-        assert names(kube.items(ALL_PODS)) == ["ours", "theirs"]
+        assert names(kube.items(kinds.POD.path())) == ["ours", "theirs"]
 
     @pytest.mark.parametrize(
         ("fields", "selected"),
@@ -156,11 +155,11 @@ class TestLists:
         for name in ("failed", "succeeded"):
             kube.write("PATCH", f"{PODS}/{name}/status", {"status": {"phase": name.title()}})
 
-        assert names(kube.items(ALL_PODS, fields)) == selected
+        assert names(kube.items(kinds.POD.path(), fields)) == selected
 
     def test_a_field_that_cannot_be_selected_on_is_refused(self, kube):
         with pytest.raises(RefusedError) as refused:
-            kube.items(ALL_PODS, "spec.priority=0")
+            kube.items(kinds.POD.path(), "spec.priority=0")
 
         assert refused.value.code == "400"
 
@@ -260,7 +259,7 @@ class TestWatches:
     def test_the_server_ends_a_quiet_watch_without_an_error(self, kube):
         since = version(kube.write("POST", PODS, unserved_pod("a")))
 
-        assert {event["type"] for event in kube.watch(ALL_PODS, "", since, 1)} <= {"BOOKMARK"}
+        assert {event["type"] for event in kube.watch(kinds.POD.path(), "", since, 1)} <= {"BOOKMARK"}
 
     def test_a_watch_from_a_forgotten_version_is_gone(self, kube, backend):
         backend.forget_the_first_version()
@@ -292,19 +291,21 @@ class TestScheduler:
         return scheduled
 
     def test_a_pod_is_unschedulable_until_a_node_advertises_its_gpu(self, kube, backend, scheduled):
-        kube.write("POST", NODES, gpu_node("a", gpus=0))
+        kube.write("POST", kinds.NODE.path(), gpu_node("a", gpus=0))
 
         assert scheduled(gpu_pod("asr")) is None
         assert parse_pod(kube.get(f"{PODS}/asr")).unschedulable
 
-        kube.write("PATCH", f"{NODES}/a/status", {"status": {"capacity": {GPU: "1"}, "allocatable": {GPU: "1"}}})
+        kube.write(
+            "PATCH", f"{kinds.NODE.path()}/a/status", {"status": {"capacity": {GPU: "1"}, "allocatable": {GPU: "1"}}}
+        )
 
         assert backend.until("it is bound", lambda: node_of(kube.get(f"{PODS}/asr"))) == "a"
         assert not is_unschedulable(kube.get(f"{PODS}/asr"))
-        assert kube.items(ALL_PODS, UNBOUND) == []
+        assert kube.items(kinds.POD.path(), UNBOUND) == []
 
     def test_a_gpu_is_taken_until_its_pod_finishes(self, kube, backend, scheduled):
-        kube.write("POST", NODES, gpu_node("a"))
+        kube.write("POST", kinds.NODE.path(), gpu_node("a"))
         kube.write("POST", PODS, gpu_pod("first"))
         backend.until("the first is bound", lambda: node_of(kube.get(f"{PODS}/first")))
 
@@ -324,7 +325,7 @@ class TestScheduler:
         ],
     )
     def test_a_node_takes_only_a_pod_that_suits_it(self, kube, backend, scheduled, node, refused, accepted):
-        kube.write("POST", NODES, gpu_node("a", **node))
+        kube.write("POST", kinds.NODE.path(), gpu_node("a", **node))
         kube.write("POST", PODS, gpu_pod("accepted", **accepted))
         backend.until("it is bound", lambda: node_of(kube.get(f"{PODS}/accepted")))
         kube.write("PATCH", f"{PODS}/accepted/status", {"status": {"phase": "Succeeded"}})
@@ -393,20 +394,20 @@ class TestEvictions:
 
 class TestNodes:
     def test_a_taint_patch_from_a_stale_version_cannot_drop_a_newer_taint(self, kube):
-        read = kube.write("POST", NODES, gpu_node("a"))
-        kube.write("PATCH", f"{NODES}/a", {"spec": {"taints": [TAINT]}})
+        read = kube.write("POST", kinds.NODE.path(), gpu_node("a"))
+        kube.write("PATCH", f"{kinds.NODE.path()}/a", {"spec": {"taints": [TAINT]}})
         stale = {"metadata": {"resourceVersion": version(read)}, "spec": {"taints": [TAINT | {"key": "ours"}]}}
 
-        assert refusal(kube, "PATCH", f"{NODES}/a", stale) == "409"
-        assert kube.get(f"{NODES}/a")["spec"]["taints"] == [TAINT]
+        assert refusal(kube, "PATCH", f"{kinds.NODE.path()}/a", stale) == "409"
+        assert kube.get(f"{kinds.NODE.path()}/a")["spec"]["taints"] == [TAINT]
 
     def test_a_taint_and_its_annotation_come_and_go_beside_other_taints(self, kube):
-        kube.write("POST", NODES, gpu_node("a", taints=[TAINT]))
+        kube.write("POST", kinds.NODE.path(), gpu_node("a", taints=[TAINT]))
 
         node_writes.set_taints(kube, "a", {"ours": "ml"}, {"since": "noon"})
-        tainted = kube.get(f"{NODES}/a")
+        tainted = kube.get(f"{kinds.NODE.path()}/a")
         node_writes.set_taints(kube, "a", {"ours": None}, {"since": None})
-        lifted = kube.get(f"{NODES}/a")
+        lifted = kube.get(f"{kinds.NODE.path()}/a")
 
         assert tainted["spec"]["taints"] == [TAINT, TAINT | {"key": "ours"}]
         assert tainted["metadata"]["annotations"] == {"since": "noon"}
@@ -414,10 +415,10 @@ class TestNodes:
         assert not lifted["metadata"].get("annotations")
 
     def test_a_deleted_node_is_gone_at_once_and_can_be_deleted_again(self, kube):
-        kube.write("POST", NODES, gpu_node("a"))
+        kube.write("POST", kinds.NODE.path(), gpu_node("a"))
 
         node_writes.delete_node(kube, "a")
-        assert kube.get(f"{NODES}/a") is None
+        assert kube.get(f"{kinds.NODE.path()}/a") is None
         node_writes.delete_node(kube, "a")
 
 

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import pytest
 
 from gpuscaler.kube.cluster import ClusterBuilder
+from gpuscaler.kube.kinds import KINDS
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.scheduler_state import SchedulerState
 from rig.cluster import NAMESPACES, NODES
@@ -114,7 +115,7 @@ def ask_the_scheduler(cluster, binaries, config, count):
 def ask_gpuscaler(cluster):
     builder = ClusterBuilder()
     for kind, path in LISTS.items():
-        builder.add(kind, cluster.items(path))
+        builder.add(next(row for row in KINDS if row.name == kind), cluster.items(path))
     view = builder.build()
     assert not view.unreadable
     layout = SchedulerState(view)

@@ -12,7 +12,7 @@ from gpuscaler.aws.clients import Aws
 from gpuscaler.clock import Clock
 from gpuscaler.handlers.dependencies import cluster_endpoint
 from gpuscaler.kube.client import KubeClient
-from gpuscaler.kube.pod_groups import VOLCANO
+from gpuscaler.kube.kinds import VOLCANO_POD_GROUP
 from gpuscaler.kube.transport import HttpTransport
 from gpuscaler.model.settings import parse_settings
 from gpuscaler.model.well_known import LEAVING_TAINT, SPARSE_TAINT
@@ -227,7 +227,7 @@ def test_a_volcano_gang_is_read_with_the_manifests_rights_and_launched_whole(sca
     cluster.create(definitions, {"metadata": {"name": "podgroups.scheduling.volcano.sh"}, "spec": definition})
     eventually("it is served", lambda: "Established" in str(cluster.items(definitions)))
     pod_group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "train"}}
-    cluster.create(f"{VOLCANO}/namespaces/default/podgroups", pod_group | {"spec": {"minMember": 3}})
+    cluster.create(VOLCANO_POD_GROUP.path("default"), pod_group | {"spec": {"minMember": 3}})
     scaler.reconcile_until("every member runs", lambda: all(map(is_running, cluster.items(PODS))))
 
     assert account.launched() == ["g6.xlarge"] * 3

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from gpuscaler.aws.groups import tags_of
+from gpuscaler.kube.rights import Right
 from gpuscaler.model.frozen import FrozenDict
-from gpuscaler.model.permissions import Right
 from gpuscaler.model.well_known import NAMESPACE
 from gpuscaler.sim.world import Simulation
 

@@ -18,9 +18,9 @@ from gpuscaler.aws.queue import SqsQueue
 from gpuscaler.handlers.dependencies import cluster_endpoint
 from gpuscaler.handlers.sqs_batch import handle_batch
 from gpuscaler.handlers.watch_filters import watchers
+from gpuscaler.kube.rights import USUAL_CONFIG_MAPS, cluster_rights
 from gpuscaler.log import logger
 from gpuscaler.model.frozen import FrozenDict
-from gpuscaler.model.permissions import USUAL_CONFIG_MAPS, cluster_rights
 from gpuscaler.model.settings import parse_settings
 from gpuscaler.model.well_known import CLUSTER_TAG, MODE_TAG, PRICE_TAG
 from gpuscaler.sim.scenario import replay

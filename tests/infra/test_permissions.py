@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from gpuscaler.deploy.rbac import manifest
-from gpuscaler.model.permissions import Right, cluster_rights
+from gpuscaler.kube.rights import Right, cluster_rights
 from gpuscaler.model.settings import parse_settings
 
 pytestmark = pytest.mark.xdist_group("cdk")

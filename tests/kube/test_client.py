@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from gpuscaler.errors import UnavailableError
-from gpuscaler.kube.client import PODS, KubeClient
+from gpuscaler.kube import kinds
+from gpuscaler.kube.client import KubeClient
 from gpuscaler.kube.kubeconfig import trusting
 from gpuscaler.kube.transport import Endpoint, HttpTransport, Identity
 from gpuscaler.sim.timeline import Timeline
@@ -50,7 +51,7 @@ def served():
 def test_a_read_is_retried_and_paged(served):
     client, _ = served((429, "slow down"), (200, page("a", "more")), (503, ""), (200, page("b")))
 
-    assert client.items(PODS) == [{"name": "a"}, {"name": "b"}]
+    assert client.items(kinds.POD.path()) == [{"name": "a"}, {"name": "b"}]
 
 
 @pytest.mark.parametrize("second", [(200, page("b")[:-9]), (200, "{}"), (200, "<html>"), (410, "{}"), (500, "")])
@@ -58,19 +59,19 @@ def test_a_list_that_breaks_off_is_an_error_and_not_a_shorter_list(served, secon
     client, _ = served((200, page("a", "more")), second)
 
     with pytest.raises(UnavailableError):
-        client.items(PODS)
+        client.items(kinds.POD.path())
 
 
 def test_a_write_is_sent_once(served):
     client, tokens = served((503, ""), (200, "{}"))
 
     with pytest.raises(UnavailableError, match="503"):
-        client.write("DELETE", PODS)
+        client.write("DELETE", kinds.POD.path())
     assert len(tokens) == 1
 
 
 def test_a_refused_token_is_renewed(served):
     client, tokens = served((401, "{}"), (200, page("a")))
 
-    assert client.items(PODS)
+    assert client.items(kinds.POD.path())
     assert tokens == ["Bearer old", "Bearer new"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from gpuscaler.model.permissions import Right, cluster_rights, kubernetes_group
+from gpuscaler.kube.rights import Right, cluster_rights, kubernetes_group
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.well_known import NAMESPACE
 

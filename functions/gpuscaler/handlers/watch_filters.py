@@ -9,7 +9,8 @@ from gpuscaler.aws.queue import Queue
 from gpuscaler.decide.placement.pod_classes import why_ignored
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.handlers.watcher import Watcher, WatchSpec
-from gpuscaler.kube.client import NODES, PODS, UNBOUND
+from gpuscaler.kube import kinds
+from gpuscaler.kube.client import UNBOUND
 from gpuscaler.kube.pods import parse_pod
 from gpuscaler.log import logger
 from gpuscaler.model.group import Group, Mode
@@ -42,8 +43,8 @@ def watchers(clients: Clients, queue: Queue) -> list[Watcher]:
         return any(group.mode is not Mode.OBSERVE for group in groups.get())
 
     specs = (
-        WatchSpec("unschedulable-pod", PODS, UNBOUND, is_our_demand),
-        WatchSpec("gpu-node", NODES, "", wants_the_label),
+        WatchSpec("unschedulable-pod", kinds.POD.path(), UNBOUND, is_our_demand),
+        WatchSpec("gpu-node", kinds.NODE.path(), "", wants_the_label),
     )
     return [Watcher(spec, clients, queue) for spec in specs]
 

@@ -59,7 +59,9 @@ def config_map_key(item: Json) -> str:
     return f"{get_str(metadata, 'namespace', 'default')}/{get_str(metadata, 'name')}"
 
 
-def parse_config_map(item: Json) -> ConfigMap:
+def parse_config_map(item: Json) -> ConfigMap | ClusterAutoscalerStatus:
+    if config_map_key(item).endswith(f"/{CLUSTER_AUTOSCALER_STATUS}"):
+        return parse_cluster_autoscaler_status(item)
     return ConfigMap(config_map_key(item), FrozenDict(get_str_map(item, "data")))
 
 

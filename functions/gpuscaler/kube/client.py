@@ -1,30 +1,20 @@
 """Paged, retried reads and single-try writes."""
 
 from collections.abc import Generator, Iterator, Mapping
-from urllib.parse import quote
 
 from gpuscaler.clock import Clock
 from gpuscaler.errors import RefusedError, UnavailableError
+from gpuscaler.kube.kinds import Resource
 from gpuscaler.kube.transport import Transport
 from gpuscaler.parsing.fields import Json, get_map, get_str
 from gpuscaler.parsing.text import one_line
 
-PODS = "/api/v1/pods"
-NODES = "/api/v1/nodes"
-DAEMON_SETS = "/apis/apps/v1/daemonsets"
-STORAGE_CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
-PDBS = "/apis/policy/v1/poddisruptionbudgets"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 UNBOUND = f"spec.nodeName=,{UNFINISHED}"
 
 FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TOO_MANY = "403", "404", "409", "410", "429"
 
 _PAUSES = (0.2, 1.0)
-
-
-def path_of(plural: str, namespace: str = "", name: str = "", api: str = "/api/v1") -> str:
-    steps = (*(("namespaces", namespace) if namespace else ()), plural, *((name,) if name else ()))
-    return "/".join((api, *(quote(step, safe="") for step in steps)))
 
 
 class KubeClient:
@@ -44,6 +34,20 @@ class KubeClient:
             if not (token := get_str(get_map(page, "metadata"), "continue")):
                 return
             query["continue"] = token
+
+    def pages_of(self, resource: Resource, fields: str = "", namespace: str = "") -> Iterator[Json]:
+        """Yield every page of a resource's list, in the first of its versions that the server serves."""
+        for version in resource.versions:
+            pages = self.pages(resource.path(namespace, version=version), fields)
+            try:
+                first = next(pages)
+            except RefusedError as error:
+                if error.code != NOT_FOUND or version == resource.versions[-1]:
+                    raise
+            else:
+                yield first
+                yield from pages
+                return
 
     def items(self, path: str, fields: str = "") -> list[Json]:
         return [item for page in self.pages(path, fields) for item in page["items"]]

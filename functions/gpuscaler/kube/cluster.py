@@ -1,105 +1,83 @@
-"""Objects of any kind, live or saved, to one view of the cluster."""
+"""Build one view of the cluster from objects of any kind, whether live or saved."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 from gpuscaler.errors import InputError
-from gpuscaler.kube.addons import (
-    CLUSTER_AUTOSCALER_STATUS,
-    config_map_key,
-    parse_cluster_autoscaler_status,
-    parse_config_map,
-    parse_daemon_set,
-)
-from gpuscaler.kube.nodes import instance_of, parse_node
-from gpuscaler.kube.pod_groups import parse_pod_group, parse_queue
-from gpuscaler.kube.pods import is_bound_daemon, parse_pdb, parse_pod
-from gpuscaler.kube.storage import parse_claim, parse_storage_class, parse_volume
+from gpuscaler.kube import kinds
+from gpuscaler.kube.kinds import Kind, Parsed
+from gpuscaler.kube.nodes import instance_of
+from gpuscaler.kube.pods import is_bound_daemon
 from gpuscaler.model.addons import ClusterAutoscalerStatus, ConfigMap
-from gpuscaler.model.frozen import FrozenDict
-from gpuscaler.model.snapshot import Cluster, Namespace, Unreadable
-from gpuscaler.parsing.fields import Json, get_map, get_str, get_str_map
+from gpuscaler.model.pod_groups import PodGroup
+from gpuscaler.model.snapshot import Cluster, Unreadable
+from gpuscaler.parsing.fields import Json, get_map, get_str
 from gpuscaler.parsing.text import one_line
 
 
-def _parse_config_map(item: Json) -> ConfigMap | ClusterAutoscalerStatus:
-    return (
-        parse_cluster_autoscaler_status(item)
-        if config_map_key(item).endswith(f"/{CLUSTER_AUTOSCALER_STATUS}")
-        else parse_config_map(item)
-    )
-
-
-def _parse_namespace(item: Json) -> Namespace:
-    return Namespace(
-        get_str(get_map(item, "metadata"), "name"), FrozenDict(get_str_map(get_map(item, "metadata"), "labels"))
-    )
-
-
-PARSERS: dict[str, Callable[[Json], Any]] = {
-    "Pod": parse_pod,
-    "Node": parse_node,
-    "DaemonSet": parse_daemon_set,
-    "ConfigMap": _parse_config_map,
-    "PersistentVolumeClaim": parse_claim,
-    "PersistentVolume": parse_volume,
-    "StorageClass": parse_storage_class,
-    "PodDisruptionBudget": parse_pdb,
-    "Namespace": _parse_namespace,
-    "PodGroup": parse_pod_group,
-    "Queue": parse_queue,
-}
-
-
 class ClusterBuilder:
+    """Collects parsed objects by kind. An object that cannot be parsed is kept as `Unreadable`."""
+
     def __init__(self) -> None:
-        self.parsed: dict[str, list[Any]] = defaultdict(list)
+        self._parsed: dict[Kind[Any], list[Any]] = defaultdict(list)
         self._unreadable: list[Unreadable] = []
 
-    def add(self, kind: str, items: Iterable[Json]) -> None:
-        parse, parsed = PARSERS[kind], self.parsed[kind]
+    def parsed(self, kind: Kind[Parsed]) -> list[Parsed]:
+        """Return the builder's own list of the objects of one kind."""
+        return self._parsed[kind]
+
+    def add(self, kind: Kind[Parsed], items: Iterable[Json]) -> None:
+        parsed = self.parsed(kind)
         for item in items:
             try:
-                parsed.append(parse(item))
+                parsed.append(kind.parse(item))
             except InputError as error:
-                self._unreadable.append(_unreadable(kind, item, error))
-
-    def _by_name(self, kind: str) -> tuple[Any, ...]:
-        return tuple(sorted(self.parsed[kind], key=lambda each: each.name))
+                self._unreadable.append(_unreadable(kind.name, item, error))
 
     def mounted_config_maps(self) -> list[str]:
-        return sorted({daemon.source.config_map for daemon in self.parsed["DaemonSet"]} - {""})
+        """Return the keys of the ConfigMaps that configure a device plugin or a MIG manager."""
+        return sorted({daemon.source.config_map for daemon in self.parsed(kinds.DAEMON_SET)} - {""})
+
+    def pod_groups(self) -> tuple[PodGroup, ...]:
+        """Return the PodGroups. Of Volcano's and coscheduling's with one name, keep the one that the pods refer to."""
+        named_for_volcano = {pod.pod_group for pod in self.parsed(kinds.POD) if pod.volcano_group}
+        by_key = {pod_group.key: pod_group for pod_group in self.parsed(kinds.COSCHEDULING_POD_GROUP)}
+        for pod_group in self.parsed(kinds.VOLCANO_POD_GROUP):
+            if pod_group.key not in by_key or pod_group.key in named_for_volcano:
+                by_key[pod_group.key] = pod_group
+        return tuple(sorted(by_key.values(), key=repr))
 
     def build(self) -> Cluster:
-        """In an order that does not depend on the order of the input."""
-        mounted = self.mounted_config_maps()
+        """Return the cluster, in an order that does not depend on the order of the input."""
+        mounted, parsed = self.mounted_config_maps(), self.parsed(kinds.CONFIG_MAP)
+        statuses = [status for status in parsed if isinstance(status, ClusterAutoscalerStatus)]
         config_maps = [
-            each
-            for each in self.parsed["ConfigMap"]
-            if isinstance(each, ConfigMap)
-            and (each.key in mounted or "mig-configs:" in each.data.get("config.yaml", ""))
+            config_map
+            for config_map in parsed
+            if isinstance(config_map, ConfigMap)
+            and (config_map.key in mounted or "mig-configs:" in config_map.data.get("config.yaml", ""))
         ]
         return Cluster(
-            pods=tuple(sorted(self.parsed["Pod"], key=lambda pod: (pod.namespace, pod.name))),
-            nodes=self._by_name("Node"),
-            daemon_sets=tuple(sorted(self.parsed["DaemonSet"], key=lambda daemon: daemon.key)),
-            config_maps=tuple(sorted(config_maps, key=lambda each: each.key)),
-            cluster_autoscalers=tuple(
-                sorted(
-                    (each for each in self.parsed["ConfigMap"] if isinstance(each, ClusterAutoscalerStatus)), key=repr
-                )
-            ),
-            claims=tuple(sorted(self.parsed["PersistentVolumeClaim"], key=lambda claim: claim.key)),
-            volumes=self._by_name("PersistentVolume"),
-            storage_classes=self._by_name("StorageClass"),
-            pdbs=tuple(sorted(self.parsed["PodDisruptionBudget"], key=lambda each: (each.namespace, each.name))),
-            namespaces=self._by_name("Namespace"),
-            pod_groups=tuple(sorted(self.parsed["PodGroup"], key=repr)),
-            queues=self._by_name("Queue"),
-            unreadable=tuple(sorted(self._unreadable, key=lambda each: (each.kind, each.name))),
+            pods=self._sorted(kinds.POD, "namespace", "name"),
+            nodes=self._sorted(kinds.NODE, "name"),
+            daemon_sets=self._sorted(kinds.DAEMON_SET, "key"),
+            config_maps=tuple(sorted(config_maps, key=attrgetter("key"))),
+            cluster_autoscalers=tuple(sorted(statuses, key=repr)),
+            claims=self._sorted(kinds.CLAIM, "key"),
+            volumes=self._sorted(kinds.VOLUME, "name"),
+            storage_classes=self._sorted(kinds.STORAGE_CLASS, "name"),
+            pdbs=self._sorted(kinds.PDB, "namespace", "name"),
+            namespaces=self._sorted(kinds.NAMESPACE, "name"),
+            pod_groups=self.pod_groups(),
+            queues=self._sorted(kinds.VOLCANO_QUEUE, "name"),
+            unreadable=tuple(sorted(self._unreadable, key=attrgetter("kind", "name"))),
         )
+
+    def _sorted(self, kind: Kind[Parsed], *fields: str) -> tuple[Parsed, ...]:
+        return tuple(sorted(self.parsed(kind), key=attrgetter(*fields)))
 
 
 def _unreadable(kind: str, item: Json, error: InputError) -> Unreadable:

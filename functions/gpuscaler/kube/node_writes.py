@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from gpuscaler.errors import RefusedError
-from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient, path_of
+from gpuscaler.kube import kinds
+from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient
 from gpuscaler.model.pod import Pod
 from gpuscaler.parsing.fields import Json, get_map, get_maps
 
@@ -13,7 +14,7 @@ _TRIES = 3
 
 def patch_node(kube: KubeClient, name: str, patch: Json) -> None:
     with _unless(NOT_FOUND):
-        kube.write("PATCH", path_of("nodes", name=name), patch)
+        kube.write("PATCH", kinds.NODE.path(name=name), patch)
 
 
 def set_taints(
@@ -25,7 +26,7 @@ def set_taints(
 ) -> None:
     """By key; None lifts one. A patch replaces the whole list, so it depends on the version that was read."""
     for tries_left in reversed(range(_TRIES)):
-        if (node := kube.get(path_of("nodes", name=name))) is None:
+        if (node := kube.get(kinds.NODE.path(name=name))) is None:
             return
         taints = [each for each in get_maps(get_map(node, "spec"), "taints") if each.get("key") not in values]
         taints += [{"key": key, "value": value, "effect": effect} for key, value in values.items() if value]
@@ -37,12 +38,12 @@ def set_taints(
 
 def delete_node(kube: KubeClient, name: str) -> None:
     with _unless(NOT_FOUND):
-        kube.write("DELETE", path_of("nodes", name=name))
+        kube.write("DELETE", kinds.NODE.path(name=name))
 
 
 def delete_pod(kube: KubeClient, pod: Pod) -> None:
     with _unless(NOT_FOUND, CONFLICT):
-        kube.write("DELETE", path_of("pods", pod.namespace, pod.name), {"preconditions": {"uid": pod.uid}})
+        kube.write("DELETE", kinds.POD.path(pod.namespace, pod.name), {"preconditions": {"uid": pod.uid}})
 
 
 def evict(kube: KubeClient, pod: Pod) -> None:
@@ -54,7 +55,7 @@ def evict(kube: KubeClient, pod: Pod) -> None:
         "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
     with _unless(NOT_FOUND, CONFLICT):
-        kube.write("POST", f"{path_of('pods', pod.namespace, pod.name)}/eviction", eviction)
+        kube.write("POST", f"{kinds.POD.path(pod.namespace, pod.name)}/eviction", eviction)
 
 
 @contextmanager

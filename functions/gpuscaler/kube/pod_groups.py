@@ -5,8 +5,6 @@ from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.pod_groups import PodGroup, VolcanoQueue
 from gpuscaler.parsing.fields import Json, get_int, get_map, get_required, get_str
 
-VOLCANO, COSCHEDULING = "/apis/scheduling.volcano.sh/v1beta1", "/apis/scheduling.x-k8s.io/v1alpha1"
-
 
 def parse_pod_group(item: Json) -> PodGroup:
     metadata, spec = get_map(item, "metadata"), get_map(item, "spec")

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from gpuscaler.errors import InputError, LeaseError, RefusedError, UnavailableError
-from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient, path_of
+from gpuscaler.kube import kinds
+from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient
 from gpuscaler.log import logger
 from gpuscaler.model.state import State
 from gpuscaler.model.well_known import NAMESPACE
@@ -48,7 +49,7 @@ class StateStore:
         self._name = state_name(dry_run)
 
     def read(self) -> Version:
-        found = self._kube.get(path_of("configmaps", NAMESPACE, self._name)) or {}
+        found = self._kube.get(kinds.CONFIG_MAP.path(NAMESPACE, self._name)) or {}
         return Version(parse_state(found), get_map(found, "metadata"))
 
     def replace(self, old: Version, state: State) -> Version:
@@ -58,7 +59,7 @@ class StateStore:
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: _bounded(state)}}
         try:
             if old.metadata:
-                written = self._kube.write("PUT", path_of("configmaps", NAMESPACE, self._name), body)
+                written = self._kube.write("PUT", kinds.CONFIG_MAP.path(NAMESPACE, self._name), body)
             else:
                 written = self._create(body)
         except RefusedError as error:
@@ -69,16 +70,16 @@ class StateStore:
 
     def _create(self, body: Json) -> Json:
         try:
-            return self._kube.write("POST", path_of("configmaps", NAMESPACE), body)
+            return self._kube.write("POST", kinds.CONFIG_MAP.path(NAMESPACE), body)
         except RefusedError as error:
             if error.code != NOT_FOUND:
                 raise
         with suppress(RefusedError):
             namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
-            self._kube.write("POST", path_of("namespaces"), namespace)
-        if self._kube.get(path_of("namespaces", name=NAMESPACE)) is None:
+            self._kube.write("POST", kinds.NAMESPACE.path(), namespace)
+        if self._kube.get(kinds.NAMESPACE.path(name=NAMESPACE)) is None:
             raise UnavailableError(f"the namespace {NAMESPACE} is missing: kubectl create namespace {NAMESPACE}")
-        return self._kube.write("POST", path_of("configmaps", NAMESPACE), body)
+        return self._kube.write("POST", kinds.CONFIG_MAP.path(NAMESPACE), body)
 
 
 def _bounded(state: State) -> str:

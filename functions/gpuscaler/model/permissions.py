@@ -1,23 +1,9 @@
-"""All that the two functions may do, in AWS and in the cluster. Their policies and the RBAC manifest come from here.
+"""Every AWS action that the two functions may take. Their IAM policies come from here.
 
 A dry run has the same rights as a live one, so that going live is one change to the settings and cannot be half done.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Literal
-
-from gpuscaler.model.settings import Settings
-from gpuscaler.model.well_known import NAMESPACE
-
-Function = Literal["reconcile", "watch"]
-
-USUAL_CONFIG_MAPS = (
-    *("nvidia-device-plugin-configs", "nvdp-nvidia-device-plugin-configs"),
-    *("time-slicing-config", "time-slicing-config-all", "default-mig-parted-config", "custom-mig-config"),
-)
-"""The names that NVIDIA's charts and guides give to the device plugin's and the MIG manager's configuration."""
 
 
 class On(Enum):
@@ -87,57 +73,3 @@ AWS_ACTIONS: dict[str, dict[str, On]] = {
     "watch": {**_BOTH, "sqs:SendMessage": On.QUEUE},
 }
 """By function, each IAM action and what it is limited to."""
-
-
-@dataclass(frozen=True, order=True)
-class Right:
-    function: Function
-    verb: str
-    api_group: str
-    resource: str
-    """As RBAC writes it, so with any subresource: `pods/eviction`."""
-    namespace: str = ""
-    """Empty for all."""
-    name: str = ""
-    """Empty for all."""
-
-
-def kubernetes_group(function: str) -> str:
-    """The group to which the manifest binds a function's rights."""
-    return f"gpuscaler:{function}"
-
-
-def cluster_rights(settings: Settings) -> list[Right]:
-    watching = (Right("watch", verb, "", resource) for resource in ("nodes", "pods") for verb in ("list", "watch"))
-    return list(dict.fromkeys((*watching, *_reading(), *_changing(), *_config_maps(settings))))
-
-
-def _reading() -> Iterator[Right]:
-    for resource in ("namespaces", "nodes", "persistentvolumeclaims", "persistentvolumes", "pods"):
-        yield Right("reconcile", "list", "", resource)
-    yield Right("reconcile", "list", "apps", "daemonsets")
-    yield Right("reconcile", "list", "policy", "poddisruptionbudgets")
-    yield Right("reconcile", "list", "storage.k8s.io", "storageclasses")
-    yield Right("reconcile", "list", "scheduling.x-k8s.io", "podgroups")
-    for resource in ("podgroups", "queues"):
-        yield Right("reconcile", "list", "scheduling.volcano.sh", resource)
-
-
-def _changing() -> Iterator[Right]:
-    for verb in ("get", "patch", "delete"):
-        yield Right("reconcile", verb, "", "nodes")
-    yield Right("reconcile", "delete", "", "pods")
-    yield Right("reconcile", "create", "", "pods/eviction")
-    yield Right("reconcile", "create", "", "events")
-
-
-def _config_maps(settings: Settings) -> Iterator[Right]:
-    yield Right("reconcile", "create", "", "configmaps", NAMESPACE)  # Kubernetes cannot limit create to a name.
-    for name in ("state", "state-dry-run"):
-        for verb in ("get", "update"):
-            yield Right("reconcile", verb, "", "configmaps", NAMESPACE, name)
-    yield Right("reconcile", "list", "", "configmaps", name="cluster-autoscaler-status")
-    for name in USUAL_CONFIG_MAPS:
-        yield Right("reconcile", "get", "", "configmaps", name=name)
-    for key in settings.config_maps:
-        yield Right("reconcile", "get", "", "configmaps", *key.split("/"))

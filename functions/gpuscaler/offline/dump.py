@@ -10,7 +10,8 @@ from typing import Any
 
 from gpuscaler.aws.groups import Replies, build_account, opted_in
 from gpuscaler.errors import InputError, UnavailableError
-from gpuscaler.kube.cluster import PARSERS, ClusterBuilder
+from gpuscaler.kube.cluster import ClusterBuilder
+from gpuscaler.kube.kinds import KINDS, Resource, api_group_of
 from gpuscaler.kube.manifests import WORKLOADS, is_applied, pods_of
 from gpuscaler.kube.state_store import parse_state, state_name
 from gpuscaler.model.settings import Settings
@@ -24,6 +25,7 @@ from gpuscaler.parsing.text import MAX_DEPTH, decode, one_line
 
 MAX_FILE_BYTES = 1024 * 2**20
 
+_KIND_NAMES = (*(kind.name for kind in KINDS), *WORKLOADS)
 _KUBECTL_TABLE = re.compile(r"\s*(NAMESPACE|NAME|LAST SEEN) {2,}[A-Z]")
 _KUBECTL_DESCRIBE = re.compile(r"\s*Name: {2,}")
 _AWS_TABLE_OR_TEXT = re.compile(r"\s*(-{10,}\s+\||[A-Z]{6,}\t)")
@@ -57,7 +59,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 class ClusterDump:
     def __init__(self, paths: Iterable[Path] = ()) -> None:
-        self._objects: dict[tuple[str, str, str], Json] = {}
+        self._objects: dict[tuple[str, str, str, str], Json] = {}
         self._aws: dict[str, dict[str, Json]] = {key: {} for key in _AWS_LISTS}
         self.recording: Recording | None = None
         for path in paths:
@@ -94,22 +96,22 @@ class ClusterDump:
             raise InputError(f"it is an error from the API server: {get_str(document, 'message')}")
         elif get_str(document, "kind") and "metadata" in document:
             _require_whole(document)
-            self._add_object(get_str(document, "kind"), document)
-        elif "apiVersion" in document and ("kind" not in document or document["kind"] in (*PARSERS, *WORKLOADS)):
+            self._add_object(get_str(document, "kind"), document.get("apiVersion"), document)
+        elif "apiVersion" in document and ("kind" not in document or document["kind"] in _KIND_NAMES):
             raise InputError("it is cut short (truncated): an object has no kind or no metadata")
         elif "apiVersion" not in document:
             keys = ", ".join(list(document)[:4])
             raise InputError(f"it is not output of kubectl or the AWS CLI that gpuscaler reads (its keys: {keys})")
 
-    def objects(self, kind: str) -> list[Json]:
-        return [item for (each, _, _), item in self._objects.items() if each == kind]
+    def objects(self, kind: Resource) -> list[Json]:
+        return [item for key, item in self._objects.items() if key[:2] == (kind.api_group, kind.name)]
 
     def aws(self, key: str) -> list[Json]:
         return list(self._aws[key].values())
 
     def snapshot(self, settings: Settings, now: datetime) -> Snapshot:
         cluster = ClusterBuilder()
-        for kind in PARSERS:
+        for kind in KINDS:
             cluster.add(kind, self.objects(kind))
         if self.recording:
             # With manifests beside it, a recording answers "what would this have launched?"
@@ -126,7 +128,7 @@ class ClusterDump:
             reservations=self.aws("CapacityReservations"),
             refreshes=self.aws("InstanceRefreshes"),
         )
-        stored = self._objects.get(("ConfigMap", NAMESPACE, state_name(settings.dry_run)))
+        stored = self._objects.get(("", "ConfigMap", NAMESPACE, state_name(settings.dry_run)))
         try:
             state = parse_state(stored) if stored else State()
         except UnavailableError as error:
@@ -145,9 +147,10 @@ class ClusterDump:
             if isinstance(item, dict) and str(item.get("kind")).endswith("List") and "items" in item:
                 self._add_list(item, depth + 1)
             elif isinstance(item, dict):
-                self._add_object(str(item.get("kind") or kind.removesuffix("List")), item)
+                api_version = item.get("apiVersion") or (kind != "List" and document.get("apiVersion"))
+                self._add_object(str(item.get("kind") or kind.removesuffix("List")), api_version, item)
 
-    def _add_object(self, kind: str, item: Json) -> None:
+    def _add_object(self, kind: str, api_version: object, item: Json) -> None:
         metadata = item.get("metadata")
         if not isinstance(metadata, dict):
             item, metadata = {**item, "metadata": {}}, {}
@@ -155,13 +158,13 @@ class ClusterDump:
         is_manifest = not metadata.get("uid") and (kind in WORKLOADS or (kind == "Pod" and not item.get("status")))
         try:
             for each in pods_of(kind, item) if is_manifest else ():
-                self._keep(("Pod", str(metadata.get("namespace") or "default"), each["metadata"]["name"]), each)
+                self._keep(("", "Pod", str(metadata.get("namespace") or "default"), each["metadata"]["name"]), each)
         except InputError as error:
             raise InputError(f"{kind} {name}: {error}") from None
         if not is_manifest:
-            self._keep((kind, str(metadata.get("namespace") or "default"), name), item)
+            self._keep((api_group_of(kind, api_version), kind, str(metadata.get("namespace") or "default"), name), item)
 
-    def _keep(self, key: tuple[str, str, str], item: Json) -> None:
+    def _keep(self, key: tuple[str, str, str, str], item: Json) -> None:
         other = self._objects.setdefault(key, item)
         if other is not item and other != item:
             self._objects[key] = max(other, item, key=_recency)

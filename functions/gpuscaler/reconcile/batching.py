@@ -4,7 +4,8 @@ first few would buy small nodes where large ones are cheaper. A lone pod is neve
 from collections.abc import Callable
 from datetime import timedelta
 
-from gpuscaler.kube.client import PODS, UNBOUND
+from gpuscaler.kube import kinds
+from gpuscaler.kube.client import UNBOUND
 from gpuscaler.model.plan import Plan, Verdict
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.parsing.fields import get_map, get_str
@@ -31,7 +32,7 @@ def burst_went_on(clients: Clients, snapshot: Snapshot, plan: Plan, keep_lease: 
     while clients.clock.now() < give_up:
         clients.clock.sleep(_LULL_SECONDS)
         keep_lease()
-        waiting = [get_map(item, "metadata") for item in clients.kube.items(PODS, UNBOUND)]
+        waiting = [get_map(item, "metadata") for item in clients.kube.items(kinds.POD.path(), UNBOUND)]
         if not (new := {get_str(each, "uid") for each in waiting if get_str(each, "namespace") in namespaces} - seen):
             break
         seen |= new

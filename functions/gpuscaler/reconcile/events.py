@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from gpuscaler.errors import RefusedError, UnavailableError
-from gpuscaler.kube.client import path_of
+from gpuscaler.kube import kinds
 from gpuscaler.log import logger
 from gpuscaler.model.plan import KubeEvent
 from gpuscaler.parsing.fields import rfc3339
@@ -50,4 +50,4 @@ def _post(clients: Clients, kube_event: KubeEvent) -> None:
         "lastTimestamp": now,
         "count": 1,
     }
-    clients.kube.write("POST", path_of("events", namespace or "default"), event)
+    clients.kube.write("POST", kinds.EVENT.path(namespace or "default"), event)

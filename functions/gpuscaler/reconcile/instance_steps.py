@@ -8,8 +8,8 @@ from gpuscaler.decide.disruption.evidence import why_must_stay
 from gpuscaler.decide.view.node import tenants
 from gpuscaler.decide.view.work import Work
 from gpuscaler.errors import RefusedError, UnavailableError
-from gpuscaler.kube import node_writes
-from gpuscaler.kube.client import NODES, PODS, TOO_MANY, UNFINISHED, path_of
+from gpuscaler.kube import kinds, node_writes
+from gpuscaler.kube.client import TOO_MANY, UNFINISHED
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.log import logger
 from gpuscaler.model import well_known
@@ -126,14 +126,14 @@ class InstanceStepper:
             return []
         cluster = ClusterBuilder()
         if not move.node:
-            cluster.add("Node", self._kube.items(NODES))
+            cluster.add(kinds.NODE, self._kube.items(kinds.NODE.path()))
             found, known = cluster.build(), self._snapshot.cluster
             new = {node.name for node in found.nodes if node.instance in ("", move.instance)}
             if new - {node.name for node in known.nodes} or not set(found.unreadable) <= set(known.unreadable):
                 raise _ChangedError(f"{move.instance} may have just joined")
             return []
-        cluster.add("Node", filter(None, [self._kube.get(path_of("nodes", name=move.node))]))
-        cluster.add("Pod", self._kube.items(PODS, f"spec.nodeName={move.node},{UNFINISHED}"))
+        cluster.add(kinds.NODE, filter(None, [self._kube.get(kinds.NODE.path(name=move.node))]))
+        cluster.add(kinds.POD, self._kube.items(kinds.POD.path(), f"spec.nodeName={move.node},{UNFINISHED}"))
         found, now = cluster.build(), self._clients.clock.now()
         if blocker := why_must_stay(next(iter(found.nodes), None), found.pods, move.grounds, self._work, now):
             if move.purpose is Purpose.IDLE:

@@ -4,7 +4,7 @@ from gpuscaler.aws.clients import aws_errors, batches
 from gpuscaler.aws.groups import Replies, build_account, opted_in, tags_of
 from gpuscaler.decide.upkeep.cleanup import Inventory
 from gpuscaler.errors import UnavailableError
-from gpuscaler.kube.client import DAEMON_SETS, NODES
+from gpuscaler.kube import kinds
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.kube.constraints import REQUIRED
 from gpuscaler.kube.state_store import StateStore
@@ -24,9 +24,9 @@ def read_inventory(clients: Clients) -> tuple[Inventory, list[str]]:
         state = State()
         unread.append(f"could not read the state: {error}")
     builder = ClusterBuilder()
-    builder.add("Node", clients.kube.items(NODES))
+    builder.add(kinds.NODE, clients.kube.items(kinds.NODE.path()))
     cluster = builder.build()
-    selecting = tuple(_key(each) for each in clients.kube.items(DAEMON_SETS) if _selects_by_label(each))
+    selecting = tuple(_key(each) for each in clients.kube.items(kinds.DAEMON_SET.path()) if _selects_by_label(each))
     with aws_errors("reading the Auto Scaling groups"):
         pages = clients.aws.autoscaling.get_paginator("describe_auto_scaling_groups").paginate()
         groups: list[Json] = [group for page in pages for group in page["AutoScalingGroups"]]

@@ -2,13 +2,14 @@
 
 import copy
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Generator, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.kinds import EVENT, KINDS, Resource
 from gpuscaler.kube.pods import parse_pdb
 from gpuscaler.kube.transport import Reply
 from gpuscaler.model.constraints import selects
@@ -17,13 +18,17 @@ from gpuscaler.sim.timeline import Timeline
 
 Object = dict[str, Any]
 
-_KINDS = (
-    *("Pod", "ConfigMap", "Event", "PersistentVolumeClaim", "DaemonSet", "ReplicaSet", "PodDisruptionBudget"),
-    *("Node", "Namespace", "PersistentVolume", "StorageClass", "PodGroup", "Queue"),
-)
-PLURALS = {kind: kind.lower() + ("es" if kind.endswith("s") else "s") for kind in _KINDS}
-_KIND_OF = {plural: kind for kind, plural in PLURALS.items()}
-_CLUSTER_WIDE = ("nodes", "namespaces", "persistentvolumes", "storageclasses", "queues")
+_RESOURCES = (*KINDS, EVENT, Resource("ReplicaSet", "apps", ("v1",), "replicasets"))
+_PLURALS = Counter(resource.plural for resource in _RESOURCES)
+COLLECTIONS = {
+    resource: resource.plural if _PLURALS[resource.plural] == 1 else f"{resource.plural}.{resource.api_group}"
+    for resource in _RESOURCES
+}
+"""The name that each resource is stored under. As in kubectl, a plural that two API groups share takes the group."""
+_RESOURCE_OF = {plural: resource for resource, plural in COLLECTIONS.items()}
+_SERVED = {
+    resource.path(version=version): plural for resource, plural in COLLECTIONS.items() for version in resource.versions
+}
 _SELECTABLE = {"pods": ("spec.nodeName", "spec.schedulerName", "status.phase", "status.nominatedNodeName")}
 """Beside the name and the namespace. The real server knows a few more."""
 
@@ -109,12 +114,12 @@ class ApiServer:
 
     def create(self, plural: str, item: Json) -> Object:
         serial = next(self._serial)
-        made: Object = {"kind": _KIND_OF[plural], **copy.deepcopy(dict(item))}
+        made: Object = {"kind": _RESOURCE_OF[plural].name, **copy.deepcopy(dict(item))}
         metadata = made.setdefault("metadata", {})
         metadata.setdefault("name", f"{metadata.get('generateName', '')}{serial:05x}")
         metadata.setdefault("uid", f"00000000-0000-4000-8000-{serial:012x}")
         metadata.setdefault("creationTimestamp", rfc3339(self._timeline.now()))
-        if plural not in _CLUSTER_WIDE and not self.find("namespaces", metadata.setdefault("namespace", "default")):
+        if _RESOURCE_OF[plural].namespaced and not self.find("namespaces", metadata.setdefault("namespace", "default")):
             raise StatusError(404, "NotFound", f'namespaces "{metadata["namespace"]}" not found')
         if self.find(plural, metadata["name"], metadata.get("namespace", "")):
             raise StatusError(409, "AlreadyExists", f'{plural} "{metadata["name"]}" already exists')
@@ -142,7 +147,7 @@ class ApiServer:
             self.remove(plural, item)
 
     def _answer(self, verb: str, address: Address, query: Mapping[str, str], body: Object) -> Object:
-        if address.plural not in _KIND_OF:
+        if not address.plural:
             raise StatusError(404, "NotFound", "the server could not find the requested resource")
         if verb == "LIST":
             return self._page(address, query)
@@ -210,7 +215,7 @@ class ApiServer:
         bare = [
             {key: value for key, value in each.items() if key not in ("kind", "apiVersion")} for each in items[:limit]
         ]
-        return {"kind": f"{_KIND_OF[address.plural]}List", "metadata": metadata, "items": bare}
+        return {"kind": f"{_RESOURCE_OF[address.plural].name}List", "metadata": metadata, "items": bare}
 
     def _store(self, plural: str, old: Object | None, new: Object) -> Object:
         if new == old:
@@ -241,10 +246,12 @@ def is_ready(pod: Json) -> bool:
 
 
 def _address(path: str) -> Address:
-    steps = [unquote(step) for step in path.split("/")[3 if path.startswith("/api/") else 4 :]]
+    """Split a request's path. The plural is empty if the server does not serve the resource in that version."""
+    *api, rest = path.split("/", 3 if path.startswith("/api/") else 4)
+    steps, namespace = [unquote(step) for step in rest.split("/")], ""
     if steps[0] == "namespaces" and len(steps) > 2:
-        return Address(steps[2], steps[1], *steps[3:])
-    return Address(steps[0], "", *steps[1:])
+        namespace, steps = steps[1], steps[2:]
+    return Address(_SERVED.get("/".join((*api, steps[0])), ""), namespace, *steps[1:])
 
 
 def _key(item: Json) -> tuple[str, str]:

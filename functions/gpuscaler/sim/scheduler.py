@@ -7,17 +7,18 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gpuscaler.decide.placement.pod_classes import is_waiting, queue_order
-from gpuscaler.kube.cluster import PARSERS, ClusterBuilder
+from gpuscaler.kube.cluster import ClusterBuilder
+from gpuscaler.kube.kinds import CONFIG_MAP, KINDS, PDB
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Pod
 from gpuscaler.model.resources import CPU, MEMORY
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.parsing.fields import rfc3339
 from gpuscaler.schedule.filters import NodeInfo
 from gpuscaler.schedule.scheduler_state import SchedulerState
-from gpuscaler.sim.api_server import PLURALS, ApiServer
+from gpuscaler.sim.api_server import COLLECTIONS, ApiServer
 from gpuscaler.sim.timeline import Timeline
 
-_UNUSED = ("ConfigMap", "PodDisruptionBudget")
+_UNUSED = (CONFIG_MAP, PDB)
 
 
 class Scheduler:
@@ -30,7 +31,7 @@ class Scheduler:
     def step(self) -> None:
         if all(item["spec"].get("nodeName") for item in self._api.all("pods")):
             return
-        objects = {kind: self._api.all(PLURALS[kind]) for kind in PARSERS if kind not in _UNUSED}
+        objects = {kind: self._api.all(COLLECTIONS[kind]) for kind in KINDS if kind not in _UNUSED}
         if (seen := (objects, dict(self.refuses))) == self._last_seen:
             return
         self._last_seen, builder = seen, ClusterBuilder()

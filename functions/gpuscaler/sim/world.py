@@ -22,7 +22,7 @@ from gpuscaler.model.settings import Settings
 from gpuscaler.offline.dump import ClusterDump
 from gpuscaler.reconcile.clients import Clients
 from gpuscaler.sim.account import SimAccount
-from gpuscaler.sim.api_server import PLURALS, ApiServer
+from gpuscaler.sim.api_server import COLLECTIONS, ApiServer
 from gpuscaler.sim.controllers import Controllers
 from gpuscaler.sim.kubelets import Kubelets, Machine
 from gpuscaler.sim.moto_session import mocked
@@ -83,7 +83,7 @@ class Simulation:
 
     def apply(self, saved: ClusterDump) -> None:
         """Create these objects, or update those that exist."""
-        for kind, plural in PLURALS.items():
+        for kind, plural in COLLECTIONS.items():
             for each in saved.objects(kind):
                 item = json.loads(self.in_our_ids(json.dumps(each)))
                 namespace = item["metadata"].get("namespace", "")

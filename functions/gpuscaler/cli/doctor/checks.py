@@ -11,7 +11,7 @@ from gpuscaler.cli.live import live_clients, snapshot_of
 from gpuscaler.cli.plan_tables import make_console
 from gpuscaler.decide.pipeline import decide
 from gpuscaler.errors import UnavailableError
-from gpuscaler.kube.client import NODES
+from gpuscaler.kube import kinds
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.well_known import CLUSTER_TAG
@@ -41,7 +41,7 @@ def checkup(clients: Clients, config: str) -> Iterator[tuple[str, Result]]:
     snapshot: Snapshot | None = None
     reached = False
     try:
-        next(clients.kube.pages(NODES))
+        next(clients.kube.pages(kinds.NODE.path()))
         reached = True
         yield "cluster", Result(Health.OK, "the API server answers")
         snapshot = snapshot_of(clients)

@@ -9,10 +9,11 @@ from typing import Any
 from gpuscaler.aws.clients import ONCE, aws_errors
 from gpuscaler.cli.doctor.result import Health, Result
 from gpuscaler.errors import RefusedError
+from gpuscaler.kube.rights import Right, cluster_rights, kubernetes_group
 from gpuscaler.model import well_known
 from gpuscaler.model.formatting import abbreviate, duration, pluralize
 from gpuscaler.model.group import Mode
-from gpuscaler.model.permissions import AWS_ACTIONS, On, cluster_rights, kubernetes_group
+from gpuscaler.model.permissions import AWS_ACTIONS, On
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.reconcile.clients import Clients
 
@@ -28,25 +29,24 @@ class Installation:
         self._deploy = f"cdk deploy -c config={shlex.quote(config)}"
 
     def rbac(self) -> Iterator[Result]:
-        """Asks the API server, which answers for the functions' groups."""
-        lacking = []
-        for right in cluster_rights(self._clients.settings):
-            resource, _, subresource = right.resource.partition("/")
-            wanted = {"verb": right.verb, "group": right.api_group, "resource": resource, "subresource": subresource}
-            spec = {
-                "groups": [kubernetes_group(right.function)],
-                "resourceAttributes": wanted | {"namespace": right.namespace, "name": right.name},
-            }
-            if not self._clients.kube.write("POST", _REVIEWS, {"spec": spec}).get("status", {}).get("allowed"):
-                lacking.append(
-                    " ".join(filter(None, (right.function, "may not", right.verb, right.resource, right.name)))
-                )
-        fix = f"kubectl apply -f cdk.out/{self._name}.rbac.yaml"
-        yield (
-            Result(Health.FAILED, abbreviate(lacking), fix)
-            if lacking
-            else Result(Health.OK, "both functions have every right")
-        )
+        """Ask the API server whether the functions' groups have each right. A missing optional one is a warning."""
+        missing = [right for right in cluster_rights(self._clients.settings) if not self._is_granted(right)]
+        if not missing:
+            yield Result(Health.OK, "both functions have every right")
+            return
+        missing.sort(key=lambda right: right.optional)
+        denials = [f"{right.function} may not {right.verb} {right.resource} {right.name}".strip() for right in missing]
+        health = Health.WARNING if missing[0].optional else Health.FAILED
+        yield Result(health, abbreviate(denials), f"kubectl apply -f cdk.out/{self._name}.rbac.yaml")
+
+    def _is_granted(self, right: Right) -> bool:
+        resource, _, subresource = right.resource.partition("/")
+        wanted = {"verb": right.verb, "group": right.api_group, "resource": resource, "subresource": subresource}
+        spec = {
+            "groups": [kubernetes_group(right.function)],
+            "resourceAttributes": wanted | {"namespace": right.namespace, "name": right.name},
+        }
+        return bool(self._clients.kube.write("POST", _REVIEWS, {"spec": spec}).get("status", {}).get("allowed"))
 
     def iam(self, snapshot: Snapshot | None) -> Iterator[Result]:
         """IAM's simulator also applies a permissions boundary and the organisation's policies."""
