@@ -14,7 +14,8 @@ from gpuscaler_cdk.target import Target
 def statements(
     function: str, target: Target, *, queue_arn: str, dead_letters_arn: str, recordings_arn: str, logs_arn: str
 ) -> Iterator[iam.PolicyStatement]:
-    resources = {
+    """Yield the statements of one function's policy."""
+    resources: dict[On, str | list[str] | None] = {
         On.ANYTHING: "*",
         On.SCALE_GROUPS: _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"),
         On.TEMPLATE_TAGS: _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"),
@@ -25,7 +26,7 @@ def statements(
         On.KUBECONFIG_SECRET: _secret_arn(target.kubeconfig_secret) if target.kubeconfig_secret else None,
         On.QUOTAS: _arn("servicequotas", "ec2/*"),
         On.QUEUE: queue_arn,
-        On.DEAD_LETTERS: dead_letters_arn,
+        On.BOTH_QUEUES: [queue_arn, dead_letters_arn],
         On.RECORDINGS: recordings_arn,
         On.OWN_LOGS: logs_arn,
     }
@@ -39,7 +40,8 @@ def statements(
     for on, resource in resources.items():
         actions = [action for action, limit in AWS_ACTIONS[function].items() if limit is on]
         if resource and actions:
-            yield iam.PolicyStatement(actions=actions, resources=[resource], conditions=conditions.get(on))
+            arns = [resource] if isinstance(resource, str) else resource
+            yield iam.PolicyStatement(actions=actions, resources=arns, conditions=conditions.get(on))
 
 
 def _opted_in(target: Target, mode: str | list[str]) -> dict[str, Any]:

@@ -76,6 +76,9 @@ class Gpuscaler(Construct):
         self.reconcile = self._function(
             "reconcile", seconds=RECONCILE_SECONDS, memory_mb=settings.stack.reconcile_memory
         )
+        # The function sends wake-ups to its own queue, and reconcile/wake_up.py limits them. Lambda would otherwise
+        # drop the 17th invocation of a chain, with any interruption warning that is in the same batch.
+        cast(lambda_.CfnFunction, self.reconcile.node.default_child).recursive_loop = "Allow"
         # A batching window can hold a message for 20 s, and reserved concurrency fails to deploy in a new account.
         self.reconcile.add_event_source_mapping(
             "Messages",

@@ -84,14 +84,14 @@ class Calls:
             self.post_events("after_reconcile", outcome.plan, world.instances())
         return outcome
 
-    def send(self, body):
+    def send(self, body, delay=0):
         """Lose, double or delay a message. A lost tick or warning is a fault like any other."""
         world = self._world
         fate = world.chance.random() if world.stormy and body != JUNK else 1
         if 0.1 < fate < 0.3:
-            world.after(seconds(world.chance.uniform(1, 90)), lambda: self._send(body))
+            world.after(seconds(world.chance.uniform(1, 90)), lambda: self._send(body, delay))
         if fate > 0.2:
-            self._send(body)
+            self._send(body, delay)
 
     def _at_a_call(self, moment, call):
         world = self._world

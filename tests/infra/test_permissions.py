@@ -34,12 +34,15 @@ def test_watch_can_change_nothing_but_the_queue_and_its_logs(stack):
     assert grants["sqs:SendMessage"]["Resource"] == stack.queue_arn
 
 
-def test_reconcile_can_take_and_return_messages_and_send_only_dead_letters(stack):
+def test_reconcile_can_take_and_return_messages_and_send_only_to_its_two_queues(stack):
     grants = stack.grants("reconcile")
 
     for action in ("ReceiveMessage", "DeleteMessage", "GetQueueAttributes", "ChangeMessageVisibility"):
         assert grants[f"sqs:{action}"]["Resource"] == stack.queue_arn
-    assert grants["sqs:SendMessage"]["Resource"] == stack.dead_letter_arn
+    assert grants["sqs:SendMessage"]["Resource"] in (
+        [stack.queue_arn, stack.dead_letter_arn],
+        [stack.dead_letter_arn, stack.queue_arn],
+    )
 
 
 @each_function

@@ -6,7 +6,8 @@ from gpuscaler.aws.clients import Aws, aws_errors
 
 
 class Queue(Protocol):
-    def send(self, body: str) -> None: ...
+    def send(self, body: str, delay: int = 0) -> None:
+        """Send a message that is delivered after `delay` seconds."""
 
     def give_back(self, receipt: str, seconds: int) -> None:
         """Have a received message delivered again after `seconds`."""
@@ -18,9 +19,9 @@ class SqsQueue:
     def __init__(self, aws: Aws, url: str, dead_letter_url: str) -> None:
         self._aws, self._url, self._dead_letter_url = aws, url, dead_letter_url
 
-    def send(self, body: str) -> None:
+    def send(self, body: str, delay: int = 0) -> None:
         with aws_errors("sending to the queue"):
-            self._aws.sqs.send_message(QueueUrl=self._url, MessageBody=body)
+            self._aws.sqs.send_message(QueueUrl=self._url, MessageBody=body, DelaySeconds=delay)
 
     def give_back(self, receipt: str, seconds: int) -> None:
         with aws_errors("returning a message to the queue"):

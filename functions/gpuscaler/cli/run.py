@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from gpuscaler.cli.live import live_clients
 from gpuscaler.handlers.memory_queue import MemoryQueue
@@ -10,14 +10,12 @@ from gpuscaler.handlers.sqs_batch import handle_batch
 from gpuscaler.handlers.watch_filters import watchers
 from gpuscaler.log import logger
 from gpuscaler.model.formatting import abbreviate
-from gpuscaler.model.plan import NodeState, Plan, Severity
+from gpuscaler.model.plan import Plan, Severity
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.observe import observe
+from gpuscaler.reconcile.wake_up import TICK
 
-TICK = timedelta(minutes=1)
-EAGER_TICK = timedelta(seconds=10)
-"""While a node's timer runs. A process that is up anyway need not keep to the schedule's minute."""
 _FOR_EVER = datetime.max.replace(tzinfo=UTC)
 _POLL_SECONDS = 0.2
 
@@ -45,8 +43,6 @@ def run_until_interrupted(settings: Settings) -> None:
             queue.settle(event, outcome.response())
             if plan := outcome.plan:
                 said = _log_news(plan, said)
-                if any(node.state not in (NodeState.READY, NodeState.STOPPED) for node in plan.nodes):
-                    next_tick = min(next_tick, clients.clock.now() + EAGER_TICK)
         else:
             queue.arrived.wait(_POLL_SECONDS)
     logger.info("stopped")

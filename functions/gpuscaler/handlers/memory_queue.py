@@ -37,10 +37,10 @@ class MemoryQueue:
     def __len__(self) -> int:
         return len(self._messages)
 
-    def send(self, body: str) -> None:
+    def send(self, body: str, delay: int = 0) -> None:
         with self._lock:
             now = self._clock.now()
-            self._messages[str(next(self._ids))] = _Message(body, now, now)
+            self._messages[str(next(self._ids))] = _Message(body, now, now + timedelta(seconds=delay))
         self.arrived.set()
 
     def tick(self) -> None:

@@ -12,6 +12,8 @@ from gpuscaler.parsing.fields import Json, get_map, get_str, get_strs
 from gpuscaler.parsing.text import one_line
 
 VERSION = 1
+NEXT_DUE = "next-due"
+"""The kind of the delayed message that a reconcile sends to its own queue."""
 _NAMED = 10
 
 
@@ -41,6 +43,14 @@ def describe(message: Json) -> str:
     if message.get("kind") == "Pod":
         return one_line(f"Pod {get_str(get_map(message, 'metadata'), 'name')}")
     raise InputError("it is not a gpuscaler message, a Kubernetes Event or an EventBridge event")
+
+
+def is_tick(message: Json) -> bool:
+    return message.get("source") == "aws.events" and message.get("detail-type") == "Scheduled Event"
+
+
+def is_wake_up(message: Json) -> bool:
+    return "gpuscaler" in message and message.get("kind") == NEXT_DUE
 
 
 def carries_notice(message: Json) -> bool:

@@ -1,13 +1,25 @@
 """One batch from the queue: dead-letter what is malformed, reconcile once for the rest, return them on failure."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from aws_lambda_powertools.utilities.data_classes import SQSEvent, SQSRecord
 
 from gpuscaler.aws.queue import Queue
 from gpuscaler.errors import GpuscalerError, InputError, LeaseError, UnavailableError
-from gpuscaler.handlers.messages import carries_notice, parse_message, subjects, warned_in
+from gpuscaler.handlers.messages import (
+    NEXT_DUE,
+    carries_notice,
+    is_tick,
+    is_wake_up,
+    parse_message,
+    subjects,
+    wake_message,
+    warned_in,
+)
 from gpuscaler.log import logger
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.reason import Reason
@@ -22,22 +34,6 @@ _LONGEST_PAUSE = 30
 _UNCONFIRMED_PAUSE = 6
 
 
-class _Record(NamedTuple):
-    """Powertools has a model of this, but importing it loads those of every other event and slows a cold start."""
-
-    message_id: str
-    receipt_handle: str
-    body: str
-    queue: str
-    sent_ms: int
-    receives: int
-
-    @classmethod
-    def of(cls, raw: dict[str, Any]) -> "_Record":
-        counts = (int(raw["attributes"][key]) for key in ("SentTimestamp", "ApproximateReceiveCount"))
-        return cls(raw["messageId"], raw["receiptHandle"], raw["body"], raw["eventSourceARN"], *counts)
-
-
 @dataclass
 class BatchOutcome:
     plan: Plan | None = None
@@ -50,8 +46,10 @@ class BatchOutcome:
 
 
 def handle_batch(event: dict[str, Any], clients: Clients, queue: Queue) -> BatchOutcome:
+    """Reconcile once for the batch, and say which of its messages are to be delivered again."""
+    # Powertools' BatchProcessor is not used: it calls a handler for each record, and one reconcile serves them all.
     outcome, records, events, notice_events, about = BatchOutcome(), [], [], [], []
-    for record in map(_Record.of, event["Records"]):
+    for record in SQSEvent(event).records:
         try:
             message = parse_message(record.body)
             notice_events += [message] if carries_notice(message) else []
@@ -65,9 +63,17 @@ def handle_batch(event: dict[str, Any], clients: Clients, queue: Queue) -> Batch
     try:
         if all(about) and _none_is_ours(set().union(*about), clients):
             return outcome
-        sent = max(record.sent_ms for record in records) + 1
+        received = list(zip(records, events, strict=True))
+        # SQS dates a delayed message from when it was sent, and no reconcile before its delivery can stand in for it.
+        sent = max(clients.clock.now() if is_wake_up(message) else _sent(record) for record, message in received)
         outcome.plan = reconcile_since(
-            clients, records[0].queue, datetime.fromtimestamp(sent / 1000, UTC), notice_events, events
+            clients,
+            records[0].event_source_arn,
+            sent,
+            notice_events,
+            events,
+            tick=max((_sent(record) for record, message in received if is_tick(message)), default=None),
+            wake_at=lambda due: _send_wake_up(queue, due - clients.clock.now()),
         )
     except Exception as error:
         # Letting it escape would hide the messages for a whole visibility timeout.
@@ -80,7 +86,19 @@ def handle_batch(event: dict[str, Any], clients: Clients, queue: Queue) -> Batch
     return outcome
 
 
-def _unconfirmed(records: list[_Record], events: list[Json], plan: Plan) -> list[_Record]:
+def _sent(record: SQSRecord) -> datetime:
+    """Return when the message was sent, rounded up to the next millisecond."""
+    return datetime.fromtimestamp((int(record.attributes.sent_timestamp) + 1) / 1000, UTC)
+
+
+def _send_wake_up(queue: Queue, delay: timedelta) -> None:
+    try:
+        queue.send(wake_message(NEXT_DUE, ()), max(0, math.ceil(delay.total_seconds())))
+    except UnavailableError as error:
+        logger.warning(f"the next reconcile waits for the tick: {error}")
+
+
+def _unconfirmed(records: list[SQSRecord], events: list[Json], plan: Plan) -> list[SQSRecord]:
     """Return the records of the current warnings that EC2 may yet confirm. Nothing else would bring them up again."""
     doubted = {each.subject for each in plan.findings if each.why.reason is Reason.NOTICE_UNCONFIRMED}
     instances = {each.instance for each in plan.nodes if f"node/{each.name or each.instance}" in doubted}
@@ -109,7 +127,7 @@ def _log_failure(error: Exception) -> None:
         logger.exception("the reconcile failed, and will be tried again")
 
 
-def _dead_letter(record: _Record, cause: str, queue: Queue, outcome: BatchOutcome) -> None:
+def _dead_letter(record: SQSRecord, cause: str, queue: Queue, outcome: BatchOutcome) -> None:
     logger.warning(f"dead-lettering the message {record.message_id}: {cause}")
     try:
         queue.dead_letter(record.body, cause)
@@ -118,8 +136,10 @@ def _dead_letter(record: _Record, cause: str, queue: Queue, outcome: BatchOutcom
         outcome.returned.append(record.message_id)
 
 
-def _give_back(records: list[_Record], queue: Queue, outcome: BatchOutcome, longest: int) -> None:
+def _give_back(records: list[SQSRecord], queue: Queue, outcome: BatchOutcome, longest: int) -> None:
     outcome.returned += [record.message_id for record in records]
     with suppress(UnavailableError):
         for record in records:
-            queue.give_back(record.receipt_handle, min(_BUSY_SECONDS * record.receives, longest))
+            queue.give_back(
+                record.receipt_handle, min(_BUSY_SECONDS * int(record.attributes.approximate_receive_count), longest)
+            )

@@ -23,7 +23,8 @@ class On(Enum):
     KUBECONFIG_SECRET = auto()
     """Granted only with `kubeconfigSecret`."""
     QUEUE = auto()
-    DEAD_LETTERS = auto()
+    BOTH_QUEUES = auto()
+    """The queue and its dead-letter queue."""
     RECORDINGS = auto()
     OWN_LOGS = auto()
 
@@ -67,7 +68,7 @@ AWS_ACTIONS: dict[str, dict[str, On]] = {
         "sqs:DeleteMessage": On.QUEUE,
         "sqs:GetQueueAttributes": On.QUEUE,
         "sqs:ReceiveMessage": On.QUEUE,
-        "sqs:SendMessage": On.DEAD_LETTERS,
+        "sqs:SendMessage": On.BOTH_QUEUES,
         "s3:PutObject": On.RECORDINGS,
     },
     "watch": {**_BOTH, "sqs:SendMessage": On.QUEUE},

@@ -34,6 +34,10 @@ class Finished(Stored):
     began: AwareDatetime
     queue: str
     """Whose messages woke it. `began` is only comparable with the clock of that queue."""
+    tick: AwareDatetime | None = None
+    """When the last one-minute tick was sent to that queue."""
+    wake_up: AwareDatetime | None = None
+    """When the last delayed message that was sent to that queue is due."""
 
 
 class Intent(Stored):

@@ -20,6 +20,7 @@ from gpuscaler.reconcile.events import post_events
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.observe import observe
 from gpuscaler.reconcile.recorder import Recorder
+from gpuscaler.reconcile.wake_up import with_wake_up
 
 LEASE_WAIT = timedelta(seconds=3)
 CLOCK_SKEW = timedelta(milliseconds=100)
@@ -31,12 +32,19 @@ _POLL_SECONDS = 0.1
 
 
 def reconcile_since(
-    clients: Clients, queue: str, sent: datetime, notice_events: Sequence[Json] = (), events: Sequence[Json] = ()
+    clients: Clients,
+    queue: str,
+    sent: datetime,
+    notice_events: Sequence[Json] = (),
+    events: Sequence[Json] = (),
+    tick: datetime | None = None,
+    wake_at: Callable[[datetime], None] = lambda _: None,
 ) -> Plan | None:
-    """Returns once a reconcile that began after `sent` has finished: its plan, or None if it was someone else's.
+    """Reconcile and return the plan, or return None if another reconcile that began after `sent` has finished.
 
-    `notice_events` say something that the account may not show, so no other reconcile stands in for this one.
-    `events` are all that woke it, for the recording.
+    `notice_events` hold facts that the account may not show, so no other reconcile stands in for this one.
+    `events` are all the messages of the batch, for the recording. `tick` is when the batch's tick was sent, if it has
+    one. `wake_at` is called, once the lease is free, if another reconcile is due before the next tick.
     """
     clock = clients.clock
     give_up = clock.now() + LEASE_WAIT
@@ -53,11 +61,13 @@ def reconcile_since(
             clock.sleep(_POLL_SECONDS)
     recorder = Recorder(clients, events, lease.state.plan_digest)
     try:
-        plan = _reconcile(clients, lease, queue, notice_events, recorder)
+        plan, wake_up = _reconcile(clients, lease, queue, tick, notice_events, recorder)
     except Exception:
         lease.abandon()
         recorder.store()
         raise
+    if wake_up:
+        wake_at(wake_up)
     recorder.store()
     return plan
 
@@ -73,8 +83,15 @@ def _leads_straight_on(action: Action) -> bool:
 
 
 def _reconcile(
-    clients: Clients, lease: HeldLease, queue: str, notice_events: Sequence[Json], recorder: Recorder
-) -> Plan:
+    clients: Clients,
+    lease: HeldLease,
+    queue: str,
+    tick: datetime | None,
+    notice_events: Sequence[Json],
+    recorder: Recorder,
+) -> tuple[Plan, datetime | None]:
+    """Observe, decide, act and release the lease. Return the plan, and the time of a wake-up that is to be sent."""
+
     def for_a_while() -> Callable[[], bool]:
         lease.keep()
         enough = clients.clock.now() + UPKEEP_TIME
@@ -99,13 +116,20 @@ def _reconcile(
         plans.append(decided(snapshot))
         recorder.note(snapshot, plans[-1])
         act(clients, lease, snapshot, plans[-1])
-    plan = replace(plan, actions=tuple(action for each in plans for action in each.actions))
+    actions = tuple(action for one_pass in plans for action in one_pass.actions)
+    plan = replace(plan, actions=actions, next_due=plans[-1].next_due)
     state, now = lease.state, snapshot.now
+    posted_events = post_events(clients, plan.events, state.posted_events, for_a_while())
+    facts = refreshed_facts(clients.aws, snapshot.account.groups, state.facts, now, for_a_while())
+    last = state.finished if state.finished and state.finished.queue == queue else Finished(began=now, queue=queue)
+    # A dry run changes nothing, so what is due would stay due for ever.
+    next_due = None if clients.settings.dry_run else plan.next_due
+    finished = with_wake_up(last.but(began=now, tick=tick or last.tick), next_due, clients.clock.now())
     lease.release(
         plan_digest=recorder.plan_digest,
-        finished=Finished(began=now, queue=queue),
+        finished=finished,
         intents={name: intent for name, intent in state.intents.items() if intent.until > now},
-        posted_events=post_events(clients, plan.events, state.posted_events, for_a_while()),
-        facts=refreshed_facts(clients.aws, snapshot.account.groups, state.facts, now, for_a_while()),
+        posted_events=posted_events,
+        facts=facts,
     )
-    return plan
+    return plan, finished.wake_up if finished.wake_up != last.wake_up else None

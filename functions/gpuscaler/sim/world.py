@@ -21,6 +21,7 @@ from gpuscaler.model.reason import Reason
 from gpuscaler.model.settings import Settings
 from gpuscaler.offline.dump import ClusterDump
 from gpuscaler.reconcile.clients import Clients
+from gpuscaler.reconcile.wake_up import TICK
 from gpuscaler.sim.account import SimAccount
 from gpuscaler.sim.api_server import COLLECTIONS, ApiServer
 from gpuscaler.sim.controllers import Controllers
@@ -29,7 +30,6 @@ from gpuscaler.sim.moto_session import mocked
 from gpuscaler.sim.scheduler import Scheduler
 from gpuscaler.sim.timeline import Entry, Killed, Timeline
 
-TICK = timedelta(minutes=1)
 _TOLD = (Verdict.WAIT, Verdict.BLOCKED)
 _PLAIN = (Reason.REMOVING, Reason.DOOMED, Reason.STOPPING, Reason.IN_USE, Reason.NOT_JOINED, Reason.TERMINATING)
 
