@@ -17,7 +17,12 @@ ROLE = "arn:aws:iam::123456789012:role/"
 @contextmanager
 def installed(world=None, forbidden=(), denied=(), **answers):
     """A sound installation, but for what is given."""
-    outputs = {"ReconcileRoleArn": ROLE + "reconcile", "WatchRoleArn": ROLE + "watch", "DeadLetterUrl": "queue"}
+    outputs = {
+        "ReconcileRoleArn": ROLE + "reconcile",
+        "WatchRoleArn": ROLE + "watch",
+        "DeadLetterUrl": "queue",
+        "ReconcileLogs": "logs",
+    }
     stack = {
         "StackStatus": "UPDATE_COMPLETE",
         "Outputs": [{"OutputKey": k, "OutputValue": v} for k, v in outputs.items()],

@@ -1,6 +1,6 @@
 """A batch's outcome as one log line, from which CloudWatch takes the metrics."""
 
-from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
+from aws_lambda_powertools.metrics import EphemeralMetrics
 
 from gpuscaler.errors import LeaseError
 from gpuscaler.handlers.sqs_batch import BatchOutcome
@@ -18,9 +18,6 @@ def publish(outcome: BatchOutcome, cluster: str) -> None:
     metrics = EphemeralMetrics(namespace=NAMESPACE, service="")
     metrics.add_dimension(DIMENSION, cluster)
     for metric, samples in values.items():
-        unit = (
-            MetricUnit.Seconds if "Seconds" in metric else MetricUnit.NoUnit if "Cost" in metric else MetricUnit.Count
-        )
         for sample in samples:
-            metrics.add_metric(metric.value, unit, sample)
+            metrics.add_metric(metric.value, metric.unit, sample)
     metrics.flush_metrics()

@@ -66,7 +66,7 @@ class HttpTransport:
                     status = {**_parsed(response.status, response.read()), "code": response.status}
                     yield {"type": "ERROR", "object": status}
                     return
-                yield from (_parsed(200, line) for line in _lines(response) if line.strip())
+                yield from (_parsed(200, line) for line in response if line.strip())
             finally:
                 response.close()
                 response.release_conn()
@@ -129,15 +129,6 @@ class LazyTransport:
     def stream(self, path: str, query: Mapping[str, str], seconds: int) -> Generator[Json, None, None]:
         self._kept = self._kept or self._connect()
         return self._kept.stream(path, query, seconds)
-
-
-def _lines(response: urllib3.BaseHTTPResponse) -> Generator[bytes, None, None]:
-    """Each line as soon as it arrives; a read of a fixed size would wait to be filled."""
-    rest = b""
-    while chunk := response.read1(65536):
-        *whole, rest = (rest + chunk).split(b"\n")
-        yield from whole
-    yield rest
 
 
 def _parsed(status: int, data: bytes) -> Json:

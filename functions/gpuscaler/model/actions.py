@@ -54,8 +54,27 @@ class Step(StrEnum):
     SETTLE = "settle"
 
 
+class _Action:
+    __slots__ = ()
+
+    @property
+    def urgent(self) -> bool:
+        """Whether a failure is retried within seconds, and not left to the next tick."""
+        return False
+
+
+class _UrgentAction(_Action):
+    """An action that pods wait for."""
+
+    __slots__ = ()
+
+    @property
+    def urgent(self) -> bool:
+        return True
+
+
 @dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(_UrgentAction):
     kind: ClassVar[str] = "launch"
     group: str
     count: int
@@ -65,7 +84,7 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
-class Cancel:
+class Cancel(_UrgentAction):
     kind: ClassVar[str] = "cancel"
     group: str
     count: int
@@ -76,7 +95,7 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
-class Protect:
+class Protect(_Action):
     kind: ClassVar[str] = "protect"
 
     group: str
@@ -85,7 +104,7 @@ class Protect:
 
 
 @dataclass(frozen=True, slots=True)
-class Unprotect:
+class Unprotect(_Action):
     kind: ClassVar[str] = "unprotect"
     group: str
     instances: tuple[str, ...]
@@ -93,7 +112,7 @@ class Unprotect:
 
 
 @dataclass(frozen=True, slots=True)
-class InstanceStep:
+class InstanceStep(_Action):
     """One step of one instance's way out of service, or back into it."""
 
     kind: ClassVar[str]
@@ -109,6 +128,10 @@ class InstanceStep:
     decrement: bool = True
     grounds: Grounds = Grounds()
 
+    @property
+    def urgent(self) -> bool:
+        return self.step is Step.BOOT or (self.step is Step.TAINT and self.purpose is not Purpose.IDLE)
+
 
 class Remove(InstanceStep):
     kind = "remove"
@@ -123,7 +146,7 @@ class Start(InstanceStep):
 
 
 @dataclass(frozen=True, slots=True)
-class Untaint:
+class Untaint(_UrgentAction):
     """Lift our taints, which undoes a removal that has not reached AWS."""
 
     kind: ClassVar[str] = "restore"
@@ -133,7 +156,7 @@ class Untaint:
 
 
 @dataclass(frozen=True, slots=True)
-class Quarantine:
+class Quarantine(_Action):
     """Keep new pods off a node that must stay for now."""
 
     kind: ClassVar[str] = "quarantine"
@@ -144,7 +167,7 @@ class Quarantine:
 
 
 @dataclass(frozen=True, slots=True)
-class SetSparseTaint:
+class SetSparseTaint(_Action):
     """Set or lift the taint that makes a node the scheduler's last choice."""
 
     kind: ClassVar[str] = "steer"
@@ -155,7 +178,7 @@ class SetSparseTaint:
 
 
 @dataclass(frozen=True, slots=True)
-class DeletePod:
+class DeletePod(_Action):
     kind: ClassVar[str] = "delete-pod"
     group: str
     pod: str
@@ -163,7 +186,7 @@ class DeletePod:
 
 
 @dataclass(frozen=True, slots=True)
-class DeleteNode:
+class DeleteNode(_Action):
     kind: ClassVar[str] = "delete-node"
     group: str | None
     node: str
@@ -171,7 +194,7 @@ class DeleteNode:
 
 
 @dataclass(frozen=True, slots=True)
-class Tag:
+class Tag(_Action):
     kind: ClassVar[str] = "tag"
     group: str
     set: FrozenDict[str]
@@ -180,7 +203,7 @@ class Tag:
 
 
 @dataclass(frozen=True, slots=True)
-class PatchNode:
+class PatchNode(_Action):
     """Labels and annotations for a node; None removes one."""
 
     kind: ClassVar[str] = "mark"
@@ -189,6 +212,12 @@ class PatchNode:
     why: Why
     labels: FrozenDict[str | None] = EMPTY
     annotations: FrozenDict[str | None] = EMPTY
+    records_notice: bool = False
+    """Whether it records a notice from AWS, which would be lost with the queue message that brought it."""
+
+    @property
+    def urgent(self) -> bool:
+        return self.records_notice
 
 
 Action: TypeAlias = (

@@ -1,27 +1,37 @@
 """The CloudWatch metrics, by name. The function writes them, and the stack's alarms and dashboard read them."""
 
 from enum import StrEnum
+from typing import Self
 
 NAMESPACE = "gpuscaler"
 DIMENSION = "cluster"
 
 
 class Metric(StrEnum):
+    """A metric's name, and its CloudWatch unit."""
+
+    unit: str
+
+    def __new__(cls, name: str, unit: str = "Count") -> Self:
+        metric = str.__new__(cls, name)
+        metric._value_, metric.unit = name, unit
+        return metric
+
     RECONCILES = "Reconciles"
     FAILURES = "ReconcileFailures"
     PENDING_PODS = "PendingPods"
     BLOCKED_PODS = "BlockedPods"
-    LONGEST_BLOCKED = "LongestBlockedSeconds"
-    TO_LAUNCH = "SecondsToLaunch"
-    TO_USABLE = "SecondsToUsable"
+    LONGEST_BLOCKED = "LongestBlockedSeconds", "Seconds"
+    TO_LAUNCH = "SecondsToLaunch", "Seconds"
+    TO_USABLE = "SecondsToUsable", "Seconds"
     STARTING = "NodesStarting"
     READY = "NodesReady"
     IDLE = "NodesIdle"
     UNHEALTHY = "NodesUnhealthy"
-    HOURLY_COST = "HourlyCost"
-    IDLE_COST = "IdleHourlyCost"
+    HOURLY_COST = "HourlyCost", "None"
+    IDLE_COST = "IdleHourlyCost", "None"
     BREAKERS = "OpenBreakers"
-    COST_LIMIT = "CostLimitReached"
+    COST_LIMIT = "CostLimitReached", "None"
     FLEET_FAILING = "FleetFailing"
     STRANDED = "StrandedNodes"
     UNMATCHED = "UnmatchedInstances"

@@ -1,6 +1,7 @@
 """Carry out a plan. An action that fails costs only itself."""
 
 from datetime import timedelta
+from typing import assert_never
 
 from gpuscaler.aws.clients import aws_errors, batches, is_lasting
 from gpuscaler.decide.view.backoff import group_key
@@ -17,7 +18,6 @@ from gpuscaler.model.actions import (
     Launch,
     PatchNode,
     Protect,
-    Purpose,
     Quarantine,
     SetSparseTaint,
     Step,
@@ -27,7 +27,6 @@ from gpuscaler.model.actions import (
 )
 from gpuscaler.model.failures import Cause
 from gpuscaler.model.plan import Plan
-from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Backoff, FailedAction
 from gpuscaler.model.well_known import PROTECTED, SPARSE_TAINT
@@ -68,7 +67,7 @@ def act(clients: Clients, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> N
                 failed[key] = FailedAction(
                     since=since, count=count + 1, message=message, instance=getattr(action, "instance", "")
                 )
-            failures += [error] if _is_urgent(action) else []
+            failures += [error] if action.urgent else []
         else:
             logger.info(action.why.message, extra=fields)
     lease.stage(failed_actions=failed)
@@ -80,13 +79,6 @@ def _subject(action: Action) -> str:
     """Name the action by what stays the same when it is tried again."""
     node = getattr(action, "node", None) or getattr(action, "instance", None)
     return f"{action.kind} node/{node}" if node else f"{action.kind} group/{action.group}"
-
-
-def _is_urgent(action: Action) -> bool:
-    """Pods wait for it, or it records a warning from EC2 that is found nowhere else."""
-    if isinstance(action, InstanceStep):
-        return action.step is Step.BOOT or (action.step is Step.TAINT and action.purpose is not Purpose.IDLE)
-    return isinstance(action, Launch | Cancel | Untaint) or action.why.reason in (Reason.DOOMED, Reason.EVENT_NOTED)
 
 
 def _shadow_marks(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:
@@ -140,6 +132,8 @@ class _Actor:
             case PatchNode():
                 metadata = {"labels": action.labels, "annotations": action.annotations}
                 patch_node(self._clients.kube, action.node, {"metadata": metadata})
+            case _:
+                assert_never(action)
 
     def _move(self, move: InstanceStep) -> None:
         """Removing an instance can unbalance the group's zones, and AWS then ends one of its own choosing."""

@@ -79,6 +79,8 @@ class Installation:
         status = self._stack["StackStatus"]
         sound = status in ("CREATE_COMPLETE", "UPDATE_COMPLETE")
         yield Result(Health.OK if sound else Health.FAILED, f"{self._name} is {status}", "" if sound else self._deploy)
+        if not self._outputs:  # Its first deploy has not finished, or was rolled back.
+            return
         if snapshot:
             yield self._last_reconcile(snapshot)
         with aws_errors("reading the alarms"):
@@ -95,14 +97,14 @@ class Installation:
                 f"the alarm {name} is raised; see docs/runbook.md",
                 f"aws cloudwatch describe-alarms --alarm-names {shlex.quote(name)}",
             )
-        if url := self._outputs.get("DeadLetterUrl"):
-            with aws_errors("reading the dead-letter queue"):
-                depth = self._clients.aws.sqs.get_queue_attributes(
-                    QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"]
-                )
-            if count := int(depth["Attributes"]["ApproximateNumberOfMessages"]):
-                fix = f"aws sqs receive-message --queue-url {url} --message-attribute-names cause"
-                yield Result(Health.WARNING, f"{pluralize(count, 'malformed message')} in the dead-letter queue", fix)
+        url = self._outputs["DeadLetterUrl"]
+        with aws_errors("reading the dead-letter queue"):
+            depth = self._clients.aws.sqs.get_queue_attributes(
+                QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"]
+            )
+        if count := int(depth["Attributes"]["ApproximateNumberOfMessages"]):
+            fix = f"aws sqs receive-message --queue-url {url} --message-attribute-names cause"
+            yield Result(Health.WARNING, f"{pluralize(count, 'malformed message')} in the dead-letter queue", fix)
 
     def _last_reconcile(self, snapshot: Snapshot) -> Result:
         last = snapshot.state.finished
@@ -112,7 +114,7 @@ class Installation:
         return Result(
             Health.FAILED,
             f"no reconcile has finished {since}",
-            f"aws logs tail {self._outputs.get('ReconcileLogs', 'LOG_GROUP')} --since 10m",
+            f"aws logs tail {self._outputs['ReconcileLogs']} --since 10m",
         )
 
     def _access_entry(self, function: str, role: str) -> Iterator[Result]:

@@ -125,6 +125,7 @@ def _drain(interruption: Interruption, gate: Gate, placed: Set[str]) -> Iterator
             node_view.name,
             why,
             annotations=FrozenDict({well_known.ENDS_AT: rfc3339(node_view.ends)}),
+            records_notice=True,
         )
     if blocker := interruption.blocker:
         yield Kept(node_view, cause, Why(blocker.reason, f"{blocker.message}, until the hour before"))

@@ -82,7 +82,9 @@ def report_notices(node_view: NodeView, snapshot: Snapshot) -> Iterator[Action |
         }
         if changes := {key: value for key, value in wanted.items() if value != node_view.node.annotations.get(key)}:
             why = Why(Reason.EVENT_NOTED, f"note the scheduled events of {node_view.name}")
-            yield PatchNode(node_view.asg.name, node_view.name, why, annotations=FrozenDict(changes))
+            yield PatchNode(
+                node_view.asg.name, node_view.name, why, annotations=FrozenDict(changes), records_notice=True
+            )
 
 
 def why_not_believed(notice: InterruptionNotice, instance: Instance, now: datetime) -> Why | None:
