@@ -1,4 +1,4 @@
-"""All that gpuscaler needs in AWS for one cluster: a queue, what feeds it, and the function that empties it."""
+"""Define all that gpuscaler needs in AWS for one cluster: the queue, its sources and the two functions."""
 
 import json
 from pathlib import Path
@@ -68,7 +68,7 @@ class Gpuscaler(Construct):
             block_public_access=s3.BlockPublicAccess.BLOCK_ALL,
             enforce_ssl=True,
             lifecycle_rules=[s3.LifecycleRule(expiration=Duration.days(settings.stack.recording_days))],
-            # CloudFormation cannot delete a bucket that holds anything. It empties itself.
+            # CloudFormation cannot delete a bucket that holds anything. The lifecycle rule empties it.
             removal_policy=RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
         )
         waivers.for_recordings(self.recordings)

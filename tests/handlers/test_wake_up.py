@@ -5,6 +5,7 @@ import pytest
 
 from gpuscaler.errors import UnavailableError
 from gpuscaler.handlers.messages import parse_message, wake_message
+from gpuscaler.model.plan import Plan
 from gpuscaler.model.state import Finished
 from gpuscaler.reconcile.wake_up import SHORTEST_DELAY, TICK, with_wake_up
 from tests.builders import NOW, World, group, idle_for, minutes, seconds
@@ -62,16 +63,17 @@ def test_a_dry_run_sends_no_wake_up():
         assert sent == []
 
 
-def test_wake_ups_are_pending_one_at_a_time_and_end_soon_after_the_ticks():
-    world = World(group("t4"))
-    world.join("t4", gpus=0, age=seconds(30))
-    with world.simulated() as sim:
+def test_wake_ups_are_pending_one_at_a_time_and_end_soon_after_the_ticks(monkeypatch):
+    monkeypatch.setattr("gpuscaler.reconcile.run.decide", lambda snapshot, _: Plan(next_due=snapshot.now + seconds(10)))
+    with World(group("t4")).simulated() as sim:
         sent, sim.tick = wake_ups(sim), minutes(60)
-        sim.run(minutes(5))
+        sim.run(seconds(65))
+        sim.queue.tick()
+        sim.run(minutes(10))
 
         assert len(sent) > 2
         assert all(earlier[1] <= later[0] for earlier, later in pairwise(sent))
-        assert sent[-1][1] < NOW + minutes(2) + seconds(1)
+        assert sent[-1][1] < NOW + seconds(70) + 3 * TICK
 
 
 def test_a_wake_up_that_cannot_be_sent_fails_no_reconcile():

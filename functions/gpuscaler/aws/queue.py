@@ -1,4 +1,4 @@
-"""The queue, as the handlers need it."""
+"""The queue operations that the handlers need, and their implementation on SQS."""
 
 from typing import Protocol
 

@@ -1,4 +1,4 @@
-"""The watcher, the queue, the schedule and the reconcile handler, in one process."""
+"""Run the watchers, the queue, the tick and the reconcile handler in one process."""
 
 import signal
 import threading
@@ -32,7 +32,7 @@ def run_until_interrupted(settings: Settings) -> None:
     queue = MemoryQueue(clients.clock)
     for watcher in watchers(live_clients(settings), queue):
         threading.Thread(target=watcher.run, args=(_FOR_EVER,), daemon=True).start()
-    next_tick, said = clients.clock.now(), set[str]()
+    next_tick, logged = clients.clock.now(), set[str]()
     while not stop:
         if clients.clock.now() >= next_tick:
             next_tick = clients.clock.now() + TICK
@@ -42,14 +42,17 @@ def run_until_interrupted(settings: Settings) -> None:
             outcome = handle_batch(event, clients, queue)
             queue.settle(event, outcome.response())
             if plan := outcome.plan:
-                said = _log_news(plan, said)
+                logged = _log_new_findings(plan, logged)
         else:
             queue.arrived.wait(_POLL_SECONDS)
     logger.info("stopped")
 
 
 def _stop_on_signal() -> list[int]:
-    """The first signal lets the reconcile in hand finish and release its lease. A second one ends the process."""
+    """Return a list that SIGINT and SIGTERM are added to.
+
+    The first signal lets the current reconcile finish and release its lease. A second one ends the process.
+    """
     received: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -61,9 +64,10 @@ def _stop_on_signal() -> list[int]:
     return received
 
 
-def _log_news(plan: Plan, said: set[str]) -> set[str]:
+def _log_new_findings(plan: Plan, logged: set[str]) -> set[str]:
+    """Log the warnings and errors that the last plan did not have. Return the text of all of them."""
     whys = [finding.why for finding in plan.findings if finding.severity is not Severity.INFO]
     for why in whys:
-        if why.text not in said:
+        if why.text not in logged:
             logger.warning(why.text, extra={"reason": why.reason})
     return {why.text for why in whys}

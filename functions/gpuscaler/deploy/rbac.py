@@ -1,4 +1,4 @@
-"""The manifest that grants the functions their rights in the cluster. It needs no CDK."""
+"""Generate the RBAC manifest that grants the functions their rights in the cluster."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from gpuscaler.model.settings import Settings
 from gpuscaler.model.well_known import NAMESPACE
 
 _RBAC = "rbac.authorization.k8s.io"
-_STANDBY_PHASE = "# What gpuscaler's two functions may do in the cluster. Generated from its settings.\n"
+_HEADING = "# What gpuscaler's two functions may do in the cluster. Generated from its settings.\n"
 
 
 def manifest(settings: Settings) -> str:
@@ -21,7 +21,7 @@ def manifest(settings: Settings) -> str:
     objects = [{"apiVersion": "v1", "kind": "Namespace", "metadata": _metadata(NAMESPACE)}]
     for (namespace, function), rights in sorted(by_role.items()):
         objects += _role_and_binding(kubernetes_group(function), namespace, rights)
-    return _STANDBY_PHASE + yaml.safe_dump_all(objects, sort_keys=False, default_flow_style=None, width=120)
+    return _HEADING + yaml.safe_dump_all(objects, sort_keys=False, default_flow_style=None, width=120)
 
 
 def _metadata(name: str, namespace: str = "") -> dict[str, Any]:
@@ -42,7 +42,7 @@ def _role_and_binding(group: str, namespace: str, rights: Iterable[Right]) -> It
 
 
 def _rules(rights: Iterable[Right]) -> list[dict[str, list[str]]]:
-    """A rule grants each of its verbs on each of its names, so only names with the same verbs share one."""
+    """Group rights into rules. A rule grants every verb on every name, so only names with equal verbs share one."""
     verbs_on: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for right in rights:
         verbs_on[right.api_group, right.resource, right.name].append(right.verb)

@@ -1,4 +1,4 @@
-"""A function's environment to its clients. They are made at the first invocation and kept while it is warm."""
+"""Build a function's clients from its environment. They are made at the first invocation and kept while it is warm."""
 
 import os
 from functools import cache
@@ -29,7 +29,9 @@ def dependencies(page_size: int = 500) -> tuple[Clients, SqsQueue]:
     try:
         environment = Environment.model_validate(dict(os.environ))
     except ValidationError as error:
-        raise InputError(f"the environment lacks {', '.join(str(each['loc'][0]) for each in error.errors())}") from None
+        raise InputError(
+            f"the environment lacks {', '.join(str(problem['loc'][0]) for problem in error.errors())}"
+        ) from None
     settings, aws, clock = parse_settings(environment.settings.encode()), Aws(), Clock()
     if not settings.cluster:
         raise InputError("GPUSCALER_SETTINGS names no cluster")

@@ -59,10 +59,10 @@ class MemoryQueue:
             return min((message.visible for message in self._messages.values()), default=None)
 
     def receive(self) -> dict[str, Any] | None:
-        """A Lambda event, if any message is visible."""
+        """Return a Lambda event with the visible messages, or None if there are none."""
         with self._lock:
             now = self._clock.now()
-            self._messages = {key: each for key, each in self._messages.items() if now - each.sent < RETENTION}
+            self._messages = {key: message for key, message in self._messages.items() if now - message.sent < RETENTION}
             batch = list(itertools.islice((pair for pair in self._messages.items() if pair[1].visible <= now), BATCH))
             for _, message in batch:
                 message.visible, message.receives = now + VISIBILITY, message.receives + 1
@@ -70,7 +70,7 @@ class MemoryQueue:
 
     def settle(self, event: dict[str, Any], response: dict[str, Any]) -> None:
         """Delete the messages that the handler did not report as failed."""
-        failed = {each["itemIdentifier"] for each in response["batchItemFailures"]}
+        failed = {failure["itemIdentifier"] for failure in response["batchItemFailures"]}
         with self._lock:
             for record in event["Records"]:
                 if record["messageId"] not in failed:

@@ -1,4 +1,4 @@
-"""What may arrive on the queue. A message is only a doorbell, so it is checked for its form and no more."""
+"""Write and parse queue messages. Most only trigger a reconcile, so only their form is checked."""
 
 import json
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _NAMED = 10
 
 
 def wake_message(kind: str, names: Sequence[str]) -> str:
-    """Our own message."""
+    """Return a message in gpuscaler's own format."""
     return json.dumps({"gpuscaler": VERSION, "kind": kind, "count": len(names), "names": names[:_NAMED]})
 
 
@@ -34,6 +34,7 @@ def parse_message(body: str) -> Json:
 
 
 def describe(message: Json) -> str:
+    """Return one line that says what a message is about. Raise InputError if it has no known format."""
     if "gpuscaler" in message:
         return one_line(f"{get_str(message, 'kind')} {abbreviate(get_strs(message, 'names'))}")
     if "detail-type" in message and "source" in message:
@@ -54,7 +55,7 @@ def is_wake_up(message: Json) -> bool:
 
 
 def carries_notice(message: Json) -> bool:
-    """Whether it carries a fact, which the rest do not."""
+    """Return whether a message holds a scaling activity or an interruption notice, which a read may not show."""
     return activity_of(message) is not None or bool(notices_in(message))
 
 
@@ -64,5 +65,5 @@ def warned_in(message: Json) -> set[str]:
 
 
 def subjects(message: Json) -> set[str]:
-    """The instances or the group that an AWS event is about."""
+    """Return the instances or the group that an AWS event is about."""
     return {*instances_in(message), get_str(get_map(message, "detail"), "AutoScalingGroupName")} - {""}

@@ -1,4 +1,4 @@
-"""A batch's outcome as one log line, from which CloudWatch takes the metrics."""
+"""Log a batch's outcome as one line in the embedded metric format, from which CloudWatch takes the metrics."""
 
 from aws_lambda_powertools.metrics import EphemeralMetrics
 

@@ -1,4 +1,4 @@
-"""The function that takes the queue."""
+"""The Lambda function that receives the queue's messages and reconciles."""
 
 from typing import Any
 

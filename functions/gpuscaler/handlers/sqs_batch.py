@@ -1,4 +1,4 @@
-"""One batch from the queue: dead-letter what is malformed, reconcile once for the rest, return them on failure."""
+"""Handle one SQS batch: dead-letter malformed messages, reconcile once for the rest, and return them on failure."""
 
 import math
 from contextlib import suppress
@@ -42,7 +42,7 @@ class BatchOutcome:
     """The ids of the messages that are not acknowledged."""
 
     def response(self) -> dict[str, Any]:
-        return {"batchItemFailures": [{"itemIdentifier": each} for each in self.returned]}
+        return {"batchItemFailures": [{"itemIdentifier": message_id} for message_id in self.returned]}
 
 
 def handle_batch(event: dict[str, Any], clients: Clients, queue: Queue) -> BatchOutcome:
@@ -100,8 +100,8 @@ def _send_wake_up(queue: Queue, delay: timedelta) -> None:
 
 def _unconfirmed(records: list[SQSRecord], events: list[Json], plan: Plan) -> list[SQSRecord]:
     """Return the records of the current warnings that EC2 may yet confirm. Nothing else would bring them up again."""
-    doubted = {each.subject for each in plan.findings if each.why.reason is Reason.NOTICE_UNCONFIRMED}
-    instances = {each.instance for each in plan.nodes if f"node/{each.name or each.instance}" in doubted}
+    unconfirmed = {finding.subject for finding in plan.findings if finding.why.reason is Reason.NOTICE_UNCONFIRMED}
+    instances = {node.instance for node in plan.nodes if f"node/{node.name or node.instance}" in unconfirmed}
     return [record for record, event in zip(records, events, strict=True) if instances and instances & warned_in(event)]
 
 
@@ -112,9 +112,12 @@ def _log_warnings(plan: Plan) -> None:
 
 
 def _none_is_ours(names: set[str], clients: Clients) -> bool:
-    """EventBridge sends the events of the whole account. This costs one call, and no lease."""
+    """Return whether none of these instances and groups has opted in.
+
+    EventBridge sends the events of the whole account. This check costs one call, and needs no lease.
+    """
     groups = clients.account.groups()
-    ours = {each["InstanceId"] for group in groups for each in group.get("Instances", ())}
+    ours = {instance["InstanceId"] for group in groups for instance in group.get("Instances", ())}
     return names.isdisjoint(ours | {group["AutoScalingGroupName"] for group in groups})
 
 

@@ -1,4 +1,4 @@
-"""The function that holds the watches. A schedule starts the next before this one ends."""
+"""The Lambda function that watches pods and Nodes. A schedule starts the next invocation before this one ends."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta

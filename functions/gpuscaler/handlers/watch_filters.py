@@ -1,4 +1,4 @@
-"""What is worth waking a reconcile for. All else waits for the tick."""
+"""Choose the changes to pods and Nodes that trigger a reconcile. All others wait for the tick."""
 
 import threading
 from datetime import timedelta
@@ -35,7 +35,11 @@ def watchers(clients: Clients, queue: Queue) -> list[Watcher]:
         return not why_ignored(pod, declared)
 
     def wants_the_label(item: Json) -> bool:
-        """Cluster Autoscaler takes a node as its template after a minute of Ready, which a tick could miss."""
+        """Return whether a Node may need the accelerator label.
+
+        Cluster Autoscaler takes a node as its template once it has been Ready for a minute, so a tick could be too
+        late.
+        """
         labels = get_str_map(get_map(item, "metadata"), "labels")
         kind = bundled().types.get(labels.get(INSTANCE_TYPE, ""))
         if ACCELERATOR_LABEL in labels or (kind.maker != "NVIDIA" if kind else INSTANCE_TYPE not in labels):
@@ -50,6 +54,8 @@ def watchers(clients: Clients, queue: Queue) -> list[Watcher]:
 
 
 class _KnownGroups:
+    """The opted-in groups, read at most once a minute."""
+
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
         self._groups: tuple[Group, ...] = ()

@@ -1,7 +1,7 @@
-"""A watch that rings the queue: at once for the first change, then at most once a second while more follow.
+"""Watch a resource and send queue messages: at once for the first change, then at most one a second.
 
-It is a series of short requests. When the second after a message is over, the server ends the request, so no timer
-or thread is needed to send what was held back.
+The watch is a series of short requests. When the second after a message is over, the server ends the request, so no
+timer or thread is needed to send what was held back.
 """
 
 from collections.abc import Callable
@@ -49,7 +49,7 @@ class Watcher:
             self._clock.sleep(self.step(min(left, LONGEST_REQUEST)))
 
     def step(self, seconds: int) -> float:
-        """Make one request of at most `seconds`. Returns how long to pause before the next."""
+        """Make one request of at most `seconds`. Return how many seconds to pause before the next."""
         try:
             if self._version:
                 self._watch(seconds)

@@ -1,1 +1,1 @@
-"""The wire to Kubernetes: replies and saved kubectl output in, model values out."""
+"""Talk to the Kubernetes API, and parse its replies and saved kubectl output into model values."""

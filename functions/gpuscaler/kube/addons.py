@@ -1,4 +1,4 @@
-"""DaemonSets and the few ConfigMaps that matter, to model values."""
+"""Parse DaemonSets, and the few ConfigMaps that matter, into model values."""
 
 import posixpath
 import re
@@ -34,8 +34,15 @@ _ROLES = (
 
 
 def role_of(name: str, spec: Json) -> Role:
+    """Return which add-on a DaemonSet is, judging by its name and its containers' names and images."""
     words = " ".join(
-        [name, *(f"{get_str(each, 'name')} {get_str(each, 'image')}" for each in get_maps(spec, "containers"))]
+        [
+            name,
+            *(
+                f"{get_str(container, 'name')} {get_str(container, 'image')}"
+                for container in get_maps(spec, "containers")
+            ),
+        ]
     )
     return _role_in(words)
 
@@ -66,7 +73,10 @@ def parse_config_map(item: Json) -> ConfigMap | ClusterAutoscalerStatus:
 
 
 def parse_cluster_autoscaler_status(item: Json) -> ClusterAutoscalerStatus:
-    """It has been YAML since Cluster Autoscaler 1.30, and was prose before; both name a group on a line of its own."""
+    """Parse Cluster Autoscaler's status ConfigMap.
+
+    The status is YAML since version 1.30, and was prose before. Both forms name each group on a line of its own.
+    """
     status = get_str(get_map(item, "data"), "status")
     listed = re.split(r"(?im)^nodegroups:", status, maxsplit=1)[1:]
     names = re.findall(r"(?im)^[- ]{0,8}name: +(.+)$", "".join(listed))
@@ -83,10 +93,11 @@ def _go_time(content: str) -> datetime | None:
 
 
 def _config_source(namespace: str, spec: Json, role: Role) -> ConfigSource:
+    """Find the ConfigMap and the key from which a device plugin or a MIG manager reads its configuration."""
     containers = [*get_maps(spec, "initContainers"), *get_maps(spec, "containers")]
     options = _options(containers)
     config_maps = {
-        get_str(each, "name"): get_str(get_map(each, "configMap"), "name") for each in get_maps(spec, "volumes")
+        get_str(volume, "name"): get_str(get_map(volume, "configMap"), "name") for volume in get_maps(spec, "volumes")
     }
     mounts = {
         get_str(mount, "mountPath").rstrip("/"): (config_maps[get_str(mount, "name")], get_str(mount, "subPath"))
@@ -100,7 +111,9 @@ def _config_source(namespace: str, spec: Json, role: Role) -> ConfigSource:
         name = config_maps.get("mig-parted-config", "")
     elif not name and file:
         name, fixed_key = mounts.get(f"{folder}/{file}") or (mounts.get(folder, ("", ""))[0], file)
-    images = " ".join(get_str(each, "image") for each in containers if "plugin" in get_str(each, "image"))
+    images = " ".join(
+        get_str(container, "image") for container in containers if "plugin" in get_str(container, "image")
+    )
     version = re.search(r":v(\d{1,4})\.(\d{1,4})", images)
     return ConfigSource(
         config_map=f"{namespace}/{name}" if name else "",
@@ -114,9 +127,11 @@ def _config_source(namespace: str, spec: Json, role: Role) -> ConfigSource:
 
 
 def _options(containers: Sequence[Json]) -> dict[str, str]:
-    """The environment, overlaid with the flags that mean the same."""
+    """Return the containers' environment variables, overridden by the flags that mean the same."""
     options = {
-        get_str(each, "name"): get_str(each, "value") for container in containers for each in get_maps(container, "env")
+        get_str(variable, "name"): get_str(variable, "value")
+        for container in containers
+        for variable in get_maps(container, "env")
     }
     for container in containers:
         words = " ".join((*get_strs(container, "command"), *get_strs(container, "args")))

@@ -1,4 +1,4 @@
-"""Paged, retried reads and single-try writes."""
+"""A Kubernetes client whose reads are paged and retried, and whose writes are tried once."""
 
 from collections.abc import Generator, Iterator, Mapping
 
@@ -24,7 +24,7 @@ class KubeClient:
         self._page_size = page_size
 
     def pages(self, path: str, fields: str = "") -> Iterator[Json]:
-        """Every page of one consistent list. It ends with the last page or with an error, never early."""
+        """Yield every page of one consistent list. Raise if the list cannot be read to its end."""
         query = {"limit": str(self._page_size)} | ({"fieldSelector": fields} if fields else {})
         while True:
             page = self._read(path, query)
@@ -53,6 +53,7 @@ class KubeClient:
         return [item for page in self.pages(path, fields) for item in page["items"]]
 
     def get(self, path: str) -> Json | None:
+        """Return one object, or None if it does not exist."""
         try:
             return self._read(path, {})
         except RefusedError as error:
@@ -61,10 +62,11 @@ class KubeClient:
             raise
 
     def write(self, method: str, path: str, body: Json | None = None) -> Json:
-        """Never retried: a write whose reply was lost may have been applied."""
+        """Send a write once. It is never retried, since a write whose reply was lost may have been applied."""
         return self._send(method, path, {}, body)
 
     def watch(self, path: str, fields: str, version: str, seconds: int) -> Generator[Json, None, None]:
+        """Yield the changes after a resource version, for at most `seconds`."""
         query = {"resourceVersion": version, "allowWatchBookmarks": "true"}
         for event in self._transport.stream(path, query | ({"fieldSelector": fields} if fields else {}), seconds):
             if event.get("type") == "ERROR":

@@ -1,4 +1,4 @@
-"""Selectors, taints and resource lists, as they appear in many kinds of object."""
+"""Parse selectors, taints and resource lists, which appear in many kinds of object."""
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.constraints import OPERATORS, NodeTerm, Requirement, Selector, Taint, Toleration
@@ -20,8 +20,10 @@ def parse_equalities(parent: Json, key: str) -> Selector:
 
 def parse_requirements(parent: Json, key: str) -> Selector:
     found = tuple(
-        Requirement(get_required(each, "key"), get_required(each, "operator"), get_strs(each, "values"))
-        for each in get_maps(parent, key)
+        Requirement(
+            get_required(expression, "key"), get_required(expression, "operator"), get_strs(expression, "values")
+        )
+        for expression in get_maps(parent, key)
     )
     for requirement in found:
         if requirement.operator not in OPERATORS:
@@ -41,16 +43,19 @@ def parse_node_terms(selector: Json) -> tuple[NodeTerm, ...] | None:
 def parse_tolerations(spec: Json) -> tuple[Toleration, ...]:
     return tuple(
         Toleration(
-            get_str(each, "key"), get_str(each, "operator", "Equal"), get_str(each, "value"), get_str(each, "effect")
+            get_str(toleration, "key"),
+            get_str(toleration, "operator", "Equal"),
+            get_str(toleration, "value"),
+            get_str(toleration, "effect"),
         )
-        for each in get_maps(spec, "tolerations")
+        for toleration in get_maps(spec, "tolerations")
     )
 
 
 def parse_taints(spec: Json) -> tuple[Taint, ...]:
     return tuple(
-        Taint(get_required(each, "key"), get_str(each, "value"), get_str(each, "effect"))
-        for each in get_maps(spec, "taints")
+        Taint(get_required(taint, "key"), get_str(taint, "value"), get_str(taint, "effect"))
+        for taint in get_maps(spec, "taints")
     )
 
 

@@ -1,4 +1,4 @@
-"""A kubeconfig to an endpoint. No error from here quotes the file, which holds secrets."""
+"""Turn a kubeconfig into an endpoint. No error from here quotes the file, which holds secrets."""
 
 import base64
 import json
@@ -31,9 +31,10 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 class _Entry:
     fields: Json
     folder: Path | None
-    """Of the file that holds it. A kubeconfig with no folder may name no file and run no program."""
+    """The folder of the file that holds the entry. A kubeconfig with no folder may name no file and run no program."""
 
     def content(self, key: str) -> bytes:
+        """Return a field's bytes, from `KEY-data` or from the file that `KEY` names."""
         if data := get_str(self.fields, f"{key}-data"):
             try:
                 return base64.b64decode(data)
@@ -50,7 +51,7 @@ class _Entry:
 
 
 def from_environment(clock: Clock) -> Endpoint:
-    """The current context of KUBECONFIG, merged as kubectl does it: the first file to define a name wins."""
+    """Return the endpoint of KUBECONFIG's current context. As in kubectl, the first file to define a name wins."""
     names = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
     paths = [Path(name) for name in names.split(os.pathsep) if name and Path(name).exists()]
     try:
@@ -62,6 +63,7 @@ def from_environment(clock: Clock) -> Endpoint:
 
 
 def from_secret(name: str, data: bytes, clock: Clock) -> Endpoint:
+    """Return the endpoint of a kubeconfig from Secrets Manager, which may name no file and run no program."""
     try:
         return _endpoint([(document(decode(data, MAX_BYTES)), None)], clock)
     except InputError as error:
@@ -69,6 +71,7 @@ def from_secret(name: str, data: bytes, clock: Clock) -> Endpoint:
 
 
 def trusting(authority: bytes) -> ssl.SSLContext:
+    """Return a TLS context that trusts this certificate authority, or the system's if it is empty."""
     # Not ssl.create_default_context: from Python 3.13 on, its strict mode rejects the CA of older clusters.
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -172,7 +175,7 @@ class _Login:
             authority = base64.b64encode(self._cluster.content("certificate-authority")).decode()
             request["cluster"] = {"server": self._cluster.fields["server"], "certificate-authority-data": authority}
         info = {"apiVersion": get_str(plugin, "apiVersion"), "kind": "ExecCredential", "spec": request}
-        variables = {get_required(each, "name"): get_str(each, "value") for each in get_maps(plugin, "env")}
+        variables = {get_required(variable, "name"): get_str(variable, "value") for variable in get_maps(plugin, "env")}
         try:
             done = subprocess.run(
                 [

@@ -1,4 +1,4 @@
-"""The pods that a manifest would create if it were applied."""
+"""Work out the pods that a manifest would create if it were applied."""
 
 from gpuscaler.errors import InputError
 from gpuscaler.parsing.fields import Json, get_bool, get_int, get_map, get_maps, get_required, get_str

@@ -1,4 +1,4 @@
-"""Changes to Nodes, and to the pods on them. An object that is gone needs no change."""
+"""Change Nodes, and the pods on them. An object that no longer exists is not an error."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,11 +24,14 @@ def set_taints(
     annotations: Mapping[str, str | None],
     effect: str = "NoSchedule",
 ) -> None:
-    """By key; None lifts one. A patch replaces the whole list, so it depends on the version that was read."""
+    """Set taints by key, or remove those whose value is None.
+
+    A patch replaces the whole list of taints, so it is conditional on the resource version that was read.
+    """
     for tries_left in reversed(range(_TRIES)):
         if (node := kube.get(kinds.NODE.path(name=name))) is None:
             return
-        taints = [each for each in get_maps(get_map(node, "spec"), "taints") if each.get("key") not in values]
+        taints = [taint for taint in get_maps(get_map(node, "spec"), "taints") if taint.get("key") not in values]
         taints += [{"key": key, "value": value, "effect": effect} for key, value in values.items() if value]
         metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "annotations": annotations}
         with _unless(CONFLICT if tries_left else ""):
@@ -47,7 +50,7 @@ def delete_pod(kube: KubeClient, pod: Pod) -> None:
 
 
 def evict(kube: KubeClient, pod: Pod) -> None:
-    """This pod and no successor of the same name. A disruption budget's refusal is raised."""
+    """Evict this pod, and not a successor of the same name. Raise if a PodDisruptionBudget refuses."""
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",

@@ -1,4 +1,4 @@
-"""Node objects to model values."""
+"""Parse Nodes into model values."""
 
 import re
 
@@ -14,14 +14,16 @@ def parse_node(item: Json) -> Node:
     capacity = parse_resources(status, "capacity")
     version = re.match(r"v1\.([0-9]{1,3})", get_str(get_map(status, "nodeInfo"), "kubeletVersion"))
     instance, addresses = instance_of(item), get_maps(status, "addresses")
-    internal_ip = next((get_str(each, "address") for each in addresses if each.get("type") == "InternalIP"), "")
+    internal_ip = next(
+        (get_str(address, "address") for address in addresses if address.get("type") == "InternalIP"), ""
+    )
     return Node(
         name=get_required(metadata, "name"),
         instance=instance,
         internal_ip=internal_ip,
         other_addresses=()
         if instance
-        else tuple(sorted({get_str(each, "address") for each in addresses} - {internal_ip, ""})),
+        else tuple(sorted({get_str(address, "address") for address in addresses} - {internal_ip, ""})),
         labels=FrozenDict(get_str_map(metadata, "labels")),
         annotations=parse_annotations(metadata),
         taints=parse_taints(spec),

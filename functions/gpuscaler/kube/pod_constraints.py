@@ -1,4 +1,4 @@
-"""The parts of a pod's spec that depend on other pods: host ports, pod affinity and topology spread."""
+"""Parse the parts of a pod's spec that depend on other pods: host ports, pod affinity and topology spread."""
 
 from collections.abc import Sequence
 
@@ -29,19 +29,22 @@ def parse_pod_terms(affinity: Json, namespace: str, labels: Labels) -> tuple[Pod
 def parse_spread(spec: Json, namespace: str, labels: Labels) -> tuple[Spread, ...]:
     return tuple(
         Spread(
-            term=PodTerm(_with_own_labels(each, labels), get_required(each, "topologyKey"), (namespace,)),
-            max_skew=get_int(each, "maxSkew", 1),
-            min_domains=get_int(each, "minDomains", 1),
-            honours_affinity=get_str(each, "nodeAffinityPolicy", "Honor") == "Honor",
-            honours_taints=get_str(each, "nodeTaintsPolicy") == "Honor",
+            term=PodTerm(_with_own_labels(constraint, labels), get_required(constraint, "topologyKey"), (namespace,)),
+            max_skew=get_int(constraint, "maxSkew", 1),
+            min_domains=get_int(constraint, "minDomains", 1),
+            honours_affinity=get_str(constraint, "nodeAffinityPolicy", "Honor") == "Honor",
+            honours_taints=get_str(constraint, "nodeTaintsPolicy") == "Honor",
         )
-        for each in get_maps(spec, "topologySpreadConstraints")
-        if get_str(each, "whenUnsatisfiable", "DoNotSchedule") == "DoNotSchedule"
+        for constraint in get_maps(spec, "topologySpreadConstraints")
+        if get_str(constraint, "whenUnsatisfiable", "DoNotSchedule") == "DoNotSchedule"
     )
 
 
 def _with_own_labels(term: Json, labels: Labels) -> Selector | None:
-    """The API server does this to a pod as it is created, and doing it twice changes nothing."""
+    """Return the term's selector with `matchLabelKeys` and `mismatchLabelKeys` merged in.
+
+    The API server does the same when a pod is created, and doing it twice changes nothing.
+    """
     selector = parse_selector(term, "labelSelector")
     own = [
         Requirement(key, operator, (labels[key],))

@@ -1,4 +1,4 @@
-"""PodGroups and Volcano's Queues to model values."""
+"""Parse PodGroups and Volcano's Queues into model values."""
 
 from gpuscaler.kube.constraints import parse_resources
 from gpuscaler.model.frozen import FrozenDict

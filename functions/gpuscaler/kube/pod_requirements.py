@@ -1,4 +1,4 @@
-"""A pod's spec to what it asks of a node."""
+"""Parse a pod's spec into what the pod requires of a node."""
 
 import marshal
 
@@ -25,9 +25,12 @@ _parsed: dict[bytes, PodRequirements] = {}
 
 
 def parse_pod_requirements(spec: Json, namespace: str = "default", labels: Labels = EMPTY) -> PodRequirements:
-    """Most pods ask for the same as many others, so each distinct set of fields is parsed once."""
+    """Return a pod's requirements. Many pods have the same ones, so each distinct set of fields is parsed once."""
     containers = [
-        [(each.get("resources"), each.get("ports"), each.get("restartPolicy")) for each in get_maps(spec, key)]
+        [
+            (container.get("resources"), container.get("ports"), container.get("restartPolicy"))
+            for container in get_maps(spec, key)
+        ]
         for key in ("initContainers", "containers")
     ]
     own = (namespace, dict(labels)) if "affinity" in spec or "topologySpreadConstraints" in spec else None
@@ -75,7 +78,7 @@ def _container_requests(container: Json) -> dict[str, int]:
 
 
 def _pod_requests(spec: Json) -> FrozenDict[int]:
-    """The most that is needed at any one time: init containers run one by one, beside the sidecars before them."""
+    """Return the pod's peak requests. Init containers run one by one, beside the sidecars that started earlier."""
     sidecars: dict[str, int] = {}
     stages = []
     for container in get_maps(spec, "initContainers"):

@@ -1,4 +1,4 @@
-"""Pod objects to model values. Environment values, commands and most annotations are never kept."""
+"""Parse Pods and PDBs into model values. Environment values, commands and most annotations are never kept."""
 
 import re
 from collections.abc import Sequence
@@ -43,10 +43,16 @@ def parse_pod(item: Json) -> Pod:
     owner, phase = _owner(metadata), get_str(status, "phase", "Pending")
     is_daemon = owner is not None and owner.kind == "DaemonSet"
     annotations = parse_annotations(metadata)
-    readiness = next((each for each in get_maps(status, "conditions") if each.get("type") == "Ready"), {})
+    readiness = next(
+        (condition for condition in get_maps(status, "conditions") if condition.get("type") == "Ready"), {}
+    )
     ready = phase == "Running" and get_str(readiness, "status", "true").lower() == "true"
     is_workload = bool(node) and not is_daemon
-    statuses = [each for key in _STATUS_KEYS for each in get_maps(status, key)] if is_workload and not ready else []
+    statuses = (
+        [container_status for key in _STATUS_KEYS for container_status in get_maps(status, key)]
+        if is_workload and not ready
+        else []
+    )
     return Pod(
         namespace=namespace,
         name=name,
@@ -60,7 +66,7 @@ def parse_pod(item: Json) -> Pod:
         ready=ready,
         ready_changed=get_time(readiness, "lastTransitionTime") if is_workload else None,
         runs_a_container=_runs_a_container(statuses),
-        restarts=max((get_int(each, "restartCount") for each in statuses), default=0),
+        restarts=max((get_int(container_status, "restartCount") for container_status in statuses), default=0),
         sees_devices=is_workload and _sees_devices(metadata, spec),
         role=role_of(owner.name, spec) if owner and is_daemon else Role.OTHER,
         containers=_troubled(status) if is_daemon or namespace == "kube-system" else (),
@@ -82,7 +88,7 @@ def parse_pod(item: Json) -> Pod:
 
 
 def _resource_claims(spec: Json, status: Json) -> tuple[str, ...]:
-    """Include the claim that the scheduler makes when it serves an extended resource through DRA."""
+    """Return the pod's ResourceClaims, with the one that the scheduler makes for an extended resource under DRA."""
     named = [
         get_str(claim, "name")
         for claim in get_maps(spec, "resourceClaims") or get_maps(status, "resourceClaimStatuses")
@@ -113,7 +119,7 @@ def _sees_devices(metadata: Json, spec: Json) -> bool:
 
 
 def _runs_a_container(statuses: Sequence[Json]) -> bool | None:
-    states = [get_map(each, "state") for each in statuses]
+    states = [get_map(container_status, "state") for container_status in statuses]
     return not all("waiting" in state or "terminated" in state for state in states) if states else None
 
 
@@ -137,7 +143,9 @@ def _refusal(status: Json) -> Json:
 
 
 def _bound(status: Json) -> datetime | None:
-    scheduled = next((each for each in get_maps(status, "conditions") if each.get("type") == "PodScheduled"), {})
+    scheduled = next(
+        (condition for condition in get_maps(status, "conditions") if condition.get("type") == "PodScheduled"), {}
+    )
     return get_time(scheduled, "lastTransitionTime") or get_time(status, "startTime")
 
 
@@ -153,7 +161,7 @@ def _claims(spec: Json, namespace: str, pod: str) -> tuple[Claim, ...]:
 
 
 def _is_local(volume: Json) -> bool:
-    """An emptyDir in memory, the usual /dev/shm, is not data that anyone keeps."""
+    """Return whether a volume keeps data on the node. An emptyDir in memory, the usual /dev/shm, does not."""
     on_disk = volume.get("emptyDir") is not None and get_str(get_map(volume, "emptyDir"), "medium") != "Memory"
     return on_disk or volume.get("hostPath") is not None
 
@@ -171,17 +179,18 @@ def parse_pdb(item: Json) -> Pdb:
 def _troubled(status: Json) -> tuple[Container, ...]:
     found = []
     for key in _STATUS_KEYS:
-        for each in get_maps(status, key):
-            if each.get("ready") is True and not each.get("restartCount"):
+        for container_status in get_maps(status, key):
+            if container_status.get("ready") is True and not container_status.get("restartCount"):
                 continue
-            init, last = key.startswith("init"), get_map(each, "lastState", "terminated")
+            init, last = key.startswith("init"), get_map(container_status, "lastState", "terminated")
             began, ended = get_time(last, "startedAt"), get_time(last, "finishedAt")
             container = Container(
-                name=one_line(get_str(each, "name")),
+                name=one_line(get_str(container_status, "name")),
                 init=init,
-                ready=get_bool(each, "ready") or (init and get_map(each, "state", "terminated").get("exitCode") == 0),
-                waiting=one_line(get_str(get_map(each, "state", "waiting"), "reason")),
-                restarts=get_int(each, "restartCount"),
+                ready=get_bool(container_status, "ready")
+                or (init and get_map(container_status, "state", "terminated").get("exitCode") == 0),
+                waiting=one_line(get_str(get_map(container_status, "state", "waiting"), "reason")),
+                restarts=get_int(container_status, "restartCount"),
                 crashed=ended,
                 last_ran=ended - began if began and ended else None,
             )

@@ -20,6 +20,8 @@ USUAL_CONFIG_MAPS = (
 
 @dataclass(frozen=True, order=True)
 class Right:
+    """One verb on one resource that RBAC grants to a function."""
+
     function: Function
     verb: str
     api_group: str
@@ -34,7 +36,7 @@ class Right:
 
 
 def kubernetes_group(function: str) -> str:
-    """The group to which the manifest binds a function's rights."""
+    """Return the Kubernetes group to which the manifest binds a function's rights."""
     return f"gpuscaler:{function}"
 
 

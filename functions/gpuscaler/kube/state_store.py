@@ -1,4 +1,4 @@
-"""The state ConfigMap, written only by compare-and-swap."""
+"""Read the state ConfigMap, and write it only by compare-and-swap."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -25,7 +25,10 @@ def state_name(dry_run: bool) -> str:
 
 
 def parse_state(config_map: Json) -> State:
-    """Damaged state counts as lost. A later release's is refused, since writing it back would destroy it."""
+    """Parse the state ConfigMap. A damaged state is read as an empty one.
+
+    A later release's format is refused, since writing it back would destroy it.
+    """
     try:
         fields = document(get_str(get_map(config_map, "data"), KEY))
         version = get_int(fields, "version", 1)
@@ -40,7 +43,7 @@ def parse_state(config_map: Json) -> State:
 class Version(NamedTuple):
     state: State
     metadata: Json
-    """Of the ConfigMap as it was read; empty if there was none."""
+    """The ConfigMap's metadata as it was read, or empty if there was none."""
 
 
 class StateStore:
@@ -53,7 +56,7 @@ class StateStore:
         return Version(parse_state(found), get_map(found, "metadata"))
 
     def replace(self, old: Version, state: State) -> Version:
-        """Raises LeaseError if anyone has written or deleted it since `old` was read."""
+        """Write the state. Raise LeaseError if anyone has written or deleted the ConfigMap since `old` was read."""
         metadata = {"name": self._name, **old.metadata}
         metadata.pop("managedFields", None)
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: _bounded(state)}}

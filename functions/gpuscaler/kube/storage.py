@@ -1,4 +1,4 @@
-"""Claims, volumes and storage classes to model values."""
+"""Parse PersistentVolumeClaims, PersistentVolumes and StorageClasses into model values."""
 
 from gpuscaler.kube.constraints import parse_node_terms
 from gpuscaler.model.constraints import NodeTerm, Requirement
@@ -23,7 +23,7 @@ def parse_claim(item: Json) -> Claim:
 def parse_volume(item: Json) -> Volume:
     labels = get_map(item, "metadata", "labels")
     reach = parse_node_terms(get_map(item, "spec", "nodeAffinity", "required"))
-    # Volumes from before CSI give their zones in a label. It binds, beside any affinity, all nodes that have a place.
+    # Volumes from before CSI give their zones in a label. Beside any affinity, it limits nodes with a zone or region.
     zones = tuple(
         Requirement(ZONE, "In", tuple(get_str(labels, key).split("__"))) for key in ZONE_LABELS[:2] if key in labels
     )
@@ -41,8 +41,8 @@ def parse_storage_class(item: Json) -> StorageClass:
     reach = tuple(
         NodeTerm(
             tuple(
-                Requirement(get_required(each, "key"), "In", get_strs(each, "values"))
-                for each in get_maps(term, "matchLabelExpressions")
+                Requirement(get_required(expression, "key"), "In", get_strs(expression, "values"))
+                for expression in get_maps(term, "matchLabelExpressions")
             )
         )
         for term in get_maps(item, "allowedTopologies")

@@ -1,4 +1,4 @@
-"""HTTP to an API server. The in-memory cluster stands in at this seam, so all above it is the same code."""
+"""Send HTTP requests to an API server. The simulator replaces only this layer, so all code above it is shared."""
 
 import json
 import ssl
@@ -24,10 +24,10 @@ class Reply(NamedTuple):
 
 class Transport(Protocol):
     def request(self, method: str, path: str, query: Mapping[str, str], body: Json | None = None) -> Reply:
-        """One try. A PATCH is a JSON merge patch. Raises UnavailableError unless a whole reply arrives."""
+        """Send one request, and raise UnavailableError unless a whole reply arrives. A PATCH is a JSON merge patch."""
 
     def stream(self, path: str, query: Mapping[str, str], seconds: int) -> Generator[Json, None, None]:
-        """The events of one watch request, which the server ends after `seconds`. A refusal is an ERROR event."""
+        """Yield the events of one watch, which the server ends after `seconds`. A refusal is an ERROR event."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,4 +1,4 @@
-"""What a plan may do. Each action carries its reason."""
+"""The actions that a plan can hold. Each carries its reason."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,7 +10,7 @@ from gpuscaler.model.why import Why
 
 
 class Purpose(StrEnum):
-    """Why a node is being taken out. It is the value of the taint that marks it."""
+    """Why a node is being removed. It is the value of the taint that marks the node."""
 
     IDLE = "idle"
     INTERRUPTED = "interrupted"
@@ -41,7 +41,10 @@ class Grounds:
 
 
 class Step(StrEnum):
-    """Each is chosen afresh from what is observed, so any reconcile can take the next."""
+    """A step in removing, stopping or starting an instance.
+
+    The step is chosen from what is observed, so any reconcile can take the next one.
+    """
 
     TAINT = "taint"
     WAIT = "wait"
@@ -75,6 +78,8 @@ class _UrgentAction(_Action):
 
 @dataclass(frozen=True, slots=True)
 class Launch(_UrgentAction):
+    """Raise a group's desired size."""
+
     kind: ClassVar[str] = "launch"
     group: str
     count: int
@@ -85,6 +90,8 @@ class Launch(_UrgentAction):
 
 @dataclass(frozen=True, slots=True)
 class Cancel(_UrgentAction):
+    """Lower a group's desired size by instances that it has not launched."""
+
     kind: ClassVar[str] = "cancel"
     group: str
     count: int
@@ -96,6 +103,8 @@ class Cancel(_UrgentAction):
 
 @dataclass(frozen=True, slots=True)
 class Protect(_Action):
+    """Protect instances from scale-in."""
+
     kind: ClassVar[str] = "protect"
 
     group: str
@@ -105,6 +114,8 @@ class Protect(_Action):
 
 @dataclass(frozen=True, slots=True)
 class Unprotect(_Action):
+    """Lift the scale-in protection that gpuscaler set."""
+
     kind: ClassVar[str] = "unprotect"
     group: str
     instances: tuple[str, ...]
@@ -113,7 +124,7 @@ class Unprotect(_Action):
 
 @dataclass(frozen=True, slots=True)
 class InstanceStep(_Action):
-    """One step of one instance's way out of service, or back into it."""
+    """One step in taking an instance out of service, or in returning it."""
 
     kind: ClassVar[str]
     group: str
@@ -204,7 +215,7 @@ class Tag(_Action):
 
 @dataclass(frozen=True, slots=True)
 class PatchNode(_Action):
-    """Labels and annotations for a node; None removes one."""
+    """Set labels and annotations on a Node. A value of None removes one."""
 
     kind: ClassVar[str] = "mark"
     group: str

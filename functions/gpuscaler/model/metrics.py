@@ -1,4 +1,4 @@
-"""The CloudWatch metrics, by name. The function writes them, and the stack's alarms and dashboard read them."""
+"""The CloudWatch metrics. The reconcile function writes them, and the stack's alarms and dashboard read them."""
 
 from enum import StrEnum
 from typing import Self

@@ -1,1 +1,1 @@
-"""One pass of the loop: take the lease, observe, decide, act."""
+"""Run one reconcile: take the lease, observe, decide and act."""

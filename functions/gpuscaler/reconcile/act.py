@@ -1,4 +1,4 @@
-"""Carry out a plan. An action that fails costs only itself."""
+"""Carry out a plan. One action's failure does not stop the others."""
 
 from datetime import timedelta
 from typing import assert_never
@@ -42,13 +42,14 @@ _AFTER_A_REFUSAL = timedelta(minutes=5)
 
 
 def act(clients: Clients, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
-    """An urgent action that failed is raised once all have been tried, so that the message is delivered again.
+    """Take each of the plan's actions, and record those that fail.
 
-    Any other is left to the next tick.
+    An urgent action's error is raised once all have been tried, so that the queue message is delivered again. Any other
+    failed action is left to the next reconcile.
     """
     lease.stage(**plan.memory)
     if clients.settings.dry_run:
-        lease.stage(marks=_shadow_marks(snapshot, plan))
+        lease.stage(marks=_dry_run_annotations(snapshot, plan))
     actor, failures = _Actor(clients, lease, snapshot, plan), []
     earlier, failed = lease.state.failed_actions, dict[str, FailedAction]()
     for action in plan.actions:
@@ -81,14 +82,15 @@ def _subject(action: Action) -> str:
     return f"{action.kind} node/{node}" if node else f"{action.kind} group/{action.group}"
 
 
-def _shadow_marks(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:
+def _dry_run_annotations(snapshot: Snapshot, plan: Plan) -> dict[str, dict[str, str]]:
+    """Return the annotations that each Node would have by now. A dry run keeps them in its state."""
     marks = {node.name: snapshot.state.marks.get(node.name, {}) for node in snapshot.cluster.nodes}
     for action in plan.actions:
         if isinstance(action, PatchNode):
             marks[action.node] = {
                 key: value for key, value in (marks[action.node] | action.annotations).items() if value
             }
-    return {name: each for name, each in marks.items() if each}
+    return {name: annotations for name, annotations in marks.items() if annotations}
 
 
 class _Actor:
@@ -99,7 +101,7 @@ class _Actor:
         self._pods = snapshot.cluster.pods
         self._resizer = Resizer(clients, lease, snapshot)
         self._stepper = InstanceStepper(clients, lease, snapshot, self._resizer)
-        self._still_asked_for = ""
+        self._uncancelled_group = ""
         self._unprotected = {action.group for action in plan.actions if isinstance(action, Protect)}
         """The groups whose busy instances are still to be protected."""
 
@@ -136,7 +138,10 @@ class _Actor:
                 assert_never(action)
 
     def _move(self, move: InstanceStep) -> None:
-        """Removing an instance can unbalance the group's zones, and AWS then ends one of its own choosing."""
+        """Take an instance's step, but shrink a group of several zones only once its busy instances are protected.
+
+        Removing an instance can unbalance the zones, and Auto Scaling then terminates one of its own choosing.
+        """
         shrinks = move.step in (Step.TERMINATE, Step.STANDBY) and move.grounds.evidence is not Evidence.INTERRUPTION
         if shrinks and move.group in self._unprotected and len(self._groups[move.group].zones) > 1:
             raise UnavailableError(f"the busy instances of group {move.group} are not protected from scale-in yet")
@@ -149,12 +154,12 @@ class _Actor:
         except UnavailableError as error:
             # A lasting refusal must not stop every launch for good, unless launching could cross the cost limit.
             if not is_lasting(error) or self._clients.settings.max_hourly_cost is not None:
-                self._still_asked_for = action.group
+                self._uncancelled_group = action.group
             raise
 
     def _launch(self, action: Launch) -> None:
-        if self._still_asked_for:
-            raise UnavailableError(f"group {self._still_asked_for} could still deliver what this was to replace")
+        if self._uncancelled_group:
+            raise UnavailableError(f"group {self._uncancelled_group} could still deliver what this was to replace")
         try:
             self._resizer.launch(action)
         except UnavailableError as error:
@@ -165,7 +170,11 @@ class _Actor:
             raise
 
     def _protect(self, group: str, instances: tuple[str, ...], wanted: bool) -> None:
-        """It is recorded as ours for as long as it may be set: in the state, and on the nodes in case that is lost."""
+        """Set or lift scale-in protection.
+
+        The protection is recorded as ours for as long as it may be set: in the state, and on the Nodes in case the
+        state is lost.
+        """
 
         def record() -> None:
             ours = set(self._lease.state.protected)

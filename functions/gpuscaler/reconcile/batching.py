@@ -1,5 +1,8 @@
-"""Pods that arrive together are planned together. A controller makes them over some seconds, and a plan for the
-first few would buy small nodes where large ones are cheaper. A lone pod is never kept waiting."""
+"""Wait briefly so that pods which arrive together are planned together.
+
+A controller creates pods over some seconds, and a plan for the first few would launch small nodes where large ones are
+cheaper. A lone pod is never kept waiting.
+"""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -12,12 +15,12 @@ from gpuscaler.parsing.fields import get_map, get_str
 from gpuscaler.reconcile.clients import Clients
 
 _JUST_MADE = timedelta(seconds=2)
-_LULL_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _LONGEST_WAIT = timedelta(seconds=8)
 
 
-def burst_went_on(clients: Clients, snapshot: Snapshot, plan: Plan, keep_lease: Callable[[], None]) -> bool:
-    """If several pods have only just come, wait for a lull in their namespaces. Returns whether more came."""
+def wait_for_more_pods(clients: Clients, snapshot: Snapshot, plan: Plan, keep_lease: Callable[[], None]) -> bool:
+    """If several pods were just created, wait until no more come in their namespaces. Return whether any came."""
     launched_for = {pod.name for pod in plan.pods if pod.verdict is Verdict.LAUNCH}
     fresh = [
         pod
@@ -30,10 +33,13 @@ def burst_went_on(clients: Clients, snapshot: Snapshot, plan: Plan, keep_lease: 
     seen = {pod.uid for pod in snapshot.cluster.pods}
     before, give_up = len(seen), clients.clock.now() + _LONGEST_WAIT
     while clients.clock.now() < give_up:
-        clients.clock.sleep(_LULL_SECONDS)
+        clients.clock.sleep(_POLL_SECONDS)
         keep_lease()
         waiting = [get_map(item, "metadata") for item in clients.kube.items(kinds.POD.path(), UNBOUND)]
-        if not (new := {get_str(each, "uid") for each in waiting if get_str(each, "namespace") in namespaces} - seen):
+        if not (
+            new := {get_str(metadata, "uid") for metadata in waiting if get_str(metadata, "namespace") in namespaces}
+            - seen
+        ):
             break
         seen |= new
     return len(seen) > before

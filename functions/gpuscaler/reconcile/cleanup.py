@@ -1,4 +1,4 @@
-"""Carry out a cleanup. A step that fails costs only itself and the steps that are unsafe without it."""
+"""Carry out a cleanup. A step that fails stops only the steps that are unsafe without it."""
 
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
@@ -25,7 +25,7 @@ _STATE_TRIES = 5
 def clean_up(
     clients: Clients, say: Callable[[str], None], *, dry_run: bool = False, keep_tags: bool = False, force: bool = False
 ) -> bool:
-    """Lift every mark of ours, saying each step. Return False if any is left."""
+    """Remove gpuscaler's taints, annotations, tags and protection, reporting each step. Return False if any is left."""
     found, unread = read_inventory(clients)
     plan = plan_cleanup(found, keep_tags, force)
     # These come first, since the steps erase the record of which instances we stopped.
@@ -50,7 +50,9 @@ class _Cleaner:
         self.steps = self.failures = 0
 
     def carry_out(self, plan: Cleanup) -> None:
-        still_protected = {instance for each in plan.unprotections for instance in self._unprotect(each)}
+        still_protected = {
+            instance for unprotection in plan.unprotections for instance in self._unprotect(unprotection)
+        }
         for group, keys in plan.group_tags:
             what = f"delete {pluralize(len(keys), 'tag')} of ours from group {group.name}"
             action = Tag(group.name, EMPTY, keys, Why(Reason.CLEANUP, what))
@@ -60,9 +62,9 @@ class _Cleaner:
                 f"delete the tag {well_known.STANDBY_PHASE_TAG} from {instance}",
                 partial(self._delete_standby_phase, instance),
             )
-        for each in plan.unmarkings:
-            staying = (well_known.PROTECTED,) if each.instance in still_protected else ()
-            due = replace(each, annotations=tuple(key for key in each.annotations if key not in staying))
+        for unmarking in plan.unmarkings:
+            staying = (well_known.PROTECTED,) if unmarking.instance in still_protected else ()
+            due = replace(unmarking, annotations=tuple(key for key in unmarking.annotations if key not in staying))
             if lifted := (*due.taints, *due.annotations, *due.labels):
                 self._step(f"take {', '.join(lifted)} off node {due.node}", partial(self._unmark, due))
         if disowned := plan.disowned - still_protected:
@@ -111,11 +113,11 @@ class _Cleaner:
             patch_node(self._clients.kube, due.node, {"metadata": metadata})
 
     def _disown(self, instances: Set[str]) -> None:
-        """Shorten the state's list, or a protection that the operator sets later would be taken for ours."""
+        """Take instances off the state's protected list, or a later protection by the operator would count as ours."""
         store = StateStore(self._clients.kube, dry_run=False)
         for tries_left in reversed(range(_STATE_TRIES)):
             seen = store.read()
-            kept = tuple(each for each in seen.state.protected if each not in instances)
+            kept = tuple(instance for instance in seen.state.protected if instance not in instances)
             try:
                 if kept != seen.state.protected:
                     store.replace(seen, seen.state.but(protected=kept))

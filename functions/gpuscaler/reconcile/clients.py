@@ -1,4 +1,4 @@
-"""The outside world as one value, so that the same loop runs in Lambda, on a laptop and in virtual time."""
+"""Hold the settings, clients and clock in one value, so that the same code runs in Lambda, locally and simulated."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ class Clients:
     aws: Aws
     clock: Clock
     bucket: str = ""
-    """Where decisions are recorded, if anywhere."""
+    """The S3 bucket for recordings, or empty if none are kept."""
 
     @cached_property
     def account(self) -> AccountReader:

@@ -1,4 +1,4 @@
-"""Posting Kubernetes Events, in the time that is left once the plan has been acted on."""
+"""Post Kubernetes Events, in the time that is left once the plan has been carried out."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -14,9 +14,9 @@ from gpuscaler.reconcile.clients import Clients
 def post_events(
     clients: Clients, events: Sequence[KubeEvent], posted: Mapping[str, str], in_time: Callable[[], bool]
 ) -> dict[str, str]:
-    """Returns what each subject has now been told."""
-    known = {each.key: posted[each.key] for each in events if each.key in posted}
-    for kube_event in sorted(events, key=lambda each: each.key in known):
+    """Post each Event that differs from its object's last. Return the dedupe keys of those now posted, by Event key."""
+    known = {event.key: posted[event.key] for event in events if event.key in posted}
+    for kube_event in sorted(events, key=lambda event: event.key in known):
         if known.get(kube_event.key) == kube_event.dedupe_key:
             continue
         if not in_time():

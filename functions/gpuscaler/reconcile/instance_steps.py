@@ -1,4 +1,4 @@
-"""Taking one step of an instance's way out of service, or back in."""
+"""Take one step of draining, terminating, stopping or starting an instance."""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -27,7 +27,7 @@ class InstanceStepper:
     def __init__(self, clients: Clients, lease: HeldLease, snapshot: Snapshot, resizer: Resizer) -> None:
         self._clients, self._kube, self._lease, self._resizer = clients, clients.kube, lease, resizer
         self._snapshot = snapshot
-        self._instances = {each.id: each for group in snapshot.account.groups for each in group.instances}
+        self._instances = {instance.id: instance for group in snapshot.account.groups for instance in group.instances}
 
     def take(self, move: InstanceStep) -> None:
         steps: dict[Step, Callable[[InstanceStep], None]] = {
@@ -44,11 +44,12 @@ class InstanceStepper:
             steps[move.step](move)
 
     def restore(self, node: str) -> None:
-        """Its idle time starts again, so that it is not tainted anew at the next tick."""
+        """Remove our taints from a Node, and restart its idle timer so that it is not tainted again at once."""
         cleared = dict.fromkeys((well_known.LEAVING_SINCE, well_known.IDLE_SINCE, well_known.ENDS_AT))
         node_writes.set_taints(self._kube, node, dict.fromkeys(well_known.OUR_TAINTS), cleared)
 
     def quarantine(self, action: Quarantine, pods: Iterable[Pod]) -> None:
+        """Taint a Node as unhealthy, and evict these pods."""
         node_writes.set_taints(self._kube, action.node, {well_known.UNHEALTHY_TAINT: action.why.reason}, {})
         self._evict_each(pods, action.node, voluntary=False)
 
@@ -61,7 +62,7 @@ class InstanceStepper:
         self._evict_each(pods, str(move.node), voluntary=move.purpose is Purpose.IDLE)
 
     def _evict_each(self, pods: Iterable[Pod], node: str, voluntary: bool) -> None:
-        """Try every pod, and then raise the first error. A budget's refusal calls a voluntary removal off."""
+        """Try to evict every pod, and then raise the first error. A PDB's refusal cancels a voluntary removal."""
         errors = []
         for pod in pods:
             self._lease.keep()
@@ -140,7 +141,7 @@ class InstanceStepper:
                 self.restore(move.node)
             raise _ChangedError(f"{move.node} is now kept by {blocker.message}")
         landed = [pod.key for pod in tenants(found.pods, now) if pod.uid not in move.despite]
-        landed += [each.name for each in found.unreadable if not each.bound]
+        landed += [problem.name for problem in found.unreadable if not problem.bound]
         if landed and move.purpose is not Purpose.INTERRUPTED:
             raise _ChangedError(f"{landed[0]} has just landed on {move.node}")
         return list(found.pods)
@@ -151,4 +152,4 @@ class InstanceStepper:
 
 
 class _ChangedError(UnavailableError):
-    pass
+    """The node has changed since the decision, so the step is not taken."""

@@ -1,4 +1,4 @@
-"""Read every place that can hold a mark of ours: all Nodes, and all the region's groups, tagged or not."""
+"""Read everything that a cleanup may have to change: all Nodes, and all the region's groups, tagged or not."""
 
 from gpuscaler.aws.clients import aws_errors, batches
 from gpuscaler.aws.groups import Replies, build_account, opted_in, tags_of
@@ -26,24 +26,26 @@ def read_inventory(clients: Clients) -> tuple[Inventory, list[str]]:
     builder = ClusterBuilder()
     builder.add(kinds.NODE, clients.kube.items(kinds.NODE.path()))
     cluster = builder.build()
-    selecting = tuple(_key(each) for each in clients.kube.items(kinds.DAEMON_SET.path()) if _selects_by_label(each))
+    selecting = tuple(
+        _key(daemon_set) for daemon_set in clients.kube.items(kinds.DAEMON_SET.path()) if _selects_by_label(daemon_set)
+    )
     with aws_errors("reading the Auto Scaling groups"):
         pages = clients.aws.autoscaling.get_paginator("describe_auto_scaling_groups").paginate()
         groups: list[Json] = [group for page in pages for group in page["AutoScalingGroups"]]
     names = {group["AutoScalingGroupName"] for group in opted_in(groups, clients.settings.cluster)}
-    members = {each["InstanceId"] for group in groups for each in group.get("Instances", ())}
+    members = {instance["InstanceId"] for group in groups for instance in group.get("Instances", ())}
     instances = _instances(clients, {*members, *state.protected, *(node.instance for node in cluster.nodes)} - {""})
     account = build_account(Replies(groups=groups, instances=instances), {})
-    unreadable = (*cluster.unreadable, *(each for each in account.unreadable if each.name in names))
-    unread += [f"could not read {each.kind} {each.name}: {each.cause}" for each in unreadable]
+    unreadable = (*cluster.unreadable, *(problem for problem in account.unreadable if problem.name in names))
+    unread += [f"could not read {problem.kind} {problem.name}: {problem.cause}" for problem in unreadable]
     inventory = Inventory(
         now=clients.clock.now(),
         state=state,
         nodes=cluster.nodes,
         opted_in=tuple(group for group in account.groups if group.name in names),
         other_groups=tuple(group for group in account.groups if group.name not in names),
-        ungrouped={each["InstanceId"] for each in instances} - members,
-        headed={each["InstanceId"] for each in instances if STANDBY_PHASE_TAG in tags_of(each)},
+        ungrouped={instance["InstanceId"] for instance in instances} - members,
+        headed={instance["InstanceId"] for instance in instances if STANDBY_PHASE_TAG in tags_of(instance)},
         selecting_label=selecting,
     )
     return inventory, unread
@@ -55,7 +57,7 @@ def _instances(clients: Clients, ids: set[str]) -> list[Json]:
         paginator = clients.aws.ec2.get_paginator("describe_instances")
         for batch in batches(sorted(ids), 200):
             pages = paginator.paginate(Filters=[{"Name": "instance-id", "Values": batch}])
-            found += [each for page in pages for held in page["Reservations"] for each in held["Instances"]]
+            found += [instance for page in pages for held in page["Reservations"] for instance in held["Instances"]]
     return found
 
 
@@ -67,6 +69,6 @@ def _selects_by_label(daemon_set: Json) -> bool:
     """Tell whether its controller could delete its pods from a node that loses the accelerator label."""
     spec = get_map(daemon_set, "spec", "template", "spec")
     terms = get_maps(get_map(spec, "affinity", "nodeAffinity", REQUIRED), "nodeSelectorTerms")
-    wanted = [each for term in terms for each in get_maps(term, "matchExpressions")]
-    keys = [each.get("key") for each in wanted if each.get("operator") in ("In", "Exists")]
+    wanted = [expression for term in terms for expression in get_maps(term, "matchExpressions")]
+    keys = [expression.get("key") for expression in wanted if expression.get("operator") in ("In", "Exists")]
     return ACCELERATOR_LABEL in (*get_map(spec, "nodeSelector"), *keys)

@@ -1,4 +1,4 @@
-"""One writer at a time.
+"""Hold the lease that lets one reconcile write at a time.
 
 The lease lives in the same object as the intents. A holder that has lost it therefore fails on its next write, which
 comes before any change of size.
@@ -18,7 +18,7 @@ LEASE_LIFE = timedelta(seconds=30)
 
 
 def is_held(state: State, now: datetime) -> bool:
-    """A lease that ends implausibly late was written by a wrong clock, and must not lock everyone out."""
+    """Return whether the lease is held. One that ends implausibly late came from a wrong clock, and is ignored."""
     return state.lease is not None and now < state.lease.until < now + 20 * LEASE_LIFE
 
 
@@ -46,13 +46,13 @@ class HeldLease:
         self._version = self._store.replace(self._version, self.state.but(lease=lease, **changes))
 
     def note_start(self, instance: str, undone: bool = False) -> None:
-        """The intent to start a stopped instance, since its tag too is read back with a delay."""
+        """Record the intent to start a stopped instance, since EC2 shows the instance's new tag only after a delay."""
         now = self._clock.now()
         starts = {key: at for key, at in self.state.starts.items() if key != instance and now - at < INTENT_LIFE}
         self.save(starts=starts if undone else starts | {instance: now})
 
     def keep(self) -> None:
-        """Call often during long work."""
+        """Renew the lease if a third of its life has passed. Call this often during long work."""
         if self._until - self._clock.now() < LEASE_LIFE * 2 / 3:
             self.save()
 
@@ -63,6 +63,6 @@ class HeldLease:
         self._store.replace(self._version, self.state.but(lease=None, **changes))
 
     def abandon(self) -> None:
-        """After a failure. If this fails too, the lease runs out by itself."""
+        """Release the lease after a failure. If that fails too, the lease expires by itself."""
         with suppress(Exception):
             self.release()

@@ -1,4 +1,4 @@
-"""The cluster and the account, read afresh. Any list that does not arrive whole raises, and nothing is decided."""
+"""Read the cluster and the account afresh. A list that does not arrive whole raises, and nothing is decided."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -48,7 +48,7 @@ def observe(
         read(kinds.POD, UNFINISHED)
     if any(group.instances and group.mode is Mode.SCALE for group in account.groups):
         for page in clients.kube.pages_of(kinds.POD, "status.phase=Failed"):
-            cluster.add(kinds.POD, [each for each in page["items"] if get_str(get_map(each, "status"), "reason")])
+            cluster.add(kinds.POD, [item for item in page["items"] if get_str(get_map(item, "status"), "reason")])
             between_pages()
     read(kinds.NODE)
     read(kinds.DAEMON_SET)
@@ -58,7 +58,7 @@ def observe(
     pods = cluster.parsed(kinds.POD)
     if any(not pod.node and gang_key(pod) for pod in pods):
         _read_gangs(clients.kube, cluster, between_pages)
-    nodes, ours = cluster.parsed(kinds.NODE), {each.id for group in account.groups for each in group.instances}
+    nodes, ours = cluster.parsed(kinds.NODE), {instance.id for group in account.groups for instance in group.instances}
     if everything or any(group.instances and group.mode is Mode.SCALE for group in account.groups):
         read(kinds.PDB)
     tainted = [node.instance for node in nodes if any(taint.key in OUR_TAINTS for taint in node.taints)]

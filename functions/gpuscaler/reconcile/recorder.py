@@ -1,4 +1,4 @@
-"""Keeps the decisions that are worth keeping, and stores them once the lease is free again."""
+"""Collect the decisions that are worth recording, and store them in S3 once the lease is released."""
 
 from collections.abc import Sequence
 
@@ -22,11 +22,12 @@ class Recorder:
         """A digest of the last plan's verdicts, states and actions."""
 
     def note(self, snapshot: Snapshot, plan: Plan) -> None:
+        """Keep a decision if it differs from the last one, or takes an action."""
         said = [(pod.name, pod.verdict, pod.why.reason) for pod in plan.pods if pod.why.reason is not Reason.NO_DEVICE]
         steps = [
-            (each.kind, each.group)
-            for each in plan.actions
-            if not (isinstance(each, InstanceStep) and each.step is Step.WAIT)
+            (action.kind, action.group)
+            for action in plan.actions
+            if not (isinstance(action, InstanceStep) and action.step is Step.WAIT)
         ]
         states = [(node.instance, node.state) for node in plan.nodes]
         plan_digest = digest([said, states, steps], 8)
@@ -36,7 +37,7 @@ class Recorder:
         self.plan_digest = plan_digest
 
     def note_crash(self, snapshot: Snapshot) -> None:
-        """With an empty plan, so that `plan` can repeat the crash on a laptop."""
+        """Keep the snapshot of a decision that raised, with an empty plan, so that `plan` can reproduce the error."""
         self._kept.append((snapshot, Plan()))
 
     def store(self) -> None:

@@ -1,7 +1,7 @@
-"""Write the intent, then resize.
+"""Write the intent to the state, then resize the group.
 
-A change of size has no token and is read back with a delay. Whoever runs next, after a crash or beside a stale
-read, finds the intent and does not make the change again.
+Auto Scaling's resizes have no idempotency token, and are read back with a delay. The next reconcile, after a crash or a
+stale read, finds the intent and does not make the change again.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.lease import HeldLease
 
 Check: TypeAlias = Callable[[], object]
-"""A last look, which raises to call the change off. Nothing but the call itself comes after it."""
+"""A last check, which raises to cancel the change. Only the call to AWS comes after it."""
 
 
 def _no_check() -> None:
@@ -57,7 +57,7 @@ class Resizer:
         self._move(move, ("InService",), -1, "EnteringStandby", self._client.enter_standby, check, **options)
 
     def exit_standby(self, move: InstanceStep) -> None:
-        """It raises the desired size itself."""
+        """Take an instance out of Standby. Auto Scaling raises the desired size itself."""
         self._move(move, ("Standby",), 1, "Pending", self._client.exit_standby, InstanceIds=[move.instance])
 
     @property
@@ -74,10 +74,12 @@ class Resizer:
         check: Check = _no_check,
         **options: Any,
     ) -> None:
-        """Sent twice, it would change the size twice, so the instance must be seen not to have moved yet."""
+        """Change an instance's lifecycle state, unless it has already changed: a second call would resize again."""
         group = self._unchanged(move.group)
         intended = self._as_intended(group)
-        lifecycle = next((each.lifecycle for each in intended.instances if each.id == move.instance), "gone")
+        lifecycle = next(
+            (instance.lifecycle for instance in intended.instances if instance.id == move.instance), "gone"
+        )
         if lifecycle not in origins:
             raise UnavailableError(f"{move.instance} is {lifecycle}")
         if change and not group.minimum <= intended.desired + change <= group.maximum:
@@ -85,7 +87,11 @@ class Resizer:
         self._resize(group, intended.desired + change, {move.instance: to}, send, check=check, **options)
 
     def _unchanged(self, name: str) -> Group:
-        """A size is absolute, so sending it after someone else's resize would undo theirs, and could end nodes."""
+        """Read the group again, and raise if its mode or size has changed since the snapshot.
+
+        A desired size is absolute, so sending it after someone else's resize would undo theirs, and could terminate
+        nodes.
+        """
         found = [parse_group(item, Replies(), {}) for item in self._clients.account.groups(name)]
         if not found or found[0].mode is not Mode.SCALE:
             raise UnavailableError(f"group {name} left scale mode while deciding")

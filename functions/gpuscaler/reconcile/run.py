@@ -1,4 +1,4 @@
-"""One reconcile, unless one that began late enough has already finished."""
+"""Run one reconcile, unless one that began after the messages were sent has already finished."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Finished, State
 from gpuscaler.parsing.fields import Json
 from gpuscaler.reconcile.act import act
-from gpuscaler.reconcile.batching import burst_went_on
+from gpuscaler.reconcile.batching import wait_for_more_pods
 from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.events import post_events
 from gpuscaler.reconcile.lease import HeldLease
@@ -24,7 +24,7 @@ from gpuscaler.reconcile.wake_up import with_wake_up
 
 LEASE_WAIT = timedelta(seconds=3)
 CLOCK_SKEW = timedelta(milliseconds=100)
-"""Allowed between the queue's clock and ours. If it is ever more, the next tick makes up for it."""
+"""The difference allowed between the queue's clock and ours. If it is ever more, the next tick makes up for it."""
 UPKEEP_TIME = timedelta(milliseconds=500)
 """How long one reconcile may hold the lease for Events, and again for prices. The next goes on where it stopped."""
 _MAX_PASSES = 3
@@ -73,12 +73,13 @@ def reconcile_since(
 
 
 def _covers(state: State, queue: str, sent: datetime, now: datetime) -> bool:
+    """Return whether the last finished reconcile began after `sent`, by the same queue's clock."""
     last = state.finished
     return last is not None and last.queue == queue and sent + CLOCK_SKEW < last.began <= now + CLOCK_SKEW
 
 
-def _leads_straight_on(action: Action) -> bool:
-    """The next step is due within seconds, and a node would be paid for until the next tick. A drain is not awaited."""
+def _needs_another_pass(action: Action) -> bool:
+    """Return whether the action's next step is due within seconds, and so worth another pass. A drain's is not."""
     return isinstance(action, InstanceStep) and action.step in (Step.TAINT, Step.STANDBY)
 
 
@@ -92,7 +93,7 @@ def _reconcile(
 ) -> tuple[Plan, datetime | None]:
     """Observe, decide, act and release the lease. Return the plan, and the time of a wake-up that is to be sent."""
 
-    def for_a_while() -> Callable[[], bool]:
+    def upkeep_timer() -> Callable[[], bool]:
         lease.keep()
         enough = clients.clock.now() + UPKEEP_TIME
         return lambda: clients.clock.now() < enough
@@ -105,12 +106,14 @@ def _reconcile(
             raise
 
     plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
-    if burst_went_on(clients, snapshot, plan, lease.keep):
+    if wait_for_more_pods(clients, snapshot, plan, lease.keep):
         plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
     recorder.note(snapshot, plan)
     act(clients, lease, snapshot, plan)
     plans = [plan]
-    while len(plans) < _MAX_PASSES and not clients.settings.dry_run and any(map(_leads_straight_on, plans[-1].actions)):
+    while (
+        len(plans) < _MAX_PASSES and not clients.settings.dry_run and any(map(_needs_another_pass, plans[-1].actions))
+    ):
         clients.clock.sleep(TAINT_SEEN.total_seconds() + 1)
         snapshot = observe(clients, lease.state, lease.keep)
         plans.append(decided(snapshot))
@@ -119,8 +122,8 @@ def _reconcile(
     actions = tuple(action for one_pass in plans for action in one_pass.actions)
     plan = replace(plan, actions=actions, next_due=plans[-1].next_due)
     state, now = lease.state, snapshot.now
-    posted_events = post_events(clients, plan.events, state.posted_events, for_a_while())
-    facts = refreshed_facts(clients.aws, snapshot.account.groups, state.facts, now, for_a_while())
+    posted_events = post_events(clients, plan.events, state.posted_events, upkeep_timer())
+    facts = refreshed_facts(clients.aws, snapshot.account.groups, state.facts, now, upkeep_timer())
     last = state.finished if state.finished and state.finished.queue == queue else Finished(began=now, queue=queue)
     # A dry run changes nothing, so what is due would stay due for ever.
     next_due = None if clients.settings.dry_run else plan.next_due

@@ -1,4 +1,4 @@
-"""Writing a group's tags. Each call leaves the mark true, so a crash between two disowns nothing."""
+"""Write a group's tags. Each call keeps the tag that lists ours correct, so a crash between calls loses none."""
 
 from gpuscaler.aws.clients import Aws, aws_errors, batches
 from gpuscaler.model.actions import Tag

@@ -1,4 +1,4 @@
-"""A model of the API server, behind the transport that the real client uses. tests/e2e holds it to the real one."""
+"""A model of the API server, behind the real client's transport. tests/e2e compares it with a real server."""
 
 import copy
 import itertools
@@ -30,7 +30,7 @@ _SERVED = {
     resource.path(version=version): plural for resource, plural in COLLECTIONS.items() for version in resource.versions
 }
 _SELECTABLE = {"pods": ("spec.nodeName", "spec.schedulerName", "status.phase", "status.nominatedNodeName")}
-"""Beside the name and the namespace. The real server knows a few more."""
+"""The fields that a selector may use, beside the name and the namespace. The real server knows a few more."""
 
 
 class Address(NamedTuple):
@@ -54,7 +54,7 @@ class StatusError(Exception):
 
 
 class ApiServer:
-    """Stored objects are never changed in place, so a reply or a page of a list is a snapshot."""
+    """An API server in memory. Stored objects are never changed in place, so each reply or page is a snapshot."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.down = False
@@ -81,7 +81,7 @@ class ApiServer:
                 return Reply(error.code, error.status)
 
     def stream(self, path: str, query: Mapping[str, str], seconds: int) -> Generator[Json, None, None]:
-        """What has happened since the version given. Virtual time does not pass here, so it then ends."""
+        """Yield the changes since the given resource version, and then end, since virtual time does not pass here."""
         if self.down:
             raise UnavailableError("no whole answer from the API server: connection refused")
         address, since = _address(path), int(query["resourceVersion"])
@@ -90,7 +90,7 @@ class ApiServer:
             return
         for change in self._changes[max(0, len(self._changes) - (self.version - since)) :]:
             if change.plural == address.plural:
-                was, stays = (_selected(each, address, query) for each in (change.old, change.new))
+                was, stays = (_selected(state, address, query) for state in (change.old, change.new))
                 if was or stays:
                     item = _versioned((change.new if stays else change.old) or {}, change.version)
                     yield {"type": "MODIFIED" if was and stays else "ADDED" if stays else "DELETED", "object": item}
@@ -138,7 +138,7 @@ class ApiServer:
             self._changes.append(_Change(self.version, plural, old, None))
 
     def delete(self, plural: str, item: Json) -> None:
-        """As a user's delete does it: a pod on a node stays until its kubelet has stopped it."""
+        """Delete an object as `kubectl delete` does: a pod on a node stays until its kubelet has stopped it."""
         if plural == "pods" and item["spec"].get("nodeName") and item["status"]["phase"] not in ("Succeeded", "Failed"):
             if not item["metadata"].get("deletionTimestamp"):
                 grace = timedelta(seconds=item["spec"].get("terminationGracePeriodSeconds", 30))
@@ -172,7 +172,7 @@ class ApiServer:
     def _evict(self, pod: Object) -> None:
         """Delete the pod if its PodDisruptionBudget allows that. A pod under two of them can never be evicted."""
         budgeted = pod["status"]["phase"] == "Running" and not pod["metadata"].get("deletionTimestamp")
-        budgets = [each for each in self.all("poddisruptionbudgets") if budgeted and is_covered(pod, each)]
+        budgets = [budget for budget in self.all("poddisruptionbudgets") if budgeted and is_covered(pod, budget)]
         if len(budgets) > 1:
             message = "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support."
             raise StatusError(500, "", message)
@@ -206,14 +206,14 @@ class ApiServer:
         else:
             version, items = (
                 self.version,
-                [each for each in self.all(address.plural) if _selected(each, address, query)],
+                [item for item in self.all(address.plural) if _selected(item, address, query)],
             )
         limit, metadata = int(query.get("limit") or len(items)), {"resourceVersion": str(version)}
         if len(items) > limit:
             metadata["continue"] = f"page-{next(self._serial)}"
             self._lists[metadata["continue"]] = version, items[limit:]
         bare = [
-            {key: value for key, value in each.items() if key not in ("kind", "apiVersion")} for each in items[:limit]
+            {key: value for key, value in item.items() if key not in ("kind", "apiVersion")} for item in items[:limit]
         ]
         return {"kind": f"{_RESOURCE_OF[address.plural].name}List", "metadata": metadata, "items": bare}
 
@@ -241,7 +241,7 @@ def is_ready(pod: Json) -> bool:
     """Return whether the pod is Ready. A running pod that was written without the condition is."""
     conditions = pod["status"].get("conditions", ())
     return pod["status"]["phase"] == "Running" and all(
-        each["status"] == "True" for each in conditions if each["type"] == "Ready"
+        condition["status"] == "True" for condition in conditions if condition["type"] == "Ready"
     )
 
 
@@ -259,7 +259,7 @@ def _key(item: Json) -> tuple[str, str]:
 
 
 def _dropped(address: Address) -> set[str]:
-    """Only a Node may be created with a status."""
+    """Return the fields that a create ignores. Only a Node may be created with a status."""
     return set() if address.plural == "nodes" else {"status"}
 
 
@@ -291,7 +291,7 @@ def _selected(item: Json | None, address: Address, query: Mapping[str, str]) -> 
 
 
 def _merged(target: Any, patch: Any) -> Any:
-    """RFC 7386."""
+    """Apply a JSON merge patch (RFC 7386)."""
     if not isinstance(patch, dict):
         return patch
     result = dict(target) if isinstance(target, dict) else {}

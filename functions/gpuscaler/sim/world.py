@@ -1,4 +1,4 @@
-"""The real handlers, between a model of a cluster and a model of an account, in virtual time."""
+"""Run the real handlers against a model of a cluster and a model of an account, in virtual time."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -30,8 +30,15 @@ from gpuscaler.sim.moto_session import mocked
 from gpuscaler.sim.scheduler import Scheduler
 from gpuscaler.sim.timeline import Entry, Killed, Timeline
 
-_TOLD = (Verdict.WAIT, Verdict.BLOCKED)
-_PLAIN = (Reason.REMOVING, Reason.DOOMED, Reason.STOPPING, Reason.IN_USE, Reason.NOT_JOINED, Reason.TERMINATING)
+_SHOWN_VERDICTS = (Verdict.WAIT, Verdict.BLOCKED)
+_UNSHOWN_REASONS = (
+    Reason.REMOVING,
+    Reason.DOOMED,
+    Reason.STOPPING,
+    Reason.IN_USE,
+    Reason.NOT_JOINED,
+    Reason.TERMINATING,
+)
 
 
 @contextmanager
@@ -69,7 +76,7 @@ class Simulation:
         self.scheduler = Scheduler(self.api, self.timeline)
         self._watchers = watchers(self.clients, self.queue)
         self._settled_at = 0
-        self._said: set[str] = set()
+        self._shown: set[str] = set()
         self.account.reservations.add(saved.aws("CapacityReservations"))
         for group in groups:
             self.account.add_group(group, saved.aws("LaunchTemplateVersions"))
@@ -84,8 +91,8 @@ class Simulation:
     def apply(self, saved: ClusterDump) -> None:
         """Create these objects, or update those that exist."""
         for kind, plural in COLLECTIONS.items():
-            for each in saved.objects(kind):
-                item = json.loads(self.in_our_ids(json.dumps(each)))
+            for saved_item in saved.objects(kind):
+                item = json.loads(self.in_our_ids(json.dumps(saved_item)))
                 namespace = item["metadata"].get("namespace", "")
                 self.api.ensure_namespace(namespace)
                 if self.api.find(plural, item["metadata"]["name"], namespace):
@@ -102,6 +109,7 @@ class Simulation:
             self.api.remove("pods", pod)
 
     def in_our_ids(self, text: str) -> str:
+        """Replace the ids in saved output with those that the simulated account gave the same things."""
         for saved, ours in self.account.aliases.items():
             text = text.replace(saved, ours)
         return text
@@ -129,6 +137,7 @@ class Simulation:
             self.kubelets.step()
 
     def invoke(self, event: dict[str, Any]) -> BatchOutcome | None:
+        """Hand one batch to the reconcile handler. Return None if a fault killed the invocation."""
         began, place = self.timeline.now(), len(self.timeline.entries)
         try:
             outcome = handle_batch(event, self.clients, self.queue)
@@ -140,26 +149,28 @@ class Simulation:
             self.timeline.note("gpuscaler", f"returns its messages: {outcome.error}")
         if outcome.plan:
             self.plans.append(outcome.plan)
-            self.timeline.entries[place:place] = [Entry(began, *each) for each in self._news(event, outcome.plan)]
+            self.timeline.entries[place:place] = [Entry(began, *line) for line in self._new_lines(event, outcome.plan)]
         return outcome
 
-    def _news(self, event: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
-        """What this plan says that the last one did not."""
-        lines = {f"{pod.name} {pod.why.reason}": pod.why.text for pod in plan.pods if pod.verdict in _TOLD}
+    def _new_lines(self, event: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
+        """Return the timeline's lines for what this plan says and the last one did not."""
+        lines = {f"{pod.name} {pod.why.reason}": pod.why.text for pod in plan.pods if pod.verdict in _SHOWN_VERDICTS}
         lines |= {
-            f"{each.instance} {each.why.reason}": each.why.text for each in plan.nodes if each.why.reason not in _PLAIN
+            f"{node.instance} {node.why.reason}": node.why.text
+            for node in plan.nodes
+            if node.why.reason not in _UNSHOWN_REASONS
         }
-        lines |= {f"{each.subject} {each.why.reason}": each.why.text for each in plan.findings}
-        lines |= {each.why.text: each.why.text for each in plan.actions if not isinstance(each, PatchNode)}
-        news, self._said = [line for key, line in lines.items() if key not in self._said], set(lines)
+        lines |= {f"{finding.subject} {finding.why.reason}": finding.why.text for finding in plan.findings}
+        lines |= {action.why.text: action.why.text for action in plan.actions if not isinstance(action, PatchNode)}
+        new_lines, self._shown = [line for key, line in lines.items() if key not in self._shown], set(lines)
         causes = set()
-        for record in event["Records"] if news else ():
+        for record in event["Records"] if new_lines else ():
             with suppress(InputError):
                 causes.add(describe(parse_message(record["body"])))
-        return [("queue", cause) for cause in sorted(causes)] + [("gpuscaler", line) for line in news]
+        return [("queue", cause) for cause in sorted(causes)] + [("gpuscaler", line) for line in new_lines]
 
     def launched(self) -> dict[str, int]:
-        """By group, the instances launched since the start."""
+        """Return how many instances each group has launched since the start."""
         counts = {
             name: len(group.launched.keys() - self.account.aliases.values())
             for name, group in self.account.groups.items()

@@ -1,1 +1,1 @@
-"""Checks of an installation. Each failure comes with the command that mends it."""
+"""Check an installation. Each failure comes with a command that fixes it."""

@@ -1,4 +1,4 @@
-"""Runs every check. One that cannot be made says so, and stops no other."""
+"""Run every check. A check that cannot be made says so, and does not stop the others."""
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +22,7 @@ _STYLES = {Health.OK: "green", Health.WARNING: "yellow", Health.FAILED: "red", H
 
 
 def print_checks(settings: Settings, config: str) -> bool:
-    """Returns whether nothing failed."""
+    """Print each check's results. Return whether none failed."""
     try:
         results: Iterable[tuple[str, Result]] = checkup(live_clients(settings), config)
     except UnavailableError as error:
@@ -38,6 +38,7 @@ def print_checks(settings: Settings, config: str) -> bool:
 
 
 def checkup(clients: Clients, config: str) -> Iterator[tuple[str, Result]]:
+    """Yield each result with the name of its check."""
     snapshot: Snapshot | None = None
     reached = False
     try:

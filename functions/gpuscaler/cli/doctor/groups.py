@@ -1,4 +1,4 @@
-"""Checks of the groups, from the plan that a reconcile would make."""
+"""Check the groups, using the plan that a reconcile would make."""
 
 import shlex
 from collections import Counter
@@ -90,12 +90,16 @@ def rebalancing(plan: Plan) -> Iterator[Result]:
 
 
 def competitors(plan: Plan, aws: Aws) -> Iterator[Result]:
+    """Check that neither Cluster Autoscaler nor a scaling policy also resizes a group in scale mode."""
     found = list(_from_findings(plan, _AUTOSCALER_FIXES, ""))
-    for group in (each.name for each in plan.groups if each.mode is Mode.SCALE):
+    for group in (report.name for report in plan.groups if report.mode is Mode.SCALE):
         with aws_errors(f"reading the scaling policies of group {group}"):
             pages = aws.autoscaling.get_paginator("describe_policies").paginate(AutoScalingGroupName=group)
             policies = [
-                each["PolicyName"] for page in pages for each in page["ScalingPolicies"] if each.get("Enabled", True)
+                policy["PolicyName"]
+                for page in pages
+                for policy in page["ScalingPolicies"]
+                if policy.get("Enabled", True)
             ]
         for policy in policies:
             fix = (
@@ -107,6 +111,7 @@ def competitors(plan: Plan, aws: Aws) -> Iterator[Result]:
 
 
 def quotas(snapshot: Snapshot) -> Iterator[Result]:
+    """Check each vCPU quota against the groups' maximum sizes."""
     most: Counter[Quota] = Counter()
     least: dict[Quota, int] = {}
     types = snapshot.account.instance_types
@@ -132,13 +137,15 @@ def quotas(snapshot: Snapshot) -> Iterator[Result]:
 
 
 def _from_findings(plan: Plan, fixes: Mapping[Reason, str], if_none: str) -> Iterator[Result]:
-    found = [each for each in plan.findings if each.why.reason in fixes and each.subject.startswith("group/")]
-    for each in found:
-        fix = fixes[each.why.reason].replace("{group}", shlex.quote(each.subject.removeprefix("group/")))
-        if named := each.why.subject:
+    found = [
+        finding for finding in plan.findings if finding.why.reason in fixes and finding.subject.startswith("group/")
+    ]
+    for finding in found:
+        fix = fixes[finding.why.reason].replace("{group}", shlex.quote(finding.subject.removeprefix("group/")))
+        if named := finding.why.subject:
             fix = fix.replace("-n NAMESPACE NAME", "-n " + shlex.join(named.split("/", 1)))
-        if named and each.why.reason is Reason.PLUGIN_UNSEEN:
+        if named and finding.why.reason is Reason.PLUGIN_UNSEEN:
             fix = f"add {named} to the setting configMaps, then deploy and apply the RBAC again"
-        yield Result(Health.FAILED if each.severity is Severity.ERROR else Health.WARNING, each.why.message, fix)
+        yield Result(Health.FAILED if finding.severity is Severity.ERROR else Health.WARNING, finding.why.message, fix)
     if if_none and not found:
         yield Result(Health.OK, if_none)

@@ -1,4 +1,4 @@
-"""Checks of the deployed stack, and of what its functions may do."""
+"""Check the deployed stack, and its functions' rights."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -49,7 +49,7 @@ class Installation:
         return bool(self._clients.kube.write("POST", _REVIEWS, {"spec": spec}).get("status", {}).get("allowed"))
 
     def iam(self, snapshot: Snapshot | None) -> Iterator[Result]:
-        """IAM's simulator also applies a permissions boundary and the organisation's policies."""
+        """Check the roles with IAM's policy simulator, which also applies permissions boundaries and SCPs."""
         if not self._outputs:
             yield Result(Health.UNKNOWN, "there is no stack whose roles could be checked", self._deploy)
             return
@@ -73,6 +73,7 @@ class Installation:
         )
 
     def health(self, snapshot: Snapshot | None) -> Iterator[Result]:
+        """Check the stack's status, the last reconcile, the alarms and the dead-letter queue."""
         if not self._stack:
             yield Result(Health.FAILED, f"there is no stack {self._name} in this account and region", self._deploy)
             return
@@ -89,9 +90,9 @@ class Installation:
                 .get_paginator("describe_alarms")
                 .paginate(AlarmNamePrefix=f"{self._name}-", StateValue="ALARM")
             )
-            raised = [each["AlarmName"] for page in pages for each in page["MetricAlarms"]]
+            raised = [alarm["AlarmName"] for page in pages for alarm in page["MetricAlarms"]]
         # The prefix of the cluster `prod` is also that of `prod-eu`.
-        for name in (each for each in raised if "-" not in each.removeprefix(f"{self._name}-")):
+        for name in (alarm for alarm in raised if "-" not in alarm.removeprefix(f"{self._name}-")):
             yield Result(
                 Health.FAILED,
                 f"the alarm {name} is raised; see docs/runbook.md",
@@ -150,10 +151,10 @@ class Installation:
                 .paginate(PolicySourceArn=role, ActionNames=actions, ResourceArns=[resource], ContextEntries=context)
             )
             return [
-                each["EvalActionName"]
+                result["EvalActionName"]
                 for page in pages
-                for each in page["EvaluationResults"]
-                if each["EvalDecision"] != "allowed"
+                for result in page["EvaluationResults"]
+                if result["EvalDecision"] != "allowed"
             ]
 
     def _client(self, service: str) -> Any:
@@ -171,4 +172,4 @@ class Installation:
 
     @property
     def _outputs(self) -> dict[str, str]:
-        return {each["OutputKey"]: each["OutputValue"] for each in self._stack.get("Outputs", ())}
+        return {output["OutputKey"]: output["OutputValue"] for output in self._stack.get("Outputs", ())}
