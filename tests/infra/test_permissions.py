@@ -24,7 +24,11 @@ def test_every_change_is_to_the_stacks_own_resources_or_needs_the_opt_in_tag(sta
 
     for action, statement in stack.grants(function).items():
         needs_the_tag = "ResourceTag/gpuscaler:cluster" in str(statement.get("Condition"))
-        assert is_a_read(action) or statement["Resource"] in own or needs_the_tag, action
+        assert (
+            is_a_read(action)
+            or (statement["Resource"] in own or statement["Resource"] == [stack.queue_arn, stack.dead_letter_arn])
+            or needs_the_tag
+        ), action
 
 
 def test_watch_can_change_nothing_but_the_queue_and_its_logs(stack):

@@ -68,4 +68,5 @@ def _config_maps(settings: Settings) -> Iterator[Right]:
     for name in USUAL_CONFIG_MAPS:
         yield Right("reconcile", "get", "", "configmaps", name=name)
     for key in settings.config_maps:
-        yield Right("reconcile", "get", "", "configmaps", *key.split("/"))
+        namespace, _, name = key.partition("/")
+        yield Right("reconcile", "get", "", "configmaps", namespace, name)
