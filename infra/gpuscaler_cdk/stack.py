@@ -1,4 +1,4 @@
-"""All that gpuscaler needs in AWS for one cluster: a queue, what feeds it, and the function that empties it."""
+"""Define all that gpuscaler needs in AWS for one cluster: the queue, its sources and the two functions."""
 
 import json
 from pathlib import Path
@@ -17,7 +17,7 @@ from constructs import Construct
 
 from gpuscaler.deploy import rbac
 from gpuscaler.errors import InputError
-from gpuscaler.model.permissions import kubernetes_group
+from gpuscaler.kube.rights import kubernetes_group
 from gpuscaler.model.settings import Settings
 from gpuscaler.offline.recording import PREFIX
 from gpuscaler_cdk import bundle, permissions, waivers
@@ -68,7 +68,7 @@ class Gpuscaler(Construct):
             block_public_access=s3.BlockPublicAccess.BLOCK_ALL,
             enforce_ssl=True,
             lifecycle_rules=[s3.LifecycleRule(expiration=Duration.days(settings.stack.recording_days))],
-            # CloudFormation cannot delete a bucket that holds anything. It empties itself.
+            # CloudFormation cannot delete a bucket that holds anything. The lifecycle rule empties it.
             removal_policy=RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
         )
         waivers.for_recordings(self.recordings)
@@ -76,6 +76,9 @@ class Gpuscaler(Construct):
         self.reconcile = self._function(
             "reconcile", seconds=RECONCILE_SECONDS, memory_mb=settings.stack.reconcile_memory
         )
+        # The function sends wake-ups to its own queue, and reconcile/wake_up.py limits them. Lambda would otherwise
+        # drop the 17th invocation of a chain, with any interruption warning that is in the same batch.
+        cast(lambda_.CfnFunction, self.reconcile.node.default_child).recursive_loop = "Allow"
         # A batching window can hold a message for 20 s, and reserved concurrency fails to deploy in a new account.
         self.reconcile.add_event_source_mapping(
             "Messages",

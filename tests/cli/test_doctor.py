@@ -17,7 +17,12 @@ ROLE = "arn:aws:iam::123456789012:role/"
 @contextmanager
 def installed(world=None, forbidden=(), denied=(), **answers):
     """A sound installation, but for what is given."""
-    outputs = {"ReconcileRoleArn": ROLE + "reconcile", "WatchRoleArn": ROLE + "watch", "DeadLetterUrl": "queue"}
+    outputs = {
+        "ReconcileRoleArn": ROLE + "reconcile",
+        "WatchRoleArn": ROLE + "watch",
+        "DeadLetterUrl": "queue",
+        "ReconcileLogs": "logs",
+    }
     stack = {
         "StackStatus": "UPDATE_COMPLETE",
         "Outputs": [{"OutputKey": k, "OutputValue": v} for k, v in outputs.items()],
@@ -71,6 +76,11 @@ def test_a_sound_installation_passes_every_check_and_is_not_changed():
             any(verb in call for verb in ("LIST", "GET", "Describe", "Get", "Simulate"))
             for call in sim.timeline.calls[calls:]
         )
+
+
+def test_a_missing_right_to_an_optional_kind_is_only_a_warning():
+    with installed(forbidden=["queues"]) as sim:
+        assert [found[:3] for found in troubles(sim)] == [("RBAC", Health.WARNING, "reconcile may not list queues")]
 
 
 FAULTS = {

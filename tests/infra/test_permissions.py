@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from gpuscaler.deploy.rbac import manifest
-from gpuscaler.model.permissions import Right, cluster_rights
+from gpuscaler.kube.rights import Right, cluster_rights
 from gpuscaler.model.settings import parse_settings
 
 pytestmark = pytest.mark.xdist_group("cdk")
@@ -24,7 +24,11 @@ def test_every_change_is_to_the_stacks_own_resources_or_needs_the_opt_in_tag(sta
 
     for action, statement in stack.grants(function).items():
         needs_the_tag = "ResourceTag/gpuscaler:cluster" in str(statement.get("Condition"))
-        assert is_a_read(action) or statement["Resource"] in own or needs_the_tag, action
+        assert (
+            is_a_read(action)
+            or (statement["Resource"] in own or statement["Resource"] == [stack.queue_arn, stack.dead_letter_arn])
+            or needs_the_tag
+        ), action
 
 
 def test_watch_can_change_nothing_but_the_queue_and_its_logs(stack):
@@ -34,12 +38,15 @@ def test_watch_can_change_nothing_but_the_queue_and_its_logs(stack):
     assert grants["sqs:SendMessage"]["Resource"] == stack.queue_arn
 
 
-def test_reconcile_can_take_and_return_messages_and_send_only_dead_letters(stack):
+def test_reconcile_can_take_and_return_messages_and_send_only_to_its_two_queues(stack):
     grants = stack.grants("reconcile")
 
     for action in ("ReceiveMessage", "DeleteMessage", "GetQueueAttributes", "ChangeMessageVisibility"):
         assert grants[f"sqs:{action}"]["Resource"] == stack.queue_arn
-    assert grants["sqs:SendMessage"]["Resource"] == stack.dead_letter_arn
+    assert grants["sqs:SendMessage"]["Resource"] in (
+        [stack.queue_arn, stack.dead_letter_arn],
+        [stack.dead_letter_arn, stack.queue_arn],
+    )
 
 
 @each_function

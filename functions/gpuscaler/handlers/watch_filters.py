@@ -1,4 +1,4 @@
-"""What is worth waking a reconcile for. All else waits for the tick."""
+"""Choose the changes to pods and Nodes that trigger a reconcile. All others wait for the tick."""
 
 import threading
 from datetime import timedelta
@@ -9,7 +9,8 @@ from gpuscaler.aws.queue import Queue
 from gpuscaler.decide.placement.pod_classes import why_ignored
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.handlers.watcher import Watcher, WatchSpec
-from gpuscaler.kube.client import NODES, PODS, UNBOUND
+from gpuscaler.kube import kinds
+from gpuscaler.kube.client import UNBOUND
 from gpuscaler.kube.pods import parse_pod
 from gpuscaler.log import logger
 from gpuscaler.model.group import Group, Mode
@@ -34,7 +35,11 @@ def watchers(clients: Clients, queue: Queue) -> list[Watcher]:
         return not why_ignored(pod, declared)
 
     def wants_the_label(item: Json) -> bool:
-        """Cluster Autoscaler takes a node as its template after a minute of Ready, which a tick could miss."""
+        """Return whether a Node may need the accelerator label.
+
+        Cluster Autoscaler takes a node as its template once it has been Ready for a minute, so a tick could be too
+        late.
+        """
         labels = get_str_map(get_map(item, "metadata"), "labels")
         kind = bundled().types.get(labels.get(INSTANCE_TYPE, ""))
         if ACCELERATOR_LABEL in labels or (kind.maker != "NVIDIA" if kind else INSTANCE_TYPE not in labels):
@@ -42,13 +47,15 @@ def watchers(clients: Clients, queue: Queue) -> list[Watcher]:
         return any(group.mode is not Mode.OBSERVE for group in groups.get())
 
     specs = (
-        WatchSpec("unschedulable-pod", PODS, UNBOUND, is_our_demand),
-        WatchSpec("gpu-node", NODES, "", wants_the_label),
+        WatchSpec("unschedulable-pod", kinds.POD.path(), UNBOUND, is_our_demand),
+        WatchSpec("gpu-node", kinds.NODE.path(), "", wants_the_label),
     )
     return [Watcher(spec, clients, queue) for spec in specs]
 
 
 class _KnownGroups:
+    """The opted-in groups, read at most once a minute."""
+
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
         self._groups: tuple[Group, ...] = ()

@@ -1,30 +1,20 @@
-"""Paged, retried reads and single-try writes."""
+"""A Kubernetes client whose reads are paged and retried, and whose writes are tried once."""
 
 from collections.abc import Generator, Iterator, Mapping
-from urllib.parse import quote
 
 from gpuscaler.clock import Clock
 from gpuscaler.errors import RefusedError, UnavailableError
+from gpuscaler.kube.kinds import Resource
 from gpuscaler.kube.transport import Transport
 from gpuscaler.parsing.fields import Json, get_map, get_str
 from gpuscaler.parsing.text import one_line
 
-PODS = "/api/v1/pods"
-NODES = "/api/v1/nodes"
-DAEMON_SETS = "/apis/apps/v1/daemonsets"
-STORAGE_CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
-PDBS = "/apis/policy/v1/poddisruptionbudgets"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 UNBOUND = f"spec.nodeName=,{UNFINISHED}"
 
 FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TOO_MANY = "403", "404", "409", "410", "429"
 
 _PAUSES = (0.2, 1.0)
-
-
-def path_of(plural: str, namespace: str = "", name: str = "", api: str = "/api/v1") -> str:
-    steps = (*(("namespaces", namespace) if namespace else ()), plural, *((name,) if name else ()))
-    return "/".join((api, *(quote(step, safe="") for step in steps)))
 
 
 class KubeClient:
@@ -34,7 +24,7 @@ class KubeClient:
         self._page_size = page_size
 
     def pages(self, path: str, fields: str = "") -> Iterator[Json]:
-        """Every page of one consistent list. It ends with the last page or with an error, never early."""
+        """Yield every page of one consistent list. Raise if the list cannot be read to its end."""
         query = {"limit": str(self._page_size)} | ({"fieldSelector": fields} if fields else {})
         while True:
             page = self._read(path, query)
@@ -45,10 +35,25 @@ class KubeClient:
                 return
             query["continue"] = token
 
+    def pages_of(self, resource: Resource, fields: str = "", namespace: str = "") -> Iterator[Json]:
+        """Yield every page of a resource's list, in the first of its versions that the server serves."""
+        for version in resource.versions:
+            pages = self.pages(resource.path(namespace, version=version), fields)
+            try:
+                first = next(pages)
+            except RefusedError as error:
+                if error.code != NOT_FOUND or version == resource.versions[-1]:
+                    raise
+            else:
+                yield first
+                yield from pages
+                return
+
     def items(self, path: str, fields: str = "") -> list[Json]:
         return [item for page in self.pages(path, fields) for item in page["items"]]
 
     def get(self, path: str) -> Json | None:
+        """Return one object, or None if it does not exist."""
         try:
             return self._read(path, {})
         except RefusedError as error:
@@ -57,10 +62,11 @@ class KubeClient:
             raise
 
     def write(self, method: str, path: str, body: Json | None = None) -> Json:
-        """Never retried: a write whose reply was lost may have been applied."""
+        """Send a write once. It is never retried, since a write whose reply was lost may have been applied."""
         return self._send(method, path, {}, body)
 
     def watch(self, path: str, fields: str, version: str, seconds: int) -> Generator[Json, None, None]:
+        """Yield the changes after a resource version, for at most `seconds`."""
         query = {"resourceVersion": version, "allowWatchBookmarks": "true"}
         for event in self._transport.stream(path, query | ({"fieldSelector": fields} if fields else {}), seconds):
             if event.get("type") == "ERROR":

@@ -1,4 +1,4 @@
-"""The state ConfigMap, written only by compare-and-swap."""
+"""Read the state ConfigMap, and write it only by compare-and-swap."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -6,7 +6,8 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from gpuscaler.errors import InputError, LeaseError, RefusedError, UnavailableError
-from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient, path_of
+from gpuscaler.kube import kinds
+from gpuscaler.kube.client import CONFLICT, NOT_FOUND, KubeClient
 from gpuscaler.log import logger
 from gpuscaler.model.state import State
 from gpuscaler.model.well_known import NAMESPACE
@@ -24,7 +25,10 @@ def state_name(dry_run: bool) -> str:
 
 
 def parse_state(config_map: Json) -> State:
-    """Damaged state counts as lost. A later release's is refused, since writing it back would destroy it."""
+    """Parse the state ConfigMap. A damaged state is read as an empty one.
+
+    A later release's format is refused, since writing it back would destroy it.
+    """
     try:
         fields = document(get_str(get_map(config_map, "data"), KEY))
         version = get_int(fields, "version", 1)
@@ -39,7 +43,7 @@ def parse_state(config_map: Json) -> State:
 class Version(NamedTuple):
     state: State
     metadata: Json
-    """Of the ConfigMap as it was read; empty if there was none."""
+    """The ConfigMap's metadata as it was read, or empty if there was none."""
 
 
 class StateStore:
@@ -48,17 +52,17 @@ class StateStore:
         self._name = state_name(dry_run)
 
     def read(self) -> Version:
-        found = self._kube.get(path_of("configmaps", NAMESPACE, self._name)) or {}
+        found = self._kube.get(kinds.CONFIG_MAP.path(NAMESPACE, self._name)) or {}
         return Version(parse_state(found), get_map(found, "metadata"))
 
     def replace(self, old: Version, state: State) -> Version:
-        """Raises LeaseError if anyone has written or deleted it since `old` was read."""
+        """Write the state. Raise LeaseError if anyone has written or deleted the ConfigMap since `old` was read."""
         metadata = {"name": self._name, **old.metadata}
         metadata.pop("managedFields", None)
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: _bounded(state)}}
         try:
             if old.metadata:
-                written = self._kube.write("PUT", path_of("configmaps", NAMESPACE, self._name), body)
+                written = self._kube.write("PUT", kinds.CONFIG_MAP.path(NAMESPACE, self._name), body)
             else:
                 written = self._create(body)
         except RefusedError as error:
@@ -69,16 +73,16 @@ class StateStore:
 
     def _create(self, body: Json) -> Json:
         try:
-            return self._kube.write("POST", path_of("configmaps", NAMESPACE), body)
+            return self._kube.write("POST", kinds.CONFIG_MAP.path(NAMESPACE), body)
         except RefusedError as error:
             if error.code != NOT_FOUND:
                 raise
         with suppress(RefusedError):
             namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
-            self._kube.write("POST", path_of("namespaces"), namespace)
-        if self._kube.get(path_of("namespaces", name=NAMESPACE)) is None:
+            self._kube.write("POST", kinds.NAMESPACE.path(), namespace)
+        if self._kube.get(kinds.NAMESPACE.path(name=NAMESPACE)) is None:
             raise UnavailableError(f"the namespace {NAMESPACE} is missing: kubectl create namespace {NAMESPACE}")
-        return self._kube.write("POST", path_of("configmaps", NAMESPACE), body)
+        return self._kube.write("POST", kinds.CONFIG_MAP.path(NAMESPACE), body)
 
 
 def _bounded(state: State) -> str:

@@ -1,4 +1,4 @@
-"""What a plan may do. Each action carries its reason."""
+"""The actions that a plan can hold. Each carries its reason."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,7 +10,7 @@ from gpuscaler.model.why import Why
 
 
 class Purpose(StrEnum):
-    """Why a node is being taken out. It is the value of the taint that marks it."""
+    """Why a node is being removed. It is the value of the taint that marks the node."""
 
     IDLE = "idle"
     INTERRUPTED = "interrupted"
@@ -41,7 +41,10 @@ class Grounds:
 
 
 class Step(StrEnum):
-    """Each is chosen afresh from what is observed, so any reconcile can take the next."""
+    """A step in removing, stopping or starting an instance.
+
+    The step is chosen from what is observed, so any reconcile can take the next one.
+    """
 
     TAINT = "taint"
     WAIT = "wait"
@@ -54,8 +57,29 @@ class Step(StrEnum):
     SETTLE = "settle"
 
 
+class _Action:
+    __slots__ = ()
+
+    @property
+    def urgent(self) -> bool:
+        """Whether a failure is retried within seconds, and not left to the next tick."""
+        return False
+
+
+class _UrgentAction(_Action):
+    """An action that pods wait for."""
+
+    __slots__ = ()
+
+    @property
+    def urgent(self) -> bool:
+        return True
+
+
 @dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(_UrgentAction):
+    """Raise a group's desired size."""
+
     kind: ClassVar[str] = "launch"
     group: str
     count: int
@@ -65,7 +89,9 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
-class Cancel:
+class Cancel(_UrgentAction):
+    """Lower a group's desired size by instances that it has not launched."""
+
     kind: ClassVar[str] = "cancel"
     group: str
     count: int
@@ -76,7 +102,9 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
-class Protect:
+class Protect(_Action):
+    """Protect instances from scale-in."""
+
     kind: ClassVar[str] = "protect"
 
     group: str
@@ -85,7 +113,9 @@ class Protect:
 
 
 @dataclass(frozen=True, slots=True)
-class Unprotect:
+class Unprotect(_Action):
+    """Lift the scale-in protection that gpuscaler set."""
+
     kind: ClassVar[str] = "unprotect"
     group: str
     instances: tuple[str, ...]
@@ -93,8 +123,8 @@ class Unprotect:
 
 
 @dataclass(frozen=True, slots=True)
-class InstanceStep:
-    """One step of one instance's way out of service, or back into it."""
+class InstanceStep(_Action):
+    """One step in taking an instance out of service, or in returning it."""
 
     kind: ClassVar[str]
     group: str
@@ -108,6 +138,10 @@ class InstanceStep:
     """The pods that the decision knew to be there. Any other that is found on the node stops the step."""
     decrement: bool = True
     grounds: Grounds = Grounds()
+
+    @property
+    def urgent(self) -> bool:
+        return self.step is Step.BOOT or (self.step is Step.TAINT and self.purpose is not Purpose.IDLE)
 
 
 class Remove(InstanceStep):
@@ -123,7 +157,7 @@ class Start(InstanceStep):
 
 
 @dataclass(frozen=True, slots=True)
-class Untaint:
+class Untaint(_UrgentAction):
     """Lift our taints, which undoes a removal that has not reached AWS."""
 
     kind: ClassVar[str] = "restore"
@@ -133,7 +167,7 @@ class Untaint:
 
 
 @dataclass(frozen=True, slots=True)
-class Quarantine:
+class Quarantine(_Action):
     """Keep new pods off a node that must stay for now."""
 
     kind: ClassVar[str] = "quarantine"
@@ -144,7 +178,7 @@ class Quarantine:
 
 
 @dataclass(frozen=True, slots=True)
-class SetSparseTaint:
+class SetSparseTaint(_Action):
     """Set or lift the taint that makes a node the scheduler's last choice."""
 
     kind: ClassVar[str] = "steer"
@@ -155,7 +189,7 @@ class SetSparseTaint:
 
 
 @dataclass(frozen=True, slots=True)
-class DeletePod:
+class DeletePod(_Action):
     kind: ClassVar[str] = "delete-pod"
     group: str
     pod: str
@@ -163,7 +197,7 @@ class DeletePod:
 
 
 @dataclass(frozen=True, slots=True)
-class DeleteNode:
+class DeleteNode(_Action):
     kind: ClassVar[str] = "delete-node"
     group: str | None
     node: str
@@ -171,7 +205,7 @@ class DeleteNode:
 
 
 @dataclass(frozen=True, slots=True)
-class Tag:
+class Tag(_Action):
     kind: ClassVar[str] = "tag"
     group: str
     set: FrozenDict[str]
@@ -180,8 +214,8 @@ class Tag:
 
 
 @dataclass(frozen=True, slots=True)
-class PatchNode:
-    """Labels and annotations for a node; None removes one."""
+class PatchNode(_Action):
+    """Set labels and annotations on a Node. A value of None removes one."""
 
     kind: ClassVar[str] = "mark"
     group: str
@@ -189,6 +223,12 @@ class PatchNode:
     why: Why
     labels: FrozenDict[str | None] = EMPTY
     annotations: FrozenDict[str | None] = EMPTY
+    records_notice: bool = False
+    """Whether it records a notice from AWS, which would be lost with the queue message that brought it."""
+
+    @property
+    def urgent(self) -> bool:
+        return self.records_notice
 
 
 Action: TypeAlias = (

@@ -1,4 +1,4 @@
-"""One reconcile, unless one that began late enough has already finished."""
+"""Run one reconcile, unless one that began after the messages were sent has already finished."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,16 +14,17 @@ from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import Finished, State
 from gpuscaler.parsing.fields import Json
 from gpuscaler.reconcile.act import act
-from gpuscaler.reconcile.batching import burst_went_on
+from gpuscaler.reconcile.batching import wait_for_more_pods
 from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.events import post_events
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.observe import observe
 from gpuscaler.reconcile.recorder import Recorder
+from gpuscaler.reconcile.wake_up import with_wake_up
 
 LEASE_WAIT = timedelta(seconds=3)
 CLOCK_SKEW = timedelta(milliseconds=100)
-"""Allowed between the queue's clock and ours. If it is ever more, the next tick makes up for it."""
+"""The difference allowed between the queue's clock and ours. If it is ever more, the next tick makes up for it."""
 UPKEEP_TIME = timedelta(milliseconds=500)
 """How long one reconcile may hold the lease for Events, and again for prices. The next goes on where it stopped."""
 _MAX_PASSES = 3
@@ -31,12 +32,19 @@ _POLL_SECONDS = 0.1
 
 
 def reconcile_since(
-    clients: Clients, queue: str, sent: datetime, notice_events: Sequence[Json] = (), events: Sequence[Json] = ()
+    clients: Clients,
+    queue: str,
+    sent: datetime,
+    notice_events: Sequence[Json] = (),
+    events: Sequence[Json] = (),
+    tick: datetime | None = None,
+    wake_at: Callable[[datetime], None] = lambda _: None,
 ) -> Plan | None:
-    """Returns once a reconcile that began after `sent` has finished: its plan, or None if it was someone else's.
+    """Reconcile and return the plan, or return None if another reconcile that began after `sent` has finished.
 
-    `notice_events` say something that the account may not show, so no other reconcile stands in for this one.
-    `events` are all that woke it, for the recording.
+    `notice_events` hold facts that the account may not show, so no other reconcile stands in for this one.
+    `events` are all the messages of the batch, for the recording. `tick` is when the batch's tick was sent, if it has
+    one. `wake_at` is called, once the lease is free, if another reconcile is due before the next tick.
     """
     clock = clients.clock
     give_up = clock.now() + LEASE_WAIT
@@ -53,29 +61,39 @@ def reconcile_since(
             clock.sleep(_POLL_SECONDS)
     recorder = Recorder(clients, events, lease.state.plan_digest)
     try:
-        plan = _reconcile(clients, lease, queue, notice_events, recorder)
+        plan, wake_up = _reconcile(clients, lease, queue, tick, notice_events, recorder)
     except Exception:
         lease.abandon()
         recorder.store()
         raise
+    if wake_up:
+        wake_at(wake_up)
     recorder.store()
     return plan
 
 
 def _covers(state: State, queue: str, sent: datetime, now: datetime) -> bool:
+    """Return whether the last finished reconcile began after `sent`, by the same queue's clock."""
     last = state.finished
     return last is not None and last.queue == queue and sent + CLOCK_SKEW < last.began <= now + CLOCK_SKEW
 
 
-def _leads_straight_on(action: Action) -> bool:
-    """The next step is due within seconds, and a node would be paid for until the next tick. A drain is not awaited."""
+def _needs_another_pass(action: Action) -> bool:
+    """Return whether the action's next step is due within seconds, and so worth another pass. A drain's is not."""
     return isinstance(action, InstanceStep) and action.step in (Step.TAINT, Step.STANDBY)
 
 
 def _reconcile(
-    clients: Clients, lease: HeldLease, queue: str, notice_events: Sequence[Json], recorder: Recorder
-) -> Plan:
-    def for_a_while() -> Callable[[], bool]:
+    clients: Clients,
+    lease: HeldLease,
+    queue: str,
+    tick: datetime | None,
+    notice_events: Sequence[Json],
+    recorder: Recorder,
+) -> tuple[Plan, datetime | None]:
+    """Observe, decide, act and release the lease. Return the plan, and the time of a wake-up that is to be sent."""
+
+    def upkeep_timer() -> Callable[[], bool]:
         lease.keep()
         enough = clients.clock.now() + UPKEEP_TIME
         return lambda: clients.clock.now() < enough
@@ -88,24 +106,33 @@ def _reconcile(
             raise
 
     plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
-    if burst_went_on(clients, snapshot, plan, lease.keep):
+    if wait_for_more_pods(clients, snapshot, plan, lease.keep):
         plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
     recorder.note(snapshot, plan)
     act(clients, lease, snapshot, plan)
     plans = [plan]
-    while len(plans) < _MAX_PASSES and not clients.settings.dry_run and any(map(_leads_straight_on, plans[-1].actions)):
+    while (
+        len(plans) < _MAX_PASSES and not clients.settings.dry_run and any(map(_needs_another_pass, plans[-1].actions))
+    ):
         clients.clock.sleep(TAINT_SEEN.total_seconds() + 1)
         snapshot = observe(clients, lease.state, lease.keep)
         plans.append(decided(snapshot))
         recorder.note(snapshot, plans[-1])
         act(clients, lease, snapshot, plans[-1])
-    plan = replace(plan, actions=tuple(action for each in plans for action in each.actions))
+    actions = tuple(action for one_pass in plans for action in one_pass.actions)
+    plan = replace(plan, actions=actions, next_due=plans[-1].next_due)
     state, now = lease.state, snapshot.now
+    posted_events = post_events(clients, plan.events, state.posted_events, upkeep_timer())
+    facts = refreshed_facts(clients.aws, snapshot.account.groups, state.facts, now, upkeep_timer())
+    last = state.finished if state.finished and state.finished.queue == queue else Finished(began=now, queue=queue)
+    # A dry run changes nothing, so what is due would stay due for ever.
+    next_due = None if clients.settings.dry_run else plan.next_due
+    finished = with_wake_up(last.but(began=now, tick=tick or last.tick), next_due, clients.clock.now())
     lease.release(
         plan_digest=recorder.plan_digest,
-        finished=Finished(began=now, queue=queue),
+        finished=finished,
         intents={name: intent for name, intent in state.intents.items() if intent.until > now},
-        posted_events=post_events(clients, plan.events, state.posted_events, for_a_while()),
-        facts=refreshed_facts(clients.aws, snapshot.account.groups, state.facts, now, for_a_while()),
+        posted_events=posted_events,
+        facts=facts,
     )
-    return plan
+    return plan, finished.wake_up if finished.wake_up != last.wake_up else None

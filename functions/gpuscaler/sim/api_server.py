@@ -1,14 +1,15 @@
-"""A model of the API server, behind the transport that the real client uses. tests/e2e holds it to the real one."""
+"""A model of the API server, behind the real client's transport. tests/e2e compares it with a real server."""
 
 import copy
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Generator, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.kinds import EVENT, KINDS, Resource
 from gpuscaler.kube.pods import parse_pdb
 from gpuscaler.kube.transport import Reply
 from gpuscaler.model.constraints import selects
@@ -17,15 +18,19 @@ from gpuscaler.sim.timeline import Timeline
 
 Object = dict[str, Any]
 
-_KINDS = (
-    *("Pod", "ConfigMap", "Event", "PersistentVolumeClaim", "DaemonSet", "ReplicaSet", "PodDisruptionBudget"),
-    *("Node", "Namespace", "PersistentVolume", "StorageClass", "PodGroup", "Queue"),
-)
-PLURALS = {kind: kind.lower() + ("es" if kind.endswith("s") else "s") for kind in _KINDS}
-_KIND_OF = {plural: kind for kind, plural in PLURALS.items()}
-_CLUSTER_WIDE = ("nodes", "namespaces", "persistentvolumes", "storageclasses", "queues")
+_RESOURCES = (*KINDS, EVENT, Resource("ReplicaSet", "apps", ("v1",), "replicasets"))
+_PLURALS = Counter(resource.plural for resource in _RESOURCES)
+COLLECTIONS = {
+    resource: resource.plural if _PLURALS[resource.plural] == 1 else f"{resource.plural}.{resource.api_group}"
+    for resource in _RESOURCES
+}
+"""The name that each resource is stored under. As in kubectl, a plural that two API groups share takes the group."""
+_RESOURCE_OF = {plural: resource for resource, plural in COLLECTIONS.items()}
+_SERVED = {
+    resource.path(version=version): plural for resource, plural in COLLECTIONS.items() for version in resource.versions
+}
 _SELECTABLE = {"pods": ("spec.nodeName", "spec.schedulerName", "status.phase", "status.nominatedNodeName")}
-"""Beside the name and the namespace. The real server knows a few more."""
+"""The fields that a selector may use, beside the name and the namespace. The real server knows a few more."""
 
 
 class Address(NamedTuple):
@@ -49,7 +54,7 @@ class StatusError(Exception):
 
 
 class ApiServer:
-    """Stored objects are never changed in place, so a reply or a page of a list is a snapshot."""
+    """An API server in memory. Stored objects are never changed in place, so each reply or page is a snapshot."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.down = False
@@ -76,7 +81,7 @@ class ApiServer:
                 return Reply(error.code, error.status)
 
     def stream(self, path: str, query: Mapping[str, str], seconds: int) -> Generator[Json, None, None]:
-        """What has happened since the version given. Virtual time does not pass here, so it then ends."""
+        """Yield the changes since the given resource version, and then end, since virtual time does not pass here."""
         if self.down:
             raise UnavailableError("no whole answer from the API server: connection refused")
         address, since = _address(path), int(query["resourceVersion"])
@@ -85,7 +90,7 @@ class ApiServer:
             return
         for change in self._changes[max(0, len(self._changes) - (self.version - since)) :]:
             if change.plural == address.plural:
-                was, stays = (_selected(each, address, query) for each in (change.old, change.new))
+                was, stays = (_selected(state, address, query) for state in (change.old, change.new))
                 if was or stays:
                     item = _versioned((change.new if stays else change.old) or {}, change.version)
                     yield {"type": "MODIFIED" if was and stays else "ADDED" if stays else "DELETED", "object": item}
@@ -109,12 +114,12 @@ class ApiServer:
 
     def create(self, plural: str, item: Json) -> Object:
         serial = next(self._serial)
-        made: Object = {"kind": _KIND_OF[plural], **copy.deepcopy(dict(item))}
+        made: Object = {"kind": _RESOURCE_OF[plural].name, **copy.deepcopy(dict(item))}
         metadata = made.setdefault("metadata", {})
         metadata.setdefault("name", f"{metadata.get('generateName', '')}{serial:05x}")
         metadata.setdefault("uid", f"00000000-0000-4000-8000-{serial:012x}")
         metadata.setdefault("creationTimestamp", rfc3339(self._timeline.now()))
-        if plural not in _CLUSTER_WIDE and not self.find("namespaces", metadata.setdefault("namespace", "default")):
+        if _RESOURCE_OF[plural].namespaced and not self.find("namespaces", metadata.setdefault("namespace", "default")):
             raise StatusError(404, "NotFound", f'namespaces "{metadata["namespace"]}" not found')
         if self.find(plural, metadata["name"], metadata.get("namespace", "")):
             raise StatusError(409, "AlreadyExists", f'{plural} "{metadata["name"]}" already exists')
@@ -133,7 +138,7 @@ class ApiServer:
             self._changes.append(_Change(self.version, plural, old, None))
 
     def delete(self, plural: str, item: Json) -> None:
-        """As a user's delete does it: a pod on a node stays until its kubelet has stopped it."""
+        """Delete an object as `kubectl delete` does: a pod on a node stays until its kubelet has stopped it."""
         if plural == "pods" and item["spec"].get("nodeName") and item["status"]["phase"] not in ("Succeeded", "Failed"):
             if not item["metadata"].get("deletionTimestamp"):
                 grace = timedelta(seconds=item["spec"].get("terminationGracePeriodSeconds", 30))
@@ -142,7 +147,7 @@ class ApiServer:
             self.remove(plural, item)
 
     def _answer(self, verb: str, address: Address, query: Mapping[str, str], body: Object) -> Object:
-        if address.plural not in _KIND_OF:
+        if not address.plural:
             raise StatusError(404, "NotFound", "the server could not find the requested resource")
         if verb == "LIST":
             return self._page(address, query)
@@ -167,7 +172,7 @@ class ApiServer:
     def _evict(self, pod: Object) -> None:
         """Delete the pod if its PodDisruptionBudget allows that. A pod under two of them can never be evicted."""
         budgeted = pod["status"]["phase"] == "Running" and not pod["metadata"].get("deletionTimestamp")
-        budgets = [each for each in self.all("poddisruptionbudgets") if budgeted and is_covered(pod, each)]
+        budgets = [budget for budget in self.all("poddisruptionbudgets") if budgeted and is_covered(pod, budget)]
         if len(budgets) > 1:
             message = "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support."
             raise StatusError(500, "", message)
@@ -201,16 +206,16 @@ class ApiServer:
         else:
             version, items = (
                 self.version,
-                [each for each in self.all(address.plural) if _selected(each, address, query)],
+                [item for item in self.all(address.plural) if _selected(item, address, query)],
             )
         limit, metadata = int(query.get("limit") or len(items)), {"resourceVersion": str(version)}
         if len(items) > limit:
             metadata["continue"] = f"page-{next(self._serial)}"
             self._lists[metadata["continue"]] = version, items[limit:]
         bare = [
-            {key: value for key, value in each.items() if key not in ("kind", "apiVersion")} for each in items[:limit]
+            {key: value for key, value in item.items() if key not in ("kind", "apiVersion")} for item in items[:limit]
         ]
-        return {"kind": f"{_KIND_OF[address.plural]}List", "metadata": metadata, "items": bare}
+        return {"kind": f"{_RESOURCE_OF[address.plural].name}List", "metadata": metadata, "items": bare}
 
     def _store(self, plural: str, old: Object | None, new: Object) -> Object:
         if new == old:
@@ -236,15 +241,17 @@ def is_ready(pod: Json) -> bool:
     """Return whether the pod is Ready. A running pod that was written without the condition is."""
     conditions = pod["status"].get("conditions", ())
     return pod["status"]["phase"] == "Running" and all(
-        each["status"] == "True" for each in conditions if each["type"] == "Ready"
+        condition["status"] == "True" for condition in conditions if condition["type"] == "Ready"
     )
 
 
 def _address(path: str) -> Address:
-    steps = [unquote(step) for step in path.split("/")[3 if path.startswith("/api/") else 4 :]]
+    """Split a request's path. The plural is empty if the server does not serve the resource in that version."""
+    *api, rest = path.split("/", 3 if path.startswith("/api/") else 4)
+    steps, namespace = [unquote(step) for step in rest.split("/")], ""
     if steps[0] == "namespaces" and len(steps) > 2:
-        return Address(steps[2], steps[1], *steps[3:])
-    return Address(steps[0], "", *steps[1:])
+        namespace, steps = steps[1], steps[2:]
+    return Address(_SERVED.get("/".join((*api, steps[0])), ""), namespace, *steps[1:])
 
 
 def _key(item: Json) -> tuple[str, str]:
@@ -252,7 +259,7 @@ def _key(item: Json) -> tuple[str, str]:
 
 
 def _dropped(address: Address) -> set[str]:
-    """Only a Node may be created with a status."""
+    """Return the fields that a create ignores. Only a Node may be created with a status."""
     return set() if address.plural == "nodes" else {"status"}
 
 
@@ -284,7 +291,7 @@ def _selected(item: Json | None, address: Address, query: Mapping[str, str]) -> 
 
 
 def _merged(target: Any, patch: Any) -> Any:
-    """RFC 7386."""
+    """Apply a JSON merge patch (RFC 7386)."""
     if not isinstance(patch, dict):
         return patch
     result = dict(target) if isinstance(target, dict) else {}

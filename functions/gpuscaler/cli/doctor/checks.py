@@ -1,4 +1,4 @@
-"""Runs every check. One that cannot be made says so, and stops no other."""
+"""Run every check. A check that cannot be made says so, and does not stop the others."""
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ from gpuscaler.cli.live import live_clients, snapshot_of
 from gpuscaler.cli.plan_tables import make_console
 from gpuscaler.decide.pipeline import decide
 from gpuscaler.errors import UnavailableError
-from gpuscaler.kube.client import NODES
+from gpuscaler.kube import kinds
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.well_known import CLUSTER_TAG
@@ -22,7 +22,7 @@ _STYLES = {Health.OK: "green", Health.WARNING: "yellow", Health.FAILED: "red", H
 
 
 def print_checks(settings: Settings, config: str) -> bool:
-    """Returns whether nothing failed."""
+    """Print each check's results. Return whether none failed."""
     try:
         results: Iterable[tuple[str, Result]] = checkup(live_clients(settings), config)
     except UnavailableError as error:
@@ -38,10 +38,11 @@ def print_checks(settings: Settings, config: str) -> bool:
 
 
 def checkup(clients: Clients, config: str) -> Iterator[tuple[str, Result]]:
+    """Yield each result with the name of its check."""
     snapshot: Snapshot | None = None
     reached = False
     try:
-        next(clients.kube.pages(NODES))
+        next(clients.kube.pages(kinds.NODE.path()))
         reached = True
         yield "cluster", Result(Health.OK, "the API server answers")
         snapshot = snapshot_of(clients)

@@ -1,4 +1,4 @@
-"""Checks of the deployed stack, and of what its functions may do."""
+"""Check the deployed stack, and its functions' rights."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,11 @@ from typing import Any
 from gpuscaler.aws.clients import ONCE, aws_errors
 from gpuscaler.cli.doctor.result import Health, Result
 from gpuscaler.errors import RefusedError
+from gpuscaler.kube.rights import Right, cluster_rights, kubernetes_group
 from gpuscaler.model import well_known
 from gpuscaler.model.formatting import abbreviate, duration, pluralize
 from gpuscaler.model.group import Mode
-from gpuscaler.model.permissions import AWS_ACTIONS, On, cluster_rights, kubernetes_group
+from gpuscaler.model.permissions import AWS_ACTIONS, On
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.reconcile.clients import Clients
 
@@ -28,28 +29,27 @@ class Installation:
         self._deploy = f"cdk deploy -c config={shlex.quote(config)}"
 
     def rbac(self) -> Iterator[Result]:
-        """Asks the API server, which answers for the functions' groups."""
-        lacking = []
-        for right in cluster_rights(self._clients.settings):
-            resource, _, subresource = right.resource.partition("/")
-            wanted = {"verb": right.verb, "group": right.api_group, "resource": resource, "subresource": subresource}
-            spec = {
-                "groups": [kubernetes_group(right.function)],
-                "resourceAttributes": wanted | {"namespace": right.namespace, "name": right.name},
-            }
-            if not self._clients.kube.write("POST", _REVIEWS, {"spec": spec}).get("status", {}).get("allowed"):
-                lacking.append(
-                    " ".join(filter(None, (right.function, "may not", right.verb, right.resource, right.name)))
-                )
-        fix = f"kubectl apply -f cdk.out/{self._name}.rbac.yaml"
-        yield (
-            Result(Health.FAILED, abbreviate(lacking), fix)
-            if lacking
-            else Result(Health.OK, "both functions have every right")
-        )
+        """Ask the API server whether the functions' groups have each right. A missing optional one is a warning."""
+        missing = [right for right in cluster_rights(self._clients.settings) if not self._is_granted(right)]
+        if not missing:
+            yield Result(Health.OK, "both functions have every right")
+            return
+        missing.sort(key=lambda right: right.optional)
+        denials = [f"{right.function} may not {right.verb} {right.resource} {right.name}".strip() for right in missing]
+        health = Health.WARNING if missing[0].optional else Health.FAILED
+        yield Result(health, abbreviate(denials), f"kubectl apply -f cdk.out/{self._name}.rbac.yaml")
+
+    def _is_granted(self, right: Right) -> bool:
+        resource, _, subresource = right.resource.partition("/")
+        wanted = {"verb": right.verb, "group": right.api_group, "resource": resource, "subresource": subresource}
+        spec = {
+            "groups": [kubernetes_group(right.function)],
+            "resourceAttributes": wanted | {"namespace": right.namespace, "name": right.name},
+        }
+        return bool(self._clients.kube.write("POST", _REVIEWS, {"spec": spec}).get("status", {}).get("allowed"))
 
     def iam(self, snapshot: Snapshot | None) -> Iterator[Result]:
-        """IAM's simulator also applies a permissions boundary and the organisation's policies."""
+        """Check the roles with IAM's policy simulator, which also applies permissions boundaries and SCPs."""
         if not self._outputs:
             yield Result(Health.UNKNOWN, "there is no stack whose roles could be checked", self._deploy)
             return
@@ -73,12 +73,15 @@ class Installation:
         )
 
     def health(self, snapshot: Snapshot | None) -> Iterator[Result]:
+        """Check the stack's status, the last reconcile, the alarms and the dead-letter queue."""
         if not self._stack:
             yield Result(Health.FAILED, f"there is no stack {self._name} in this account and region", self._deploy)
             return
         status = self._stack["StackStatus"]
         sound = status in ("CREATE_COMPLETE", "UPDATE_COMPLETE")
         yield Result(Health.OK if sound else Health.FAILED, f"{self._name} is {status}", "" if sound else self._deploy)
+        if not self._outputs:  # Its first deploy has not finished, or was rolled back.
+            return
         if snapshot:
             yield self._last_reconcile(snapshot)
         with aws_errors("reading the alarms"):
@@ -87,22 +90,22 @@ class Installation:
                 .get_paginator("describe_alarms")
                 .paginate(AlarmNamePrefix=f"{self._name}-", StateValue="ALARM")
             )
-            raised = [each["AlarmName"] for page in pages for each in page["MetricAlarms"]]
+            raised = [alarm["AlarmName"] for page in pages for alarm in page["MetricAlarms"]]
         # The prefix of the cluster `prod` is also that of `prod-eu`.
-        for name in (each for each in raised if "-" not in each.removeprefix(f"{self._name}-")):
+        for name in (alarm for alarm in raised if "-" not in alarm.removeprefix(f"{self._name}-")):
             yield Result(
                 Health.FAILED,
                 f"the alarm {name} is raised; see docs/runbook.md",
                 f"aws cloudwatch describe-alarms --alarm-names {shlex.quote(name)}",
             )
-        if url := self._outputs.get("DeadLetterUrl"):
-            with aws_errors("reading the dead-letter queue"):
-                depth = self._clients.aws.sqs.get_queue_attributes(
-                    QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"]
-                )
-            if count := int(depth["Attributes"]["ApproximateNumberOfMessages"]):
-                fix = f"aws sqs receive-message --queue-url {url} --message-attribute-names cause"
-                yield Result(Health.WARNING, f"{pluralize(count, 'malformed message')} in the dead-letter queue", fix)
+        url = self._outputs["DeadLetterUrl"]
+        with aws_errors("reading the dead-letter queue"):
+            depth = self._clients.aws.sqs.get_queue_attributes(
+                QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"]
+            )
+        if count := int(depth["Attributes"]["ApproximateNumberOfMessages"]):
+            fix = f"aws sqs receive-message --queue-url {url} --message-attribute-names cause"
+            yield Result(Health.WARNING, f"{pluralize(count, 'malformed message')} in the dead-letter queue", fix)
 
     def _last_reconcile(self, snapshot: Snapshot) -> Result:
         last = snapshot.state.finished
@@ -112,7 +115,7 @@ class Installation:
         return Result(
             Health.FAILED,
             f"no reconcile has finished {since}",
-            f"aws logs tail {self._outputs.get('ReconcileLogs', 'LOG_GROUP')} --since 10m",
+            f"aws logs tail {self._outputs['ReconcileLogs']} --since 10m",
         )
 
     def _access_entry(self, function: str, role: str) -> Iterator[Result]:
@@ -148,10 +151,10 @@ class Installation:
                 .paginate(PolicySourceArn=role, ActionNames=actions, ResourceArns=[resource], ContextEntries=context)
             )
             return [
-                each["EvalActionName"]
+                result["EvalActionName"]
                 for page in pages
-                for each in page["EvaluationResults"]
-                if each["EvalDecision"] != "allowed"
+                for result in page["EvaluationResults"]
+                if result["EvalDecision"] != "allowed"
             ]
 
     def _client(self, service: str) -> Any:
@@ -169,4 +172,4 @@ class Installation:
 
     @property
     def _outputs(self) -> dict[str, str]:
-        return {each["OutputKey"]: each["OutputValue"] for each in self._stack.get("Outputs", ())}
+        return {output["OutputKey"]: output["OutputValue"] for output in self._stack.get("Outputs", ())}
