@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from gpuscaler.cli.main import app
 from tests.builders import NOW, World, gang, group, node, pod
-from tests.sick import CRASHING, daemon
+from tests.unhealthy import CRASHING, daemon
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from gpuscaler.model.plan import NodeState, Verdict
 from tests.builders import GPU, NOW, World, acted, findings, group, idle_for, minutes, node, pod, states
-from tests.sick import CRASHING, condition, daemon, not_ready_for, ready_for, unhealthy_for
+from tests.unhealthy import CRASHING, condition, daemon, not_ready_for, ready_for, unhealthy_for
 
 BROKEN = {"age": minutes(300)} | unhealthy_for(minutes(30))
 XID = {"conditions": condition("AcceleratedHardwareReady", "NvidiaXID79Error", minutes(30))}

@@ -21,7 +21,7 @@ from tests.builders import (
     seconds,
     states,
 )
-from tests.sick import condition, unhealthy_for
+from tests.unhealthy import condition, unhealthy_for
 
 IDLE = idle_for(minutes(20))
 BROKEN = {"gpus": 0, "age": minutes(300)} | unhealthy_for(minutes(30))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import NOW, World, ago, group, idle_for, minutes, pod, seconds
-from tests.sick import unhealthy_for
+from tests.unhealthy import unhealthy_for
 
 
 def draining(span):

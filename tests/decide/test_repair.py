@@ -2,7 +2,7 @@ import pytest
 
 from gpuscaler.model.plan import NodeState
 from tests.builders import GPU, World, acted, ago, budget, findings, group, minutes, pod, pods, states
-from tests.sick import not_ready_for, unhealthy_for
+from tests.unhealthy import not_ready_for, unhealthy_for
 
 LONG = unhealthy_for(minutes(30))
 DEGRADED = {"gpus": 7, "capacity": {GPU: "8"}} | LONG

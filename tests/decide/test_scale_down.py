@@ -82,13 +82,23 @@ def test_a_cpu_pod_is_moved_unless_a_rule_keeps_it_and_the_plan_says_what_that_c
     assert blocker is None or ("/web" in findings(plan)[blocker] and "$0.526/h" in findings(plan)[blocker])
 
 
-def test_the_minimum_an_annotation_protection_a_cordon_and_assist_mode_each_keep_a_node():
-    world = World(group("floor", minimum=1), group("t4"), group("theirs", mode="assist"))
-    for name in ("floor", "theirs"):
-        world.join(name, **LONG)
-    world.join("t4", **idle_for(minutes(20), **{"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}))
-    world.join("t4", member={"ProtectedFromScaleIn": True}, **LONG)
-    world.join("t4", unschedulable=True, **LONG)
+@pytest.mark.parametrize(
+    ("group_options", "node_options"),
+    [
+        pytest.param({"minimum": 1}, LONG, id="minimum"),
+        pytest.param({"mode": "assist"}, LONG, id="assist-mode"),
+        pytest.param(
+            {},
+            idle_for(minutes(20), **{"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}),
+            id="annotation",
+        ),
+        pytest.param({}, LONG | {"member": {"ProtectedFromScaleIn": True}}, id="scale-in-protection"),
+        pytest.param({}, LONG | {"unschedulable": True}, id="cordon"),
+    ],
+)
+def test_an_idle_node_is_kept_by(group_options, node_options):
+    world = World(group("kept", **group_options), group("t4"))
+    world.join("kept", **node_options)
     plain = world.join("t4", **LONG)
 
     assert acted(world.plan(), "remove") == [plain]

@@ -5,7 +5,7 @@ import pytest
 from gpuscaler.model.metrics import Metric
 from gpuscaler.sim.moto_session import refusal
 from tests.builders import NOW, World, acted, ago, findings, gang, group, idle_for, minutes, pod
-from tests.sick import CRASHING, not_ready_for
+from tests.unhealthy import CRASHING, not_ready_for
 
 P5 = 55.04
 HANDLER = "aws-node-termination-handler/rebalance-recommendation=event-1:NoSchedule"

@@ -5,7 +5,7 @@ import pytest
 from gpuscaler.model.plan import NodeState
 from tests.addons import helm, operator, shared
 from tests.builders import GPU, World, findings, group, minutes, seconds
-from tests.sick import CRASHING, OPERATED, PCI, WAITING, daemon, recovered, system_pods
+from tests.unhealthy import CRASHING, OPERATED, PCI, WAITING, daemon, recovered, system_pods
 
 DRIVER, TOOLKIT = "nvidia-driver-daemonset", "nvidia-container-toolkit-daemonset"
 VALIDATOR, PLUGIN = "nvidia-operator-validator", "nvidia-device-plugin-daemonset"

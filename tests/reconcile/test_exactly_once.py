@@ -17,9 +17,11 @@ def sim():
         yield sim
 
 
-def ends_with_one_launch(sim):
+def assert_ends_with_one_launch(sim):
     sim.run(minutes(6))
-    return sim.launched() == {"t4": 1} and sim.running() == ["ml/asr"] and not sim.queue.dead_letters
+    assert sim.launched() == {"t4": 1}
+    assert sim.running() == ["ml/asr"]
+    assert not sim.queue.dead_letters
 
 
 def second_invocation(sim):
@@ -35,7 +37,7 @@ def test_a_second_reconcile_waits_briefly_and_returns_its_messages(sim):
 
     assert isinstance(others[0].error, LeaseError)
     assert len(sim.queue) == 0
-    assert ends_with_one_launch(sim)
+    assert_ends_with_one_launch(sim)
     assert sim.timeline.calls.count(RESIZE) == 1
 
 
@@ -46,7 +48,7 @@ def test_a_reconcile_that_stalls_past_its_lease_cannot_resize(sim):
 
     once(sim, "after", "LIST daemonsets", stall)
 
-    assert ends_with_one_launch(sim)
+    assert_ends_with_one_launch(sim)
     assert sim.timeline.calls.count(RESIZE) == 1
 
 
@@ -60,7 +62,7 @@ def test_a_resize_that_could_outlive_the_lease_is_not_sent(sim):
     sim.run(seconds(30))
 
     assert RESIZE not in sim.timeline.calls
-    assert ends_with_one_launch(sim)
+    assert_ends_with_one_launch(sim)
 
 
 def test_a_duplicated_message_launches_nothing_more(sim):
@@ -69,14 +71,14 @@ def test_a_duplicated_message_launches_nothing_more(sim):
     for _ in range(3):
         sim.invoke(event)
 
-    assert ends_with_one_launch(sim)
+    assert_ends_with_one_launch(sim)
     assert sim.timeline.calls.count(RESIZE) == 1
 
 
 def test_a_stale_description_of_the_group_is_not_believed(sim):
     sim.account.go_stale(seconds(70))
 
-    assert ends_with_one_launch(sim)
+    assert_ends_with_one_launch(sim)
     assert sim.timeline.calls.count(RESIZE) == 1
 
 
@@ -96,7 +98,7 @@ def test_a_crash_or_a_lost_reply_around_the_resize_ends_with_one_launch(sim, mom
     sim.account.go_stale(seconds(70))
     once(sim, moment, RESIZE, failure)
 
-    assert ends_with_one_launch(sim)
+    assert_ends_with_one_launch(sim)
     assert sim.timeline.calls.count(RESIZE) == 1
 
 
@@ -127,7 +129,7 @@ def test_losing_the_state_costs_no_second_launch(sim):
     sim.run(seconds(1))
     sim.api.remove("configmaps", sim.api.find("configmaps", "state", "gpuscaler"))
 
-    assert ends_with_one_launch(sim)
+    assert_ends_with_one_launch(sim)
 
 
 def test_with_the_api_server_down_nothing_changes_and_the_message_is_retried(sim):
@@ -138,7 +140,7 @@ def test_with_the_api_server_down_nothing_changes_and_the_message_is_retried(sim
     assert len(sim.queue) == 1
 
     sim.api.down = False
-    assert ends_with_one_launch(sim)
+    assert_ends_with_one_launch(sim)
 
 
 def test_a_list_that_is_cut_short_changes_nothing():

@@ -4,7 +4,7 @@ import pytest
 
 from gpuscaler.model.metrics import Metric
 from tests.builders import World, findings, gang, group, minutes, node, pod, volcano
-from tests.sick import CRASHING, condition, daemon, system_pods, unhealthy_for
+from tests.unhealthy import CRASHING, condition, daemon, system_pods, unhealthy_for
 
 DAY = minutes(24 * 60)
 OLD = {"age": minutes(3000)}

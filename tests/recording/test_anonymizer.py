@@ -1,0 +1,133 @@
+"""An anonymized recording has no private names, and gives the same decisions."""
+
+import json
+
+import pytest
+
+from gpuscaler.cli.anonymize import Anonymizer
+from gpuscaler.decide.pipeline import decide
+from gpuscaler.model.state import Fact, State
+from tests.builders import (
+    NOW,
+    TAG,
+    World,
+    gang,
+    group,
+    minutes,
+    pod,
+    reservation,
+    targeting,
+    volcano,
+)
+from tests.recordings import contents, gpuscaler, kinds, recorded
+
+
+def anonymous(world):
+    return Anonymizer().recording(recorded(world))
+
+
+def reasons(recording):
+    return sorted(row["reason"] for section in ("actions", "pods", "nodes") for row in recording.plan[section])
+
+
+def test_an_anonymous_capture_has_no_names_and_the_same_decisions(captured):
+    root, _ = captured
+
+    assert [
+        name for name in ("acme", "falcon", "whisper", "squad", "quartered") if name in contents(root / "anonymous")
+    ] == []
+    assert list(map(sorted, kinds(root / "anonymous"))) == list(map(sorted, kinds(root / "plain")))
+    assert gpuscaler("replay", root / "anonymous").exit_code == 0
+
+
+@pytest.mark.parametrize(("name", "word"), [("ml-falcon-0", "falcon"), ("qa-acme-1a", "acme"), ("PTSD", "PTSD")])
+def test_a_name_that_looks_like_a_zone_or_a_duration_is_replaced(name, word):
+    world = World(group("t4")).submit(pod("asr", labels={"team": name}))
+
+    assert word not in json.dumps(anonymous(world).document())
+
+
+@pytest.mark.parametrize("zone", ["ap-southeast-2a", "mx-central-1b", "us-gov-west-1a", "cn-northwest-1c"])
+def test_a_zone_stays_and_keeps_its_spot_price(zone):
+    world = World(group("t4", zones=(zone,), template={"InstanceMarketOptions": {"MarketType": "spot"}}))
+    world.state = State(facts={f"price/g4dn.xlarge/spot/{zone}": Fact(value=0.111, next_check=NOW)})
+
+    made = anonymous(world)
+
+    assert (made.snapshot.account.groups[0].zones, made.plan["groups"][0]["hourlyPrice"]) == ((zone,), 0.111)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        {"type": "AcceleratedHardwareReady", "status": "False", "reason": "NvidiaXID13Warning"},
+        {"type": "AcceleratedHardwareReady", "status": "False", "reason": "DCGMDiagnosticFailure"},
+        {"type": "DiskPressure", "status": "True"},
+    ],
+    ids=["xid", "dcgm", "pressure"],
+)
+def test_a_word_that_is_known_by_its_start_or_end_keeps_its_meaning(condition):
+    world = World(group("t4"))
+    name = world.join("t4", conditions=[condition])
+    world.submit(pod("asr", on=name, phase="Failed", status={"reason": "OutOfnvidia.com/gpu"}))
+    world.launch("t4", lifecycle="Detaching")
+
+    assert reasons(anonymous(world)) == reasons(recorded(world))
+
+
+def test_a_tagged_size_is_not_taken_for_an_account():
+    tags = {f"{TAG}resources/ephemeral-storage": "536870912000", f"{TAG}label/account": "123456789012"}
+    world = World(group("t4", tags=tags)).submit(pod("asr", wants={"ephemeral-storage": "50Gi"}))
+
+    made = anonymous(world)
+
+    assert reasons(made) == reasons(recorded(world))
+    assert "123456789012" not in json.dumps(made.document())
+
+
+@pytest.mark.parametrize("pattern", ["falc*", "falcon?", "[ef]alcons"])
+def test_a_glob_in_the_settings_still_reaches_its_groups(pattern):
+    world = World(group("falcons"), group("hawks"), idleTimeout="2m", groups={pattern: {"idleTimeout": "1h"}})
+
+    made = anonymous(world)
+
+    timeouts = [made.settings.for_group(each.name).idle_timeout for each in made.snapshot.account.groups]
+    assert timeouts == [minutes(60), minutes(2)]
+    assert "alc" not in made.settings.as_json()
+
+
+def test_nodes_on_their_way_keep_the_pods_that_they_were_launched_for():
+    world = World(group("t4", tags={f"{TAG}label/squad": "falcon"})).submit(
+        pod("asr", nodeSelector={"squad": "falcon"})
+    )
+    world.state, world.groups["t4"]["DesiredCapacity"] = State(planned_pods=world.plan().loads), 1
+
+    made = anonymous(world)
+
+    assert made.snapshot.state.planned_pods == decide(made.snapshot, made.settings).loads != {}
+
+
+def test_a_mark_that_names_a_tag_no_longer_ours_is_still_out_of_date():
+    world = World(group("t4"))
+    (tagging,) = world.plan().actions
+    tags = tagging.set | {f"{TAG}resources/cpu": "3"}
+
+    edited = World(group("t4", tags=tags))
+
+    assert reasons(anonymous(edited)) == reasons(recorded(edited)) == ["TagsOutOfDate"]
+
+
+def test_gangs_reservations_and_headroom_are_decided_alike_when_anonymous():
+    headroom = {"pods": 1, "requests": {"memory": "2Gi"}, "hours": "20:00-22:00", "timeZone": "Asia/Tokyo"}
+    world = World(
+        group("falcon-held", template=targeting("cr-falcon")),
+        group("falcon-l4", "g6.xlarge"),
+        group("falcon-lab", "g5.xlarge"),
+        groups={"falcon-lab": {"headroom": headroom | {"days": "Mon-Tue"}}},
+    )
+    world.replies.append(reservation("cr-falcon", block=True, ends=minutes(600)))
+    world.submit(gang("falcon", 2), volcano("osprey", 3), volcano("heron", 2, phase="Pending"))
+
+    launches = [each["count"] for each in anonymous(world).plan["actions"] if each["kind"] == "launch"]
+
+    assert sorted(launches) == sorted(world.plan().launches.values()) == [1, 2, 3]
