@@ -22,11 +22,11 @@ from gpuscaler.decide.scale_up.headroom import keep_headroom
 from gpuscaler.decide.scale_up.run import scale_up
 from gpuscaler.decide.upkeep.cluster_autoscaler import label_nodes
 from gpuscaler.decide.upkeep.node_health import delete_refused_pods, note_health
+from gpuscaler.decide.upkeep.notices import report_notices
 from gpuscaler.decide.upkeep.protection import lifetime_findings, protect, unprotect
 from gpuscaler.decide.upkeep.sparse_taint import steer
 from gpuscaler.decide.upkeep.template_tags import retag
 from gpuscaler.decide.view.build import build_view
-from gpuscaler.decide.view.interruption_notices import report_notices
 from gpuscaler.decide.view.node_matching import recent_launches
 from gpuscaler.model.actions import Action, InstanceStep, Launch, Step
 from gpuscaler.model.plan import Finding, Memory, Plan, PodReport, Severity, Verdict

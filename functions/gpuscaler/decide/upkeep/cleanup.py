@@ -5,7 +5,7 @@ protection. So a run that stops anywhere has ended no work, and the next one fin
 """
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpuscaler.model import well_known
@@ -55,53 +55,64 @@ class Unmarking:
     labels: tuple[str, ...]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Cleanup:
-    notes: list[Why] = field(default_factory=list)
-    refusals: list[Why] = field(default_factory=list)
-    """Why marks of ours are left."""
-    unprotections: list[Unprotection] = field(default_factory=list)
-    group_tags: list[tuple[Group, tuple[str, ...]]] = field(default_factory=list)
-    standby_phases: list[str] = field(default_factory=list)
-    unmarkings: list[Unmarking] = field(default_factory=list)
-    disowned: set[str] = field(default_factory=set)
-    """The instances to take off the state's list."""
+    notes: tuple[Why, ...] = ()
+    refusals: tuple[Why, ...] = ()
+    """Why some of gpuscaler's marks are not removed."""
+    unprotections: tuple[Unprotection, ...] = ()
+    group_tags: tuple[tuple[Group, tuple[str, ...]], ...] = ()
+    standby_phases: tuple[str, ...] = ()
+    unmarkings: tuple[Unmarking, ...] = ()
+    disowned: frozenset[str] = frozenset()
+    """The instances to remove from the state's list of protected instances."""
+
+    def __add__(self, other: "Cleanup") -> "Cleanup":
+        return Cleanup(
+            self.notes + other.notes,
+            self.refusals + other.refusals,
+            self.unprotections + other.unprotections,
+            self.group_tags + other.group_tags,
+            self.standby_phases + other.standby_phases,
+            self.unmarkings + other.unmarkings,
+            self.disowned | other.disowned,
+        )
 
 
 def plan_cleanup(found: Inventory, keep_tags: bool = False, force: bool = False) -> Cleanup:
     """List the marks to lift, those that must stay, and what the operator should know."""
-    plan = Cleanup(notes=list(_warnings(found)))
-    node_infos = {node.name: _instance_of(node, found) for node in found.nodes}
+    instance_ids = {node.name: _instance_of(node, found) for node in found.nodes}
     annotated = [node.name for node in found.nodes if well_known.PROTECTED in node.annotations]
-    owned = {*found.state.protected, *(node_infos[name] for name in annotated)} - {""}
-    in_cluster = {*owned, *node_infos.values()}
+    owned = {*found.state.protected, *(instance_ids[name] for name in annotated)} - {""}
+    in_cluster = {*owned, *instance_ids.values()}
     former = [group for group in found.other_groups if any(each.id in in_cluster for each in group.instances)]
-    plan.disowned = owned & set(found.ungrouped)
+    plan = Cleanup(notes=tuple(_warnings(found)), disowned=frozenset(owned & set(found.ungrouped)))
     for group in (*found.opted_in, *former):
         # Only the size is as intended: an instance whose termination was never sent still has its protection.
         desired = found.state.as_intended(group, found.now).desired
-        _plan_protection(plan, replace(group, desired=desired), owned, force)
+        plan += _plan_protection(replace(group, desired=desired), owned, force)
         if group in found.opted_in or well_known.CLUSTER_TAG not in group.tags:
-            _plan_tags(plan, group, found, keep_tags)
+            plan += _plan_tags(group, found, keep_tags)
     known = {each.id for group in (*found.opted_in, *former) for each in group.instances} | set(found.ungrouped)
-    unknown = [name for name in annotated if node_infos[name] not in known]
+    unknown = [name for name in annotated if instance_ids[name] not in known]
     if unknown and not force:
         message = (
             f"{well_known.PROTECTED} stays on {abbreviate(unknown)}: no instance was found, so the "
             "protection may still be set. "
             "Check the account and the region, or pass --force if the instances are gone"
         )
-        plan.refusals.append(Why(Reason.INSTANCE_NOT_FOUND, message))
+        plan += Cleanup(refusals=(Why(Reason.INSTANCE_NOT_FOUND, message),))
     keep_label = keep_tags or bool(found.selecting_label)
     if keep_label and not keep_tags and any(well_known.LABELLED in node.annotations for node in found.nodes):
         message = (
             f"{well_known.ACCELERATOR_LABEL} stays on nodes, since {abbreviate(found.selecting_label)} selects by it"
         )
-        plan.notes.append(Why(Reason.LABEL_SELECTED, message))
+        plan += Cleanup(notes=(Why(Reason.LABEL_SELECTED, message),))
+    unmarkings: list[Unmarking] = []
     for node in found.nodes:
-        still_ours = not force and node_infos[node.name] not in plan.disowned
-        plan.unmarkings += _unmarking(node, node_infos[node.name], keep_label, still_ours)
-    return plan
+        still_ours = not force and instance_ids[node.name] not in plan.disowned
+        unmarkings += _unmarking(node, instance_ids[node.name], keep_label, still_ours)
+    return replace(plan, unmarkings=tuple(unmarkings))
 
 
 def _warnings(found: Inventory) -> Iterator[Why]:
@@ -136,27 +147,26 @@ def _names_of(instance: Instance) -> set[str]:
     return {instance.id, dns, dns.partition(".")[0], instance.private_ip, *instance.other_addresses}
 
 
-def _plan_protection(plan: Cleanup, group: Group, owned: Set[str], force: bool) -> None:
+def _plan_protection(group: Group, owned: Set[str], force: bool) -> Cleanup:
+    notes = []
+    disowned = frozenset(instance.id for instance in group.instances if instance.id in owned)
     protected = [each.id for each in group.instances if each.protected and "Terminat" not in each.lifecycle]
     ours = () if group.protects_new else tuple(each for each in protected if each in owned)
     if (theirs := [each for each in protected if each not in ours]) and (well_known.CLUSTER_TAG in group.tags or ours):
         cause = "the group protects all its instances" if group.protects_new else "it is not recorded as gpuscaler's"
         message = f"scale-in protection stays on {abbreviate(theirs)} in group {group.name}: {cause}"
-        plan.notes.append(Why(Reason.SCALE_IN_PROTECTED, message))
+        notes.append(Why(Reason.SCALE_IN_PROTECTED, message))
     if ours and (risk := _why_lifting_ends_work(group)):
         if not force:
             message = (
                 f"scale-in protection stays on {abbreviate(ours)}: {risk.message}, or pass --force to lift it anyway"
             )
-            plan.refusals.append(Why(risk.reason, message))
-            plan.disowned |= {each.id for each in group.instances if each.id in owned and each.id not in ours}
-            return
-        plan.notes.append(Why(Reason.FORCED, f"group {group.name} may now end instances of its own choosing"))
-    if ours:
-        size = min(group.placed, group.maximum)
-        raised = size if size > group.desired and not group.weighted else None
-        plan.unprotections.append(Unprotection(group.name, ours, raised))
-    plan.disowned |= {each.id for each in group.instances if each.id in owned}
+            return Cleanup(tuple(notes), refusals=(Why(risk.reason, message),), disowned=disowned.difference(ours))
+        notes.append(Why(Reason.FORCED, f"group {group.name} may now end instances of its own choosing"))
+    size = min(group.placed, group.maximum)
+    raised = size if size > group.desired and not group.weighted else None
+    unprotections = (Unprotection(group.name, ours, raised),) if ours else ()
+    return Cleanup(tuple(notes), unprotections=unprotections, disowned=disowned)
 
 
 def _why_lifting_ends_work(group: Group) -> Why | None:
@@ -175,10 +185,11 @@ def _why_lifting_ends_work(group: Group) -> Why | None:
     return None
 
 
-def _plan_tags(plan: Cleanup, group: Group, found: Inventory, keep_tags: bool) -> None:
+def _plan_tags(group: Group, found: Inventory, keep_tags: bool) -> Cleanup:
+    notes, group_tags = [], []
     if well_known.OWN_TAGS_TAG in group.tags:
-        plan.group_tags.append((group, (*(() if keep_tags else sorted(own_tags(group.tags))), well_known.OWN_TAGS_TAG)))
-    plan.standby_phases += [each.id for each in group.instances if each.id in found.headed]
+        group_tags.append((group, (*(() if keep_tags else sorted(own_tags(group.tags))), well_known.OWN_TAGS_TAG)))
+    standby_phases = tuple(each.id for each in group.instances if each.id in found.headed)
     for each in group.instances:
         ours = each.standby_phase not in (None, StandbyPhase.UP)
         # With its heading tag lifted, one of ours looks like the operator's. A later run must still name it.
@@ -189,7 +200,8 @@ def _plan_tags(plan: Cleanup, group: Group, found: Inventory, keep_tags: bool) -
                 f"To terminate it: aws autoscaling terminate-instance-in-auto-scaling-group --region {group.region} "
                 f"--instance-id {each.id} --no-should-decrement-desired-capacity"
             )
-            plan.notes.append(Why(Reason.LEFT_STOPPED if ours else Reason.ON_STANDBY, message))
+            notes.append(Why(Reason.LEFT_STOPPED if ours else Reason.ON_STANDBY, message))
+    return Cleanup(tuple(notes), group_tags=tuple(group_tags), standby_phases=standby_phases)
 
 
 def _unmarking(node: Node, instance: str, keep_label: bool, still_ours: bool) -> Iterator[Unmarking]:

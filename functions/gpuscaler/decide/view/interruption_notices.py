@@ -4,22 +4,17 @@ A notice ends work only if it is current, not cancelled, of a kind that ends the
 could be asked. Any other is reported.
 """
 
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.decide.view.reservations import expiry
 from gpuscaler.model import well_known
-from gpuscaler.model.actions import Action, PatchNode, Purpose
+from gpuscaler.model.actions import Purpose
 from gpuscaler.model.failures import WARNINGS, Confirmation, InterruptionNotice, NoticeType
-from gpuscaler.model.formatting import clock_time
-from gpuscaler.model.frozen import FrozenDict
-from gpuscaler.model.group import Instance, Mode
-from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.group import Instance
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
-from gpuscaler.parsing.fields import rfc3339
 
 _EVENT_WINDOW = timedelta(days=1)
 """An instance that still runs this long after its scheduled event began has outlived it."""
@@ -29,16 +24,8 @@ _SPOT_NOTICE = timedelta(minutes=2)
 _LONGEST_NOTICE = timedelta(hours=1)
 _REBALANCE_LIFE = timedelta(minutes=10)
 _CLOCK_SLACK = timedelta(minutes=2)
-_CLOSURES_KEPT = 8
-_CLOSURES = (NoticeType.CALLED_OFF, NoticeType.MAINTENANCE_OVER)
+CLOSURES = (NoticeType.CALLED_OFF, NoticeType.MAINTENANCE_OVER)
 _SCHEDULED = (NoticeType.RETIREMENT, NoticeType.MAINTENANCE)
-_NAMES = {
-    NoticeType.INTERRUPTION: "spot interruption warning",
-    NoticeType.RESERVATION_INTERRUPTION: "reservation interruption warning",
-    NoticeType.REBALANCE: "rebalance recommendation",
-    NoticeType.RETIREMENT: "notice of a scheduled stop or retirement",
-    NoticeType.MAINTENANCE: "notice of scheduled maintenance",
-}
 
 
 def pending_interruption(node_view: NodeView, snapshot: Snapshot) -> tuple[Purpose | None, datetime | None]:
@@ -51,38 +38,6 @@ def pending_interruption(node_view: NodeView, snapshot: Snapshot) -> tuple[Purpo
     if node_view.node and (times := _retirements(node_view, snapshot)):
         return Purpose.RETIRING, min(filter(None, times), default=None)
     return None, None
-
-
-def report_notices(node_view: NodeView, snapshot: Snapshot) -> Iterator[Action | Finding]:
-    """Report the notices about an instance that end no work, and note on its Node what EC2 may not tell again."""
-    subject, now = f"node/{node_view.name}", snapshot.now
-    interruption_notices = [each for each in _about(node_view, snapshot) if each.notice_type not in _CLOSURES]
-    warnings = [
-        (_NAMES[each.notice_type], why)
-        for each in interruption_notices
-        if (why := _why_doubted(each, node_view, snapshot))
-    ]
-    for name, doubt in dict.fromkeys(warnings):
-        message = f"a {name} about {node_view.name} is not acted on: {doubt.message}"
-        yield Finding(subject, Severity.WARNING, Why(doubt.reason, message))
-    events = _believed(node_view, snapshot, NoticeType.MAINTENANCE)
-    until = _maintenance_until(node_view, snapshot, events)
-    if not node_view.node:
-        events += _believed(node_view, snapshot, NoticeType.RETIREMENT)
-    if events or until:
-        kinds = ", ".join(sorted({each.code for each in events if each.code})) or "maintenance"
-        begins = min((each.at for each in events if each.at), default=None)
-        when = f" from {clock_time(begins, now)}" if begins else f" until {clock_time(until, now)}" if until else ""
-        message = f"EC2 has scheduled {kinds} for {node_view.name}{when}; its pods are not moved, and may be disturbed"
-        yield Finding(subject, Severity.WARNING, Why(Reason.SCHEDULED_MAINTENANCE, message))
-    if node_view.node and node_view.asg.mode is Mode.SCALE:
-        wanted = {
-            well_known.CLOSED_EVENTS: ",".join(_closed(node_view, snapshot)[-_CLOSURES_KEPT:]) or None,
-            well_known.MAINTENANCE_UNTIL: rfc3339(until) if until else None,
-        }
-        if changes := {key: value for key, value in wanted.items() if value != node_view.node.annotations.get(key)}:
-            why = Why(Reason.EVENT_NOTED, f"note the scheduled events of {node_view.name}")
-            yield PatchNode(node_view.asg.name, node_view.name, why, annotations=FrozenDict(changes))
 
 
 def why_not_believed(notice: InterruptionNotice, instance: Instance, now: datetime) -> Why | None:
@@ -125,31 +80,31 @@ def _why_not_current(notice: InterruptionNotice, instance: Instance, now: dateti
     return "its time has passed" if now > over else ""
 
 
-def _why_doubted(notice: InterruptionNotice, node_view: NodeView, snapshot: Snapshot) -> Why | None:
-    if notice.notice_type in _SCHEDULED and notice.event and notice.event in _closed(node_view, snapshot):
+def why_not_acted_on(notice: InterruptionNotice, node_view: NodeView, snapshot: Snapshot) -> Why | None:
+    if notice.notice_type in _SCHEDULED and notice.event and notice.event in closed_events(node_view, snapshot):
         return Why(Reason.NOTICE_IGNORED, "its event has been closed")
     return why_not_believed(notice, node_view.instance, snapshot.now)
 
 
-def _about(node_view: NodeView, snapshot: Snapshot) -> list[InterruptionNotice]:
+def notices_about(node_view: NodeView, snapshot: Snapshot) -> list[InterruptionNotice]:
     return [each for each in snapshot.account.interruption_notices if each.instance == node_view.instance.id]
 
 
-def _believed(node_view: NodeView, snapshot: Snapshot, *notice_types: NoticeType) -> list[InterruptionNotice]:
-    interruption_notices = (each for each in _about(node_view, snapshot) if each.notice_type in notice_types)
-    return [each for each in interruption_notices if not _why_doubted(each, node_view, snapshot)]
+def believed_notices(node_view: NodeView, snapshot: Snapshot, *notice_types: NoticeType) -> list[InterruptionNotice]:
+    interruption_notices = (each for each in notices_about(node_view, snapshot) if each.notice_type in notice_types)
+    return [each for each in interruption_notices if not why_not_acted_on(each, node_view, snapshot)]
 
 
-def _closed(node_view: NodeView, snapshot: Snapshot) -> list[str]:
+def closed_events(node_view: NodeView, snapshot: Snapshot) -> list[str]:
     """Return the events that Health has closed, oldest first."""
     noted = node_view.node.annotations.get(well_known.CLOSED_EVENTS, "").split(",") if node_view.node else []
-    new = [each.event for each in _about(node_view, snapshot) if each.notice_type in _CLOSURES]
+    new = [each.event for each in notices_about(node_view, snapshot) if each.notice_type in CLOSURES]
     return list(dict.fromkeys(filter(None, noted + new)))
 
 
 def _note_holds(node_view: NodeView, snapshot: Snapshot, closure: NoticeType) -> bool:
     """Return whether what the Node says of a scheduled event is still the latest word on it."""
-    is_closed = any(each.notice_type is closure for each in _about(node_view, snapshot))
+    is_closed = any(each.notice_type is closure for each in notices_about(node_view, snapshot))
     return not is_closed and node_view.instance.id not in snapshot.account.events_read
 
 
@@ -163,7 +118,7 @@ def _end_of_maintenance(notice: InterruptionNotice, now: datetime) -> datetime:
 
 def _interrupted_at(node_view: NodeView, snapshot: Snapshot) -> datetime | None:
     instance, now = node_view.instance, snapshot.now
-    deadlines = [_deadline(each, now) for each in _believed(node_view, snapshot, *WARNINGS)]
+    deadlines = [_deadline(each, now) for each in believed_notices(node_view, snapshot, *WARNINGS)]
     if node_view.purpose_marked is Purpose.INTERRUPTED:
         since = node_view.timer(well_known.LEAVING_SINCE)
         noted = node_view.timer(well_known.ENDS_AT, future=True) or (since + _SPOT_NOTICE if since else None)
@@ -176,7 +131,7 @@ def _interrupted_at(node_view: NodeView, snapshot: Snapshot) -> datetime | None:
 
 def _retirements(node_view: NodeView, snapshot: Snapshot) -> list[datetime | None]:
     """Return when each event that will end the instance begins, where that is known."""
-    if told := _believed(node_view, snapshot, NoticeType.RETIREMENT):
+    if told := believed_notices(node_view, snapshot, NoticeType.RETIREMENT):
         return [each.at for each in told]
     if node_view.purpose_marked is not Purpose.RETIRING or not _note_holds(node_view, snapshot, NoticeType.CALLED_OFF):
         return []
@@ -184,7 +139,7 @@ def _retirements(node_view: NodeView, snapshot: Snapshot) -> list[datetime | Non
     return [] if noted and snapshot.now - noted > _EVENT_WINDOW else [noted]
 
 
-def _maintenance_until(node_view: NodeView, snapshot: Snapshot, events: list[InterruptionNotice]) -> datetime | None:
+def maintenance_until(node_view: NodeView, snapshot: Snapshot, events: list[InterruptionNotice]) -> datetime | None:
     if ends := [_end_of_maintenance(each, snapshot.now) for each in events if each.at]:
         return max(ends)
     noted = node_view.timer(well_known.MAINTENANCE_UNTIL, future=True)
