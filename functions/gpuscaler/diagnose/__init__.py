@@ -1,1 +1,1 @@
-"""What is wrong with a node, from the Kubernetes API alone. Pure. Messages continue "the node ..."."""
+"""Diagnose a node from the Kubernetes API alone, with no I/O. Messages continue "the node ..."."""

@@ -1,4 +1,4 @@
-"""A node on which system pods keep crashing, as they do under a bad driver, while the same pods run well elsewhere."""
+"""Detect a node whose system pods crash-loop, as they do under a bad driver, while the same pods run well elsewhere."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,6 +16,8 @@ MIN_RESTARTS = 3
 
 
 class Crashes:
+    """Compares each node's system pods with the same owners' pods on other nodes."""
+
     def __init__(self, pods: Iterable[Pod], now: datetime) -> None:
         self._now = now
         self._well_on: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -27,6 +29,7 @@ class Crashes:
                     self._well_on[pod.namespace, pod.owner.name].add(pod.node)
 
     def why(self, node: str, pods: Sequence[Pod]) -> Why | None:
+        """Return a diagnosis if several system pods crash-loop on this node and not on others."""
         looping = {
             (pod.namespace, pod.owner.name): (pod, container)
             for pod in pods
@@ -47,7 +50,7 @@ class Crashes:
         )
 
     def _looping(self, pod: Pod) -> Container | None:
-        return next((each for each in pod.containers if self._is_looping(pod, each)), None)
+        return next((container for container in pod.containers if self._is_looping(pod, container)), None)
 
     def _is_looping(self, pod: Pod, container: Container) -> bool:
         if container.restarts < MIN_RESTARTS:

@@ -1,4 +1,6 @@
-"""The first broken link between a Ready node and its GPUs, with the evidence and the command to run next."""
+"""Find the first component of the GPU software stack that fails on a Ready node, with evidence and the command to run
+next.
+"""
 
 from collections.abc import Sequence
 
@@ -19,7 +21,10 @@ _VALIDATIONS = {
 
 
 def first_failing_component(node: Node, pods: Sequence[Pod], daemons: Sequence[DaemonSet]) -> Why | None:
-    """`daemons` are those of the cluster that serve this node's make of device."""
+    """Diagnose the first failing component, in startup order.
+
+    `daemons` are the DaemonSets that serve this node's make of device.
+    """
     by_role = {pod.role: pod for pod in sorted(pods, key=lambda pod: not pod.deleting) if pod.role}
     return (
         _why_unlabelled(node, by_role, daemons)
@@ -30,6 +35,7 @@ def first_failing_component(node: Node, pods: Sequence[Pod], daemons: Sequence[D
 
 
 def why_mig_failed(node: Node, manager: Pod | None) -> Why | None:
+    """Return a diagnosis if the MIG manager could not apply the node's layout."""
     if node.labels.get(STATE_LABEL) != "failed":
         return None
     command = f"kubectl logs -n {manager.namespace} {manager.name}" if manager else f"kubectl describe node {node.name}"

@@ -1,4 +1,4 @@
-"""Whether a node that has joined is usable, and if not, the one thing to say about it."""
+"""Decide whether a node that has joined is usable, and give one diagnosis if it is not."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,13 +38,14 @@ _OTHER_MAKES = {AMD_GPU: Role.AMD_PLUGIN, GAUDI: Role.GAUDI_PLUGIN, NEURON: Role
 
 
 def may_be_part_of_start(fault: Why, node: Node | None) -> bool:
-    """Tell whether a new node may simply not have finished starting."""
+    """Return whether a new node may simply not have finished starting."""
     if fault.reason is Reason.HARDWARE_FAULT:
         return node is not None and is_fabric_manager_down(node)
     return fault.reason is not Reason.DEVICES_LOST
 
 
 def why_in_maintenance(node: Node) -> Why | None:
+    """Return which driver upgrade or MIG change the node is undergoing, if any."""
     if (state := node.labels.get(UPGRADE_LABEL, "")) not in _IN_SERVICE:
         if state == "upgrade-failed":
             return Why(Reason.DRIVER_UPGRADE_FAILED, "failed its driver upgrade", f"kubectl describe node {node.name}")
@@ -53,7 +54,7 @@ def why_in_maintenance(node: Node) -> Why | None:
     if node.labels.get(STATE_LABEL) in ("pending", "rebooting") or (
         paused and node.labels.get(STATE_LABEL) != "failed"
     ):
-        driver = any("driver" in each for each in paused)
+        driver = any("driver" in value for value in paused)
         return (
             Why(Reason.DRIVER_UPGRADE, "is having its driver upgraded")
             if driver
@@ -64,6 +65,8 @@ def why_in_maintenance(node: Node) -> Why | None:
 
 @dataclass(frozen=True)
 class HealthCheck:
+    """Checks the nodes of one cluster against their predictions."""
+
     cluster: Cluster
     crashes: Crashes
 
@@ -74,13 +77,16 @@ class HealthCheck:
     def why_unusable(
         self, node: Node, pods: Sequence[Pod], node_template: NodeTemplate | None, starting: bool
     ) -> Why | None:
-        """While it may be `starting`, it is held to all of the prediction. Later, only to what no config explains."""
+        """Return why the node is not usable, or None.
+
+        A `starting` node must match the whole prediction. Later, only a difference that no config explains is a fault.
+        """
         if why := self.crashes.why(node.name, pods):
             return why
         if not node.ready:
             ready = node.condition("Ready")
-            said = f" ({': '.join(filter(None, (ready.reason, ready.message)))})" if ready and ready.reason else ""
-            return Why(Reason.NOT_READY, f"is not Ready{said}", f"kubectl describe node {node.name}")
+            detail = f" ({': '.join(filter(None, (ready.reason, ready.message)))})" if ready and ready.reason else ""
+            return Why(Reason.NOT_READY, f"is not Ready{detail}", f"kubectl describe node {node.name}")
         if why := why_agent_complains(node, pods):
             return why
         if (
@@ -110,41 +116,41 @@ class HealthCheck:
         ]
         if not shown:
             lack = f"is Ready but advertises no {next(iter(expected))}"
-            if link := self._first_failing_component(node, pods, node_template):
-                return link.prefixed(f"{lack}: ")
+            if failure := self._first_failing_component(node, pods, node_template):
+                return failure.prefixed(f"{lack}: ")
             return with_plugin_hint(Why(Reason.DEVICES_MISSING, lack), node, pods)
         if lost := _devices_lost(node, node_template):
-            # Unhealthy devices were once there. Too few may be a start that is not over.
+            # Unhealthy devices once worked, whereas too few devices may mean that the node is still starting.
             reason = Reason.DEVICES_LOST if unhealthy_devices(node) else Reason.DEVICES_SHORT
             return with_plugin_hint(Why(reason, f"has lost devices: it {lost}"), node, pods)
         validator = next(
             (pod for pod in pods if pod.role is Role.VALIDATOR and not pod.ready and not pod.deleting), None
         )
-        link = why_mig_failed(node, next((pod for pod in pods if pod.role is Role.MIG_MANAGER), None))
-        if validator and not link:
+        failure = why_mig_failed(node, next((pod for pod in pods if pod.role is Role.MIG_MANAGER), None))
+        if validator and not failure:
             command = f"kubectl describe pod -n {validator.namespace} {validator.name}"
-            link = self._first_failing_component(node, pods, node_template) or Why(
+            failure = self._first_failing_component(node, pods, node_template) or Why(
                 Reason.VALIDATION_PENDING, f"{validator.key} has not passed", command
             )
         # A layout cannot be changed, nor the plugin validated, while the GPUs are in use.
-        if link is None or (running and link.reason in (Reason.MIG_FAILED, Reason.VALIDATION_PENDING)):
+        if failure is None or (running and failure.reason in (Reason.MIG_FAILED, Reason.VALIDATION_PENDING)):
             return None
-        return link.prefixed("advertises devices, but ")
+        return failure.prefixed("advertises devices, but ")
 
     def _first_failing_component(self, node: Node, pods: Sequence[Pod], node_template: NodeTemplate) -> Why | None:
         if node_template.plugin_on_host:
             return None
         role = next((_OTHER_MAKES[name] for name in node_template.hardware if name in _OTHER_MAKES), None)
         daemons = [
-            each
-            for each in self.cluster.daemon_sets
-            if (each.role is role if role else each.role not in _OTHER_MAKES.values())
+            daemon_set
+            for daemon_set in self.cluster.daemon_sets
+            if (daemon_set.role is role if role else daemon_set.role not in _OTHER_MAKES.values())
         ]
         return first_failing_component(node, pods, daemons)
 
 
 def _serves_devices_otherwise(node: Node, pods: Sequence[Pod], node_template: NodeTemplate, starting: bool) -> bool:
-    """Tell whether a node that advertises no accelerator that we know hands its devices out by other means."""
+    """Return whether a node that advertises no accelerator that we know hands its devices out by other means."""
     if accelerators(node.allocatable) or not node_template.hardware:
         return False
     others = [name for name, count in node.allocatable.items() if count and may_be_device(name) and name != EFA]
@@ -172,7 +178,7 @@ def unhealthy_devices(node: Node) -> str | None:
 
 
 def difference(node: Node, node_template: NodeTemplate) -> str | None:
-    """How a node that works differs from the prediction."""
+    """Describe how the resources of a working node differ from the prediction."""
     wanted = {
         name: count
         for name, count in node_template.allocatable.items()

@@ -17,7 +17,7 @@ _CONDITIONS = (_HARDWARE, "KernelReady", "NetworkingReady", "StorageReady", "Con
 
 APPLICATION = "an application's fault"
 _XID_CLASSES = {
-    # Sources disagree on 13, 31 and 109. The device plugin passes over them, and so do we: a doubt costs no node.
+    # Sources disagree on 13, 31 and 109. The device plugin ignores them, so no node is replaced for them.
     APPLICATION: (13, 31, 43, 45, 68, 109),
     "a fault that needs a reset": (46, 48, 62, 64, 74, 94, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158),
     "failed hardware": (54, 63, 79, 121, 142, 151),
@@ -25,38 +25,42 @@ _XID_CLASSES = {
 
 
 def why_agent_complains(node: Node, pods: Sequence[Pod]) -> Why | None:
+    """Return the first fault that the agent reports and that is not stale."""
     for condition in _faults(node):
         if not _is_stale(condition, node, pods):
             reason = Reason.HARDWARE_FAULT if condition.type == _HARDWARE else Reason.AGENT_FAULT
-            return Why(reason, f"{_described(condition)}", f"kubectl describe node {node.name}")
+            return Why(reason, _described(condition), f"kubectl describe node {node.name}")
     return None
 
 
 def stale_complaint(node: Node, pods: Sequence[Pod]) -> str | None:
-    """Describe a condition that the node has since been seen to work under."""
-    return next((_described(each) for each in _faults(node) if _is_stale(each, node, pods)), None)
+    """Describe a fault condition that is stale, because the node has worked since it was set."""
+    return next((_described(condition) for condition in _faults(node) if _is_stale(condition, node, pods)), None)
 
 
 def hardware_condition(node: Node) -> Condition | None:
-    return next((each for each in _faults(node) if each.type == _HARDWARE), None)
+    return next((condition for condition in _faults(node) if condition.type == _HARDWARE), None)
 
 
 def is_fabric_manager_down(node: Node) -> bool:
-    """Tell whether the agent only misses Fabric Manager, which starts late on NVSwitch hosts."""
+    """Return whether the agent only misses Fabric Manager, which starts late on NVSwitch hosts."""
     condition = hardware_condition(node)
     return condition is not None and "FabricManager" in condition.reason + condition.message
 
 
 def _faults(node: Node) -> list[Condition]:
     return [
-        each
-        for each in node.conditions
-        if each.type in _CONDITIONS and each.status == "False" and _meaning(each) != APPLICATION
+        condition
+        for condition in node.conditions
+        if condition.type in _CONDITIONS and condition.status == "False" and _meaning(condition) != APPLICATION
     ]
 
 
 def _is_stale(condition: Condition, node: Node, pods: Sequence[Pod]) -> bool:
-    """The agent never takes a condition back. A failed GPU is not disproved by a pod that runs on another."""
+    """Return whether the node has worked since the condition was set, which the agent never clears.
+
+    A hardware fault is never stale, because the pod may run on another GPU.
+    """
     if condition.type == _HARDWARE or (since := condition.since) is None:
         return False
     with suppress(InputError):
@@ -66,8 +70,8 @@ def _is_stale(condition: Condition, node: Node, pods: Sequence[Pod]) -> bool:
 
 
 def _described(condition: Condition) -> str:
-    said, meaning = ": ".join(filter(None, (condition.reason, condition.message))), _meaning(condition)
-    return f"reports {condition.type}=False ({said}){meaning and f', {meaning}'}"
+    detail, meaning = ": ".join(filter(None, (condition.reason, condition.message))), _meaning(condition)
+    return f"reports {condition.type}=False ({detail}){meaning and f', {meaning}'}"
 
 
 def _meaning(condition: Condition) -> str:

@@ -1,1 +1,1 @@
-"""Frozen values that every other floor shares."""
+"""Frozen values that every other layer shares."""

@@ -1,4 +1,4 @@
-"""What is installed in the cluster that shapes a GPU node: DaemonSets, their configuration, and a peer autoscaler."""
+"""The add-ons that affect a GPU node: DaemonSets, their configuration, and Cluster Autoscaler."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -19,26 +19,28 @@ class ConfigSource:
     """Where a device plugin or a MIG manager takes its configuration from."""
 
     config_map: str = ""
-    """As namespace/name."""
+    """The ConfigMap, as namespace/name."""
     fixed_key: str = ""
     """Set where the file is mounted directly, and no label chooses it."""
     node_label: str = CONFIG_LABEL
     default_key: str = ""
     fallbacks: tuple[str, ...] = ()
     mig_strategy: str = ""
-    """From a flag or the environment, either of which beats the file."""
+    """The MIG strategy from a flag or the environment, either of which overrides the file."""
     version: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class DaemonSet:
+    """A DaemonSet, with the requirements of its pod template."""
+
     namespace: str
     name: str
     requirements: Annotated[PodRequirements, Field(alias="needs")]
     role: Role = Role.OTHER
     source: ConfigSource = ConfigSource()
     labels: FrozenDict[str] = EMPTY
-    """Of its pods."""
+    """The labels of its pods."""
 
     @property
     def key(self) -> str:
@@ -46,12 +48,16 @@ class DaemonSet:
 
     @property
     def is_operand(self) -> bool:
-        """Whether the GPU Operator manages it."""
-        return any(each.key.startswith("nvidia.com/gpu.deploy.") for each in self.requirements.node_selector)
+        """Return whether the GPU Operator manages it."""
+        return any(
+            requirement.key.startswith("nvidia.com/gpu.deploy.") for requirement in self.requirements.node_selector
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class ConfigMap:
+    """A ConfigMap, keyed by namespace/name. `forbidden` means that RBAC denied reading it."""
+
     key: str
     data: FrozenDict[str] = EMPTY
     forbidden: bool = False

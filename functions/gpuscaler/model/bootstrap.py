@@ -11,6 +11,8 @@ from gpuscaler.model.frozen import EMPTY, FrozenDict
 
 
 class Image(StrEnum):
+    """The operating system of an AMI."""
+
     UNKNOWN = ""
     AL2023 = "Amazon Linux 2023"
     AL2 = "Amazon Linux 2"
@@ -24,7 +26,7 @@ class Sharing:
     strategy: str = "none"
     """none, time-slicing or mps."""
     replicas: FrozenDict[int] = EMPTY
-    """By the resource's own name."""
+    """The replicas of each resource, by its name before any renaming."""
     renames: bool = False
     one_at_most: bool = False
     """Whether a container that asks for more than one replica is rejected."""
@@ -33,9 +35,11 @@ class Sharing:
 
 @dataclass(frozen=True, slots=True)
 class NodeBootstrap:
+    """The kubelet, storage and device settings that a node boots with."""
+
     image: Image = Image.UNKNOWN
     minor_version: int = 0
-    """Of Kubernetes, where a managed node group states it."""
+    """The Kubernetes minor version, if a managed node group states it."""
     labels: FrozenDict[str] = EMPTY
     taints: tuple[Taint, ...] = ()
     max_pods: int = 0
@@ -48,7 +52,7 @@ class NodeBootstrap:
     uses_local_disks: bool = False
     efa_interfaces: int = 0
     huge_pages: FrozenDict[int] = EMPTY
-    """In bytes, by resource."""
+    """The bytes of huge pages, by resource name."""
     host_plugin: Sharing | None = None
     """Bottlerocket runs the device plugin as a service of the host."""
     host_plugin_fault: str = ""

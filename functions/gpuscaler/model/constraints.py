@@ -14,6 +14,8 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
 
 @dataclass(frozen=True, slots=True, order=True)
 class Taint:
+    """A taint on a Node."""
+
     key: str
     value: str
     effect: str
@@ -24,6 +26,8 @@ class Taint:
 
 @dataclass(frozen=True, slots=True)
 class Toleration:
+    """A pod's toleration of taints."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -39,6 +43,8 @@ class Toleration:
 
 @dataclass(frozen=True, slots=True)
 class Requirement:
+    """One expression of a label selector."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -92,6 +98,8 @@ class NodeTerm:
 
 @dataclass(frozen=True, slots=True)
 class HostPort:
+    """A port that a pod binds on its node."""
+
     number: int
     protocol: str = "TCP"
     address: str = "0.0.0.0"
@@ -123,6 +131,8 @@ class PodTerm:
 
 @dataclass(frozen=True, slots=True)
 class Spread:
+    """A topology spread constraint that the scheduler enforces."""
+
     term: PodTerm
     max_skew: int = 1
     min_domains: int = 1

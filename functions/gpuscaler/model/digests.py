@@ -34,7 +34,7 @@ def plugins_digest(daemon_sets: Sequence[DaemonSet], config_maps: Sequence[Confi
         for daemon_set in daemon_sets
         for source in (daemon_set.source,)
     ]
-    return PLUGINS_VERSION + digest([plugins, [[each.key, each.data] for each in config_maps]], 5)
+    return PLUGINS_VERSION + digest([plugins, [[config_map.key, config_map.data] for config_map in config_maps]], 5)
 
 
 def _requirements(requirements: PodRequirements) -> list[object]:
@@ -43,20 +43,33 @@ def _requirements(requirements: PodRequirements) -> list[object]:
         requirements.most_to_a_container,
         _selector(requirements.node_selector),
         _node_terms(requirements.node_affinity),
-        [[each.key, each.operator, each.value, each.effect] for each in requirements.tolerations],
+        [
+            [toleration.key, toleration.operator, toleration.value, toleration.effect]
+            for toleration in requirements.tolerations
+        ],
         [[port.number, port.protocol, port.address] for port in requirements.ports],
         [_pod_term(term) for term in requirements.affinity],
         [_pod_term(term) for term in requirements.anti_affinity],
         [
-            [_pod_term(each.term), each.max_skew, each.min_domains, each.honours_affinity, each.honours_taints]
-            for each in requirements.spread
+            [
+                _pod_term(spread.term),
+                spread.max_skew,
+                spread.min_domains,
+                spread.honours_affinity,
+                spread.honours_taints,
+            ]
+            for spread in requirements.spread
         ],
         [_node_terms(terms) for terms in requirements.volumes],
     ]
 
 
 def _selector(selector: Selector | None) -> object:
-    return None if selector is None else [[each.key, each.operator, each.values] for each in selector]
+    return (
+        None
+        if selector is None
+        else [[requirement.key, requirement.operator, requirement.values] for requirement in selector]
+    )
 
 
 def _node_terms(terms: Sequence[NodeTerm] | None) -> object:

@@ -1,4 +1,4 @@
-"""Why EC2 did not deliver an instance or will take one back, and the quotas that it counts instances against."""
+"""Launch failures, interruption notices, and the EC2 quotas that instances count against."""
 
 import re
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ _QUOTAS = {
 
 
 class Cause(StrEnum):
+    """The class of a launch failure."""
+
     SHORTAGE = "NoCapacity"
     QUOTA = "QuotaExceeded"
     UNSUPPORTED = "NotOfferedInZone"
@@ -27,17 +29,21 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """A failed launch, from a group's scaling activities."""
+
     at: datetime
     cause: Cause
     message: str
     type: str = ""
     zone: str = ""
     spot: bool | None = None
-    """Each of these three only where EC2 named it."""
+    """`type`, `zone` and `spot` are set only if EC2's message names them."""
 
 
 @dataclass(frozen=True, slots=True)
 class Quota:
+    """An EC2 vCPU quota, as Service Quotas identifies it."""
+
     code: str
     name: str
 
@@ -50,6 +56,8 @@ def quota_of(instance_type: str, spot: bool) -> Quota | None:
 
 
 class NoticeType(StrEnum):
+    """What an interruption notice announces."""
+
     INTERRUPTION = "interruption"
     RESERVATION_INTERRUPTION = "reservation-interruption"
     REBALANCE = "rebalance"
@@ -87,7 +95,7 @@ class InterruptionNotice:
     ends: datetime | None = None
     """When a reservation's instance is terminated, or when a scheduled event is over."""
     sent: datetime | None = None
-    """When Health told of a scheduled event."""
+    """When AWS Health announced a scheduled event."""
     code: str = ""
     """A scheduled event's kind, as Health or EC2 names it."""
     event: str = ""

@@ -17,6 +17,8 @@ from gpuscaler.model.resources import is_extended, may_be_device
 
 
 class Mode(StrEnum):
+    """How much gpuscaler may change in a group, as the group's mode tag says."""
+
     OBSERVE = "observe"
     ASSIST = "assist"
     SCALE = "scale"
@@ -26,7 +28,7 @@ _MODES = {mode.value: mode for mode in Mode}
 
 
 class StandbyPhase(StrEnum):
-    """Which way an instance that we stop and start is going."""
+    """How far gpuscaler has got in stopping or restarting an instance."""
 
     STOP = "stop"
     START = "start"
@@ -36,6 +38,8 @@ class StandbyPhase(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class InstanceType:
+    """The hardware of an EC2 instance type."""
+
     name: str
     arch: str
     vcpus: int
@@ -43,7 +47,7 @@ class InstanceType:
     eni_pods: int
     """How many pods the VPC CNI has addresses for."""
     maker: str = ""
-    """Of the accelerator: NVIDIA, AMD, Habana or AWS."""
+    """The accelerator's maker: NVIDIA, AMD, Habana or AWS."""
     model: str = ""
     devices: int = 0
     device_memory_mib: int = 0
@@ -56,6 +60,8 @@ class InstanceType:
 
 @dataclass(frozen=True, slots=True)
 class Instance:
+    """An instance of a group, as Auto Scaling and EC2 report it."""
+
     id: str
     type: str = ""
     zone: str = ""
@@ -67,7 +73,7 @@ class Instance:
     private_dns: str = ""
     private_ip: str = ""
     other_addresses: tuple[str, ...] = ()
-    """Those of its further interfaces, its IPv6 address and its public ones."""
+    """The addresses of its other interfaces, its IPv6 address and its public ones."""
     image: str = ""
     template_version: str = ""
     spot: bool | None = None
@@ -76,7 +82,7 @@ class Instance:
     standby_phase_since: Annotated[datetime | None, Field(alias="heading_since")] = None
     lacks_cluster_tag: bool = False
     reservation: str = ""
-    """The one that its group targets, or a Capacity Block, if it runs in it."""
+    """The reservation that the instance runs in, if its group targets it or it is a Capacity Block."""
     current: bool = True
     """Whether it came from the version of the template that the group would launch now."""
 
@@ -107,12 +113,14 @@ class Instance:
 
     @property
     def fills_a_place(self) -> bool:
-        """Whether the group counts it towards its desired size, and so launches nothing in its stead."""
+        """Return whether the group counts it towards its desired size, and so launches nothing in its stead."""
         return not self.ending and not self.set_aside
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
+    """An Auto Scaling group, with what its launch template and managed node group say."""
+
     name: str
     minimum: int
     maximum: int
@@ -143,17 +151,17 @@ class Group:
     tags_instances: bool = False
     """Whether its cluster tag reaches its instances."""
     failure: Failure | None = None
-    """Of its last launch, if that failed."""
+    """The failure of the group's last launch, if it failed."""
     suspended: tuple[str, ...] = ()
     deleting: bool = False
     weighted: bool = False
     """Whether its size counts something other than instances."""
     unknown_because: str = ""
-    """Why its next instance cannot be told, if so."""
+    """Why its next instance cannot be predicted, or an empty string."""
 
     @property
     def mode(self) -> Mode:
-        """A misspelt mode is the safest one."""
+        """Return the mode that the group's tag sets. A misspelt mode means observe, which is the safest."""
         return _MODES.get(self.tags.get(well_known.MODE_TAG, ""), Mode.OBSERVE)
 
     @property
@@ -167,7 +175,10 @@ class Group:
 
     @property
     def size(self) -> int:
-        """What a launch adds to. A smaller figure would launch nothing, or have the group end an instance."""
+        """Return the size that a launch adds to.
+
+        A smaller figure would launch nothing, or make the group terminate an instance.
+        """
         return max(self.desired, self.placed)
 
     @property
@@ -181,7 +192,7 @@ class Group:
         )
 
     def tagged(self, prefix: str) -> dict[str, str]:
-        """The operator's tags under a prefix."""
+        """Return the operator's tags that have this prefix, with the prefix removed."""
         ours = own_tags(self.tags)
         return {
             key.removeprefix(prefix): value

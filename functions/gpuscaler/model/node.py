@@ -9,6 +9,8 @@ from gpuscaler.model.frozen import EMPTY, FrozenDict
 
 @dataclass(frozen=True, slots=True)
 class Condition:
+    """One condition in a Node's status."""
+
     type: str
     status: str
     reason: str = ""
@@ -18,11 +20,13 @@ class Condition:
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """The fields of a Kubernetes Node that gpuscaler uses."""
+
     name: str
     instance: str = ""
     internal_ip: str = ""
     other_addresses: tuple[str, ...] = ()
-    """Read only of a Node that names no instance."""
+    """Further addresses, which are read only if the Node has no instance id."""
     labels: FrozenDict[str] = EMPTY
     annotations: FrozenDict[str] = EMPTY
     taints: tuple[Taint, ...] = ()
@@ -33,7 +37,7 @@ class Node:
     cordoned: bool = False
     deleting: bool = False
     minor_version: int = 0
-    """Of its kubelet."""
+    """The Kubernetes minor version of its kubelet."""
     kernel: str = ""
 
     @property
@@ -41,7 +45,7 @@ class Node:
         return self.labels.get("nvidia.com/cuda.driver-version.full", "")
 
     def condition(self, kind: str) -> Condition | None:
-        return next((each for each in self.conditions if each.type == kind), None)
+        return next((condition for condition in self.conditions if condition.type == kind), None)
 
     @property
     def ready(self) -> bool:
@@ -50,10 +54,10 @@ class Node:
 
     @property
     def complaints(self) -> list[Condition]:
-        """Pressure that it is under, and faults that a health agent reports."""
+        """Return the conditions that report resource pressure, or a fault found by a health agent."""
         return [
-            each
-            for each in self.conditions
-            if (each.status == "True" and each.type.endswith("Pressure"))
-            or (each.status == "False" and each.type.endswith("Ready"))
+            condition
+            for condition in self.conditions
+            if (condition.status == "True" and condition.type.endswith("Pressure"))
+            or (condition.status == "False" and condition.type.endswith("Ready"))
         ]

@@ -11,8 +11,10 @@ from gpuscaler.model.why import Why
 
 @dataclass(frozen=True, slots=True)
 class NodeTemplate:
+    """The resources, labels and taints that a group's next node is predicted to have."""
+
     allocatable: FrozenDict[int]
-    """Once it is fully up, before DaemonSets take their share."""
+    """The allocatable resources after startup, before DaemonSet requests are subtracted."""
     variants: tuple[FrozenDict[str], ...]
     """Its labels, for each instance type and zone that the group may pick."""
     taints: tuple[Taint, ...] = ()
@@ -38,10 +40,10 @@ class NodeTemplate:
 
     @property
     def labels(self) -> FrozenDict[str]:
-        """The labels that it has whatever the group picks."""
+        """Return the labels that the node has whichever type and zone the group picks."""
         first, *others = self.variants
         return FrozenDict(
-            {key: value for key, value in first.items() if all(each.get(key) == value for each in others)}
+            {key: value for key, value in first.items() if all(variant.get(key) == value for variant in others)}
         )
 
     @property

@@ -16,10 +16,12 @@ _WIDTH = 5
 
 
 def mark_for(ours: Mapping[str, str]) -> str:
+    """Return the value of the own-tags tag that records these tags as gpuscaler's."""
     return _VERSION + "".join(sorted(_digest(key, value) for key, value in ours.items()))
 
 
 def own_tags(tags: Mapping[str, str]) -> dict[str, str]:
+    """Return the node-template tags that gpuscaler wrote and that nobody has edited."""
     mark = tags.get(OWN_TAGS_TAG, "")
     if not mark.startswith(_VERSION):
         return {}

@@ -23,6 +23,8 @@ from gpuscaler.model.why import Why
 
 
 class Verdict(StrEnum):
+    """What the plan does about a pending pod."""
+
     LAUNCH = "launch"
     WAIT = "wait"
     FITS = "fits"
@@ -31,6 +33,8 @@ class Verdict(StrEnum):
 
 
 class NodeState(StrEnum):
+    """The state of an instance and its Node."""
+
     STARTING = "starting"
     READY = "ready"
     IDLE = "idle"
@@ -41,6 +45,8 @@ class NodeState(StrEnum):
 
 
 class Severity(StrEnum):
+    """How serious a finding is."""
+
     INFO = "info"
     WARNING = "warning"
     ERROR = "error"
@@ -48,6 +54,8 @@ class Severity(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class GroupReport:
+    """A group's row in the plan."""
+
     name: str
     mode: Mode
     types: tuple[str, ...]
@@ -59,6 +67,8 @@ class GroupReport:
 
 @dataclass(frozen=True, slots=True)
 class PodReport:
+    """A pending pod's row in the plan."""
+
     name: str
     verdict: Verdict
     why: Why
@@ -71,6 +81,8 @@ class PodReport:
 
 @dataclass(frozen=True, slots=True)
 class NodeReport:
+    """An instance's row in the plan."""
+
     instance: str
     name: str | None
     group: str
@@ -80,6 +92,8 @@ class NodeReport:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """Something about a group, a node or another object that an operator should know."""
+
     subject: str
     severity: Severity
     why: Why
@@ -87,7 +101,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class KubeEvent:
-    """A Kubernetes Event, which is posted unless its subject has been told the same gist."""
+    """A Kubernetes Event, which is posted unless the last one for its object had the same `dedupe_key`."""
 
     kind: str
     name: str
@@ -97,7 +111,7 @@ class KubeEvent:
     warning: bool
     dedupe_key: str
     topic: str = ""
-    """A subject is told of each topic apart."""
+    """Events of different topics about one object are deduplicated separately."""
 
     @property
     def key(self) -> str:
@@ -121,6 +135,8 @@ class Memory(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """The result of one decision: the actions, the reports, and the state to store."""
+
     groups: tuple[GroupReport, ...] = ()
     actions: tuple[Action, ...] = ()
     pods: tuple[PodReport, ...] = ()
@@ -137,7 +153,7 @@ class Plan:
         return {action.group: action.count for action in self.actions if isinstance(action, Launch)}
 
     def pod(self, name: str) -> PodReport:
-        """By `namespace/name`, or by its name alone."""
+        """Return a pod's report, by `namespace/name` or by name alone."""
         return {key: pod for pod in self.pods for key in (pod.name, pod.name.partition("/")[2])}[name]
 
     def verdict(self, name: str) -> Verdict:

@@ -1,4 +1,4 @@
-"""A plan for scripts. docs/interface.md gives the format."""
+"""The JSON form of a plan. docs/interface.md gives the format."""
 
 import json
 from dataclasses import fields
@@ -36,7 +36,7 @@ def plan_document(plan: Plan) -> dict[str, Any]:
 
 
 def plan_json(plan: Plan) -> str:
-    """One row a line, which suits grep and diff as well as jq."""
+    """Render the plan with one row per line, which suits grep and diff as well as jq."""
     sections = plan_document(plan)
     blocks = [f'  "version": {sections.pop("version")}']
     for name, rows in sections.items():

@@ -1,4 +1,4 @@
-"""Pods, and the DaemonSets that put one on every node."""
+"""Pods, their scheduling requirements, and PodDisruptionBudgets."""
 
 from collections.abc import Set
 from dataclasses import dataclass
@@ -25,9 +25,9 @@ class PodRequirements:
     """What a pod asks of a node."""
 
     requests: FrozenDict[int]
-    """As the scheduler counts them, with one of `pods` and no zeros."""
+    """The requests as the scheduler counts them, with one of `pods` and no zeros."""
     most_to_a_container: FrozenDict[int] = EMPTY
-    """Of each accelerator."""
+    """The largest request of any one container, for each accelerator."""
     node_selector: Selector = ()
     node_affinity: tuple[NodeTerm, ...] | None = None
     tolerations: tuple[Toleration, ...] = ()
@@ -40,21 +40,25 @@ class PodRequirements:
 
     @property
     def terms(self) -> tuple[PodTerm, ...]:
-        return (*self.affinity, *self.anti_affinity, *(each.term for each in self.spread))
+        return (*self.affinity, *self.anti_affinity, *(spread.term for spread in self.spread))
 
     def devices(self, declared: Set[str]) -> list[str]:
-        """The accelerators it asks for, and those extended resources that an opted-in group declares."""
+        """Return the requested accelerators, and the requested extended resources that an opted-in group declares."""
         return [name for name in self.requests if is_accelerator(name) or name in declared]
 
 
 @dataclass(frozen=True, slots=True)
 class Owner:
+    """The controller that owns a pod."""
+
     kind: str
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Container:
+    """The status of one container."""
+
     name: str
     init: bool
     ready: bool
@@ -66,6 +70,8 @@ class Container:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
+    """The fields of a Kubernetes Pod that gpuscaler uses."""
+
     namespace: str
     name: str
     requirements: Annotated[PodRequirements, Field(alias="needs")]
@@ -80,24 +86,27 @@ class Pod:
     """When its Ready condition last changed."""
     runs_a_container: bool | None = None
     restarts: int = 0
-    """Of the container with the most. These two are read only of a workload's pod that is not Ready."""
+    """The highest restart count of any container.
+
+    This and `runs_a_container` are read only for a workload pod that is not Ready.
+    """
     sees_devices: bool = False
     """Whether its spec reaches for a device without a request, as NVIDIA_VISIBLE_DEVICES does."""
     role: Role = Role.OTHER
     containers: tuple[Container, ...] = ()
-    """Of a system pod, those that are not ready or have restarted, in the order in which they run."""
+    """A system pod's containers that are not ready or have restarted, in the order in which they run."""
     priority: int = 0
     scheduler: str = DEFAULT_SCHEDULER
     created: datetime | None = None
     bound: datetime | None = None
-    """When it was given its node. Read only of pods whose marks make that matter."""
+    """When it was given its node. It is read only for pods whose labels or annotations make it matter."""
     ends: datetime | None = None
     """The end of its grace period, once it is being deleted."""
     annotations: FrozenDict[str] = EMPTY
     local_volumes: tuple[str, ...] = ()
     gates: tuple[str, ...] = ()
     claims: tuple[Claim, ...] = ()
-    """By name alone, unless it is still to be made from a template."""
+    """The pod's volume claims. Each has only its key, unless it is still to be created from a template."""
     resource_claims: tuple[str, ...] = ()
     unschedulable: bool = False
     refusal: str = ""
@@ -132,7 +141,7 @@ class Pod:
 
     @property
     def pod_group(self) -> str:
-        """The key of its PodGroup, be that Volcano's or the coscheduling plugin's."""
+        """Return the key of the pod's Volcano or coscheduling PodGroup, or an empty string."""
         name = self.volcano_group or self.labels.get(COSCHEDULING_GROUP)
         return f"{self.namespace}/{name}" if name else ""
 
@@ -144,7 +153,7 @@ class Pod:
         return self.namespace == "kube-system" or self.is_daemon
 
     def is_stuck(self, now: datetime) -> bool:
-        """Whether it is so long past its grace period that it will not leave by itself."""
+        """Return whether it is so long past its grace period that it will not leave by itself."""
         return self.ends is not None and now - self.ends > timedelta(minutes=1)
 
     def wants_device(self, declared: Set[str]) -> bool:
@@ -152,7 +161,7 @@ class Pod:
 
     @property
     def uses_device(self) -> bool:
-        """Whether it may be using an accelerator, by any means. This is wider than what we launch nodes for."""
+        """Return whether it may be using an accelerator, by any means. This is wider than what we launch nodes for."""
         return self.sees_devices or bool(self.resource_claims) or any(map(may_be_device, self.requirements.requests))
 
     def unready_for(self, now: datetime) -> timedelta:
@@ -163,7 +172,9 @@ class Pod:
 
     @property
     def is_daemon(self) -> bool:
-        """Whether it belongs to its node, as a DaemonSet's pod, a static pod and the GPU Operator's validators do."""
+        """Return whether it belongs to its node, as a DaemonSet's pod, a static pod and the GPU Operator's validators
+        do.
+        """
         return (self.owner is not None and self.owner.kind in ("DaemonSet", "Node")) or self.labels.get(
             "app"
         ) in _VALIDATORS
@@ -171,6 +182,8 @@ class Pod:
 
 @dataclass(frozen=True, slots=True)
 class Pdb:
+    """A PodDisruptionBudget, and how many disruptions it allows now."""
+
     namespace: str
     name: str
     selector: Selector | None

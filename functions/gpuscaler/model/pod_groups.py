@@ -1,4 +1,4 @@
-"""What batch schedulers keep beside their pods."""
+"""The PodGroups and queues of batch schedulers."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,18 @@ from gpuscaler.model.frozen import EMPTY, FrozenDict
 
 @dataclass(frozen=True, slots=True)
 class PodGroup:
+    """A PodGroup of Volcano or of the coscheduling plugin."""
+
     key: str
     minimum: int
     pending: bool = False
-    """Of Volcano's, that means that its queue has not admitted it."""
+    """Whether its phase is Pending. In Volcano, that means that its queue has not admitted it."""
     queue: str = "default"
 
 
 @dataclass(frozen=True, slots=True)
 class VolcanoQueue:
-    """Volcano's."""
+    """A Volcano queue, with its limit and what it has allocated."""
 
     name: str
     closed: bool = False

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Reason(StrEnum):
+    """A reason code. The values are public, and do not change between releases."""
+
     ABOVE_MAXIMUM = "AboveMaximum"
     ACTION_FAILING = "ActionFailing"
     AFFINITY_MISMATCH = "AffinityMismatch"

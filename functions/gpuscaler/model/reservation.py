@@ -9,6 +9,8 @@ _GONE = ("expired", "cancelled", "cancelling", "failed", "payment-failed", "unsu
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
+    """An On-Demand Capacity Reservation or a Capacity Block."""
+
     id: str
     state: str = ""
     block: bool = False
@@ -29,6 +31,9 @@ class Reservation:
 
     @property
     def reclaimed(self) -> datetime | None:
-        """When EC2 begins to terminate a block's instances. Those of an ordinary reservation run on, and are billed."""
+        """Return when EC2 begins to terminate a Capacity Block's instances.
+
+        Those of an ordinary reservation keep running, and are billed.
+        """
         lead = timedelta(minutes=60 if self.type.startswith(_ULTRASERVERS) else 30)
         return self.ends - lead if self.block and self.ends else None

@@ -49,7 +49,7 @@ def parse_quantity(resource: str, quantity: str) -> int:
 
 
 def format_quantity(resource: str, value: int) -> str:
-    """The exact amount, as Kubernetes would write it."""
+    """Format the exact amount, as Kubernetes would write it."""
     if resource == CPU:
         return f"{value}m" if value % 1000 else str(value // 1000)
     if value and _is_bytes(resource):
@@ -60,7 +60,7 @@ def format_quantity(resource: str, value: int) -> str:
 
 
 def rounded(resource: str, value: int) -> str:
-    """The amount for a person to read, rounded down."""
+    """Format the amount for a person to read, rounded down."""
     if not _is_bytes(resource) or value < MIB:
         return format_quantity(resource, value)
     return f"{value // MIB}Mi" if value < GIB else f"{value * 10 // GIB / 10:g}Gi"
@@ -75,6 +75,7 @@ def total(many: Iterable[Resources]) -> dict[str, int]:
 
 
 def less(offered: Resources, taken: Resources) -> dict[str, int]:
+    """Subtract `taken` from `offered`, stopping at zero."""
     return {name: max(0, value - taken.get(name, 0)) for name, value in offered.items()}
 
 

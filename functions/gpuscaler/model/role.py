@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Role(StrEnum):
+    """The component of the device software stack that a DaemonSet or pod runs."""
+
     OTHER = ""
     NFD = "Node Feature Discovery"
     DRIVER = "driver"

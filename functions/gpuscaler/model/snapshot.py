@@ -20,7 +20,7 @@ from gpuscaler.model.storage import Claim, StorageClass, Volume
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
-    """An object that could not be parsed. It is reported, and costs only itself."""
+    """An object that could not be parsed. It is reported, and does not stop other objects from being read."""
 
     kind: str
     name: str
@@ -33,12 +33,16 @@ class Unreadable:
 
 @dataclass(frozen=True, slots=True)
 class Namespace:
+    """A namespace and its labels."""
+
     name: str
     labels: FrozenDict[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
+    """The Kubernetes objects that one decision reads."""
+
     pods: tuple[Pod, ...] = ()
     nodes: tuple[Node, ...] = ()
     daemon_sets: tuple[DaemonSet, ...] = ()
@@ -57,13 +61,15 @@ class Cluster:
 
 @dataclass(frozen=True, slots=True)
 class Account:
+    """The AWS resources that one decision reads."""
+
     groups: tuple[Group, ...] = ()
-    """Those that opted in to this cluster."""
+    """The groups that opted in to this cluster."""
     instance_types: Mapping[str, InstanceType] = field(default_factory=dict)
     list_prices: Mapping[str, float] = field(default_factory=dict)
     """The bundled on-demand prices, which stand in where the state holds no live one."""
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
-    """Each that a group or an instance names."""
+    """The reservations that a group or an instance names."""
     interruption_notices: Annotated[tuple[InterruptionNotice, ...], Field(alias="omens")] = ()
     events_read: tuple[str, ...] = ()
     """The instances whose scheduled events EC2 has listed. Those that are open are among `interruption_notices`."""
@@ -74,6 +80,8 @@ class Account:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """The cluster, the account and the stored state at one time."""
+
     now: AwareDatetime
     cluster: Cluster
     account: Account

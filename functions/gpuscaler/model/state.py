@@ -14,6 +14,8 @@ _MOVES_FROM = {"Terminating": ("InService", "Standby"), "EnteringStandby": ("InS
 
 
 class Stored(BaseModel):
+    """The base of every value in the state ConfigMap."""
+
     # Unknown keys are kept, so an older release that runs beside a newer one does not strip its additions.
     model_config = ConfigDict(
         frozen=True, extra="allow", alias_generator=to_camel, validate_by_name=True, defer_build=True
@@ -24,6 +26,8 @@ class Stored(BaseModel):
 
 
 class Lease(Stored):
+    """The lock that lets one reconcile act at a time."""
+
     holder: str
     until: AwareDatetime
 
@@ -33,7 +37,7 @@ class Finished(Stored):
 
     began: AwareDatetime
     queue: str
-    """Whose messages woke it. `began` is only comparable with the clock of that queue."""
+    """The queue whose messages started it. `began` is only comparable with the clock of that queue."""
 
 
 class Intent(Stored):
@@ -46,7 +50,10 @@ class Intent(Stored):
     """By instance, the lifecycle state that it was told to enter."""
     until: AwareDatetime
     unsure: int | None = None
-    """Of a decrease that may never have been sent, the size before it. That size counts, so it is sent again."""
+    """The size before a decrease that AWS may not have received.
+
+    It counts as the size, so the decrease is sent again.
+    """
 
 
 class PlannedPods(Stored):
@@ -54,7 +61,7 @@ class PlannedPods(Stored):
 
     nodes: int
     pods: dict[str, int]
-    """How many to a node, by the digest of their kind."""
+    """The pods per node, by the digest of their pod class."""
 
 
 class Fact(Stored):
@@ -66,6 +73,8 @@ class Fact(Stored):
 
 
 class Backoff(Stored):
+    """A period in which a group, an offering or a quota is not tried, after a launch failure."""
+
     at: AwareDatetime
     until: AwareDatetime
     strikes: int = 0
@@ -74,6 +83,8 @@ class Backoff(Stored):
 
 
 class Outcome(Stored):
+    """Whether one launched instance worked. `fault` is empty if it did."""
+
     instance: str
     at: AwareDatetime
     fault: str = ""
@@ -102,13 +113,13 @@ class LaunchCount(Stored):
     """The launches for pending pods of one class, since one of them last got a node."""
 
     at: AwareDatetime
-    """Of the last launch."""
+    """The time of the last launch."""
     pod: str
     """The uid of the oldest pod that was launched for."""
     served: int
     """The most pods of the class that one plan had nodes coming for."""
     revisions: dict[str, str]
-    """Of each group that was launched in."""
+    """The revision of each group that was launched in."""
     earlier: int = 0
     """How many pods the delivered launches before the last were for, summed over the launches."""
     last: int = 0
@@ -117,6 +128,8 @@ class LaunchCount(Stored):
 
 
 class FailedAction(Stored):
+    """An action that has failed in one or more consecutive reconciles."""
+
     since: AwareDatetime
     count: int
     message: str
@@ -124,7 +137,7 @@ class FailedAction(Stored):
 
 
 class Attempt(Stored):
-    """A gang's try at getting all of its nodes."""
+    """A gang's attempt to get all of its nodes."""
 
     group: str = ""
     """Empty while nothing has been launched for it."""
@@ -137,6 +150,8 @@ class Attempt(Stored):
 
 
 class GangRecord(Stored):
+    """A gang's current launch attempt, and its failed ones."""
+
     attempt: Attempt | None = None
     failed: tuple[str, ...] = ()
     """The groups of the attempts that ran out of time, the latest last."""
@@ -157,14 +172,18 @@ class ObservedNode(Stored):
 
 
 class Learned(Stored):
+    """What healthy nodes have shown about a group's instance types."""
+
     revision: str
-    """Of the group's launch settings. Lessons of another revision are dropped."""
+    """The revision of the group's launch settings. Observations from another revision are dropped."""
     plugins: str = ""
     """A digest of the device plugins and their configs. What was learned of devices is dropped when it changes."""
     types: dict[str, ObservedNode]
 
 
 class State(Stored):
+    """The whole content of the state ConfigMap."""
+
     version: Literal[1] = 1
     lease: Lease | None = None
     finished: Finished | None = None
@@ -200,22 +219,24 @@ class State(Stored):
         return self.facts[key].value if key in self.facts else None
 
     def as_intended(self, group: Group, now: datetime) -> Group:
-        """The group as it was told to be, where it still reports what it was before."""
+        """Return the group with the stored intent applied, where AWS still reports the earlier size or lifecycle
+        states.
+        """
         intent = self.intents.get(group.name)
         if intent is None or now >= intent.until:
             intent = Intent(size=group.desired, replaces=(), until=now)
         instances = []
-        for each in group.instances:
-            if (to := intent.moves.get(each.id)) and each.lifecycle in _MOVES_FROM.get(to, ()):
+        for instance in group.instances:
+            if (to := intent.moves.get(instance.id)) and instance.lifecycle in _MOVES_FROM.get(to, ()):
                 # The call may never have been sent, so until AWS shows its end it is in the state that is still billed.
-                each = replace(each, lifecycle="Terminating:Wait" if to == "Terminating" else to)
+                instance = replace(instance, lifecycle="Terminating:Wait" if to == "Terminating" else to)
             if (
-                (began := self.starts.get(each.id))
-                and each.standby_phase in (StandbyPhase.STOP, None)
+                (began := self.starts.get(instance.id))
+                and instance.standby_phase in (StandbyPhase.STOP, None)
                 and now - began < INTENT_LIFE
             ):
-                each = replace(each, standby_phase=StandbyPhase.START, standby_phase_since=began)
-            instances.append(each)
+                instance = replace(instance, standby_phase=StandbyPhase.START, standby_phase_since=began)
+            instances.append(instance)
         size = intent.size if group.desired in intent.replaces else group.desired
         if intent.unsure is not None and size == intent.size:
             size = intent.unsure

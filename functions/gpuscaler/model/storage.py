@@ -7,6 +7,8 @@ from gpuscaler.model.constraints import NodeTerm
 
 @dataclass(frozen=True, slots=True)
 class Claim:
+    """A PersistentVolumeClaim."""
+
     key: str
     volume: str = ""
     storage_class: str | None = None
@@ -17,6 +19,8 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Volume:
+    """A PersistentVolume."""
+
     name: str
     reach: tuple[NodeTerm, ...] | None = None
     """The nodes that can attach it; None for all."""
@@ -24,6 +28,8 @@ class Volume:
 
 @dataclass(frozen=True, slots=True)
 class StorageClass:
+    """A StorageClass, and the nodes for which it can provision volumes."""
+
     name: str
     reach: tuple[NodeTerm, ...] | None = None
     waits_for_pod: bool = False

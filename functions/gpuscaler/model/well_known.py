@@ -82,17 +82,23 @@ _STARTUP_TAINT_PREFIXES = (
 
 
 def is_startup_taint(key: str) -> bool:
-    """Whether something on the node lifts this taint when it has come up, as Cilium and the CSI drivers do."""
+    """Return whether something on the node lifts this taint when it has come up, as Cilium and the CSI drivers do."""
     return key.startswith(_STARTUP_TAINT_PREFIXES) or key.endswith("/agent-not-ready")
 
 
 def accelerator_name(model: str) -> str:
-    """Cluster Autoscaler needs only the label's presence; the value is for people."""
+    """Return the value of the accelerator label.
+
+    Cluster Autoscaler needs only the label's presence, so the value is for people.
+    """
     return "nvidia-" + model.lower().replace(" ", "-")
 
 
 def stack_name(cluster: str) -> str:
-    """A name that CloudFormation accepts. The digest keeps `a_b` from deploying over the stack of `a-b`."""
+    """Return a stack name that CloudFormation accepts.
+
+    The digest keeps `a_b` from deploying over the stack of `a-b`.
+    """
     plain = re.sub(r"[^0-9A-Za-z]", "-", cluster)[:100]
     digest = "" if plain == cluster else "-" + sha256(cluster.encode()).hexdigest()[:8]
     return f"gpuscaler-{plain}{digest}"

@@ -6,6 +6,8 @@ from gpuscaler.model.reason import Reason
 
 
 class Why(NamedTuple):
+    """A reason code with a message for people."""
+
     reason: Reason
     message: str
     """For people. No code reads its words."""
@@ -16,7 +18,7 @@ class Why(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The message with its hint, as it is shown."""
+        """Return the message followed by its hint, as it is shown."""
         return f"{self.message}. Next: {self.hint}" if self.hint else self.message
 
     def prefixed(self, prefix: str) -> "Why":

@@ -1,1 +1,1 @@
-"""What the next node of a group will offer. Pure."""
+"""Predict what the next node of a group will offer, with no I/O."""

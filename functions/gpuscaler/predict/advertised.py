@@ -13,7 +13,10 @@ _PREFIX = "nvidia.com/"
 
 
 def advertised(sharing: Sharing, layout: Layout, gpu: Gpu | None) -> tuple[dict[str, int], list[str]]:
-    """The resources, and those of them that are shared. An InputError says why there are none."""
+    """Return the advertised resources, and the names of those that are shared.
+
+    Raise InputError if the plugin would advertise none.
+    """
     if sharing.strategy == "mps":
         if sharing.mig_strategy == "mixed" or (sharing.mig_strategy == "single" and any(layout)):
             raise InputError("MPS cannot be used with MIG or with the MIG strategy mixed")
@@ -28,6 +31,7 @@ def advertised(sharing: Sharing, layout: Layout, gpu: Gpu | None) -> tuple[dict[
 
 
 def discovered_labels(instance_type: InstanceType, gpu: Gpu | None, sharing: Sharing, layout: Layout) -> dict[str, str]:
+    """Return the labels that GPU Feature Discovery would set."""
     labels: dict[str, object] = {"gpu.machine": instance_type.name, "mps.capable": sharing.strategy == "mps"}
     labels["vgpu.present"] = instance_type.device_share < 1
     if sharing.mig_strategy != "none":
@@ -43,7 +47,7 @@ def discovered_labels(instance_type: InstanceType, gpu: Gpu | None, sharing: Sha
 
 
 def _slices(layout: Layout) -> Counter[str]:
-    return sum((Counter(each) for each in layout if each), Counter())
+    return sum((Counter(slices) for slices in layout if slices), Counter())
 
 
 def _resource(profile: str) -> str:
@@ -55,7 +59,7 @@ def _is_uniform(layout: Layout) -> bool:
 
 
 def _devices(strategy: str, layout: Layout) -> dict[str, int]:
-    whole = sum(each is None for each in layout)
+    whole = sum(slices is None for slices in layout)
     if strategy == "none" or whole == len(layout):
         return {NVIDIA_GPU: len(layout)}
     if strategy == "single":
@@ -83,14 +87,14 @@ def _device_labels(gpu: Gpu, sharing: Sharing, layout: Layout) -> dict[str, obje
         return describe(resource, f"{gpu.product}-MIG-{profile.replace('+', '.')}", count, slice_memory_mib(profile))
 
     labels = describe("gpu", gpu.product, len(layout), gpu.memory_mib)
-    if all(each is None for each in layout):
+    if all(slices is None for slices in layout):
         return labels
     if sharing.mig_strategy == "single":
         if _is_uniform(layout):
             return describe_slices("gpu", *_slices(layout).popitem())
         invalid = {"gpu.product": f"{gpu.product}-MIG-INVALID", "gpu.sharing-strategy": ""}
         return {"gpu.count": 0, "gpu.replicas": 0, "gpu.memory": 0, **invalid}
-    if all(each is not None for each in layout):
+    if all(slices is not None for slices in layout):
         labels |= {"gpu.product": gpu.product, "gpu.replicas": 0, "gpu.sharing-strategy": "none"}
     for profile, count in _slices(layout).items() if sharing.mig_strategy == "mixed" else ():
         labels |= describe_slices(_resource(profile), profile, count)

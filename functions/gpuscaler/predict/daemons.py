@@ -1,4 +1,4 @@
-"""What DaemonSets will take of a new node."""
+"""Predict the resources that DaemonSet pods will request on a new node."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Set
@@ -18,21 +18,28 @@ class LiveDaemons:
                 name = pod.name.removesuffix(f"-{pod.node}") if pod.owner.kind == "Node" else pod.owner.name
                 self._nodes[f"{pod.namespace}/{name}"][pod.requirements.requests].add(pod.node)
 
-    def share(self, node: NodeDraft, peers: Set[str]) -> dict[str, int]:
-        """`peers` names the group's own nodes, whose pods are the best evidence."""
+    def share(self, node: NodeDraft, own_nodes: Set[str]) -> dict[str, int]:
+        """Return the total requests of the node's DaemonSet and static pods.
+
+        `own_nodes` names the group's nodes, whose pods are the best evidence.
+        """
         known = {daemon.key: daemon for daemon in node.cluster.daemon_sets}
         # Static pods, and the pods of a DaemonSet that a dump leaves out.
-        shares: list[Resources] = [self._live(key, peers) for key in self._nodes if key not in known]
+        shares: list[Resources] = [self._live(key, own_nodes) for key in self._nodes if key not in known]
         shares += [
-            self._requests(key, each.requirements, peers) for key, each in known.items() if not node.why_not(each)
+            self._requests(key, daemon_set.requirements, own_nodes)
+            for key, daemon_set in known.items()
+            if not node.why_not(daemon_set)
         ]
         return total(shares)
 
-    def _requests(self, key: str, template: PodRequirements, peers: Set[str]) -> Resources:
-        return self._live(key, peers) or self._live(key, None) or template.requests
+    def _requests(self, key: str, template: PodRequirements, own_nodes: Set[str]) -> Resources:
+        return self._live(key, own_nodes) or self._live(key, None) or template.requests
 
-    def _live(self, key: str, peers: Set[str] | None) -> dict[str, int]:
+    def _live(self, key: str, own_nodes: Set[str] | None) -> dict[str, int]:
         seen = [
-            each for each, nodes in self._nodes.get(key, {}).items() if peers is None or not nodes.isdisjoint(peers)
+            observed
+            for observed, nodes in self._nodes.get(key, {}).items()
+            if own_nodes is None or not nodes.isdisjoint(own_nodes)
         ]
-        return {name: max(each.get(name, 0) for each in seen) for requests in seen for name in requests}
+        return {name: max(observed.get(name, 0) for observed in seen) for requests in seen for name in requests}

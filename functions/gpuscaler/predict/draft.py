@@ -23,13 +23,15 @@ NODE = "a healthy node"
 
 @dataclass
 class NodeDraft:
+    """The node of one instance type, which the steps of the prediction fill in."""
+
     instance_type: InstanceType
     bootstrap: NodeBootstrap
     zones: tuple[str, ...]
     cluster: Cluster
     taints: tuple[Taint, ...]
     proven: bool
-    """Whether a node like it has been seen to advertise its devices."""
+    """Whether a node of this group and type has been seen to advertise its devices."""
     ours_to_label: bool
     labels: dict[str, str] = field(default_factory=dict)
     resources: dict[str, int] = field(default_factory=dict)
@@ -54,10 +56,11 @@ class NodeDraft:
         self.warnings.append(Why(reason, message, subject=subject))
 
     def variants(self) -> list[dict[str, str]]:
+        """Return the node's labels in each of the group's zones."""
         return [self.labels | dict.fromkeys(ZONE_LABELS if zone else (), zone) for zone in self.zones or ("",)]
 
     def why_not(self, daemon: DaemonSet) -> Why | None:
-        """Why the DaemonSet has no pod here. One that would have one in some of the zones counts as running."""
+        """Return why the DaemonSet would have no pod on the node. If it would in any zone, it counts as running."""
         whys = [
             why_constraints_fail(daemon.requirements, NodeInfo("", (labels,), self.taints, {}), "it")
             for labels in self.variants()
@@ -71,12 +74,12 @@ class NodeDraft:
         return next((daemon for daemon in self.installed(role) if not self.why_not(daemon)), None)
 
     def require(self, role: Role) -> None:
-        """Give up on the devices if this is installed and is known not to run here."""
+        """Record that the node gets no devices if this role's DaemonSet is installed but cannot run on it."""
         daemons = self.installed(role)
         if not daemons or self.running(role) or self.proven or self.why_no_devices:
             return
         whys = [(why, daemon) for daemon in daemons if (why := self.why_not(daemon))]
-        why, daemon = min(whys, key=lambda each: each[0].reason is not Reason.TAINT_NOT_TOLERATED)
+        why, daemon = min(whys, key=lambda pair: pair[0].reason is not Reason.TAINT_NOT_TOLERATED)
         tainted = why.reason is Reason.TAINT_NOT_TOLERATED
         cause = f"the {role}, DaemonSet {daemon.key}, cannot run on a node that {why.message}"
         if tainted or (self.bootstrap.image and not self.bootstrap.warnings):

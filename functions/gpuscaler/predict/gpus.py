@@ -8,6 +8,8 @@ from gpuscaler.model.group import InstanceType
 
 @dataclass(frozen=True)
 class Gpu:
+    """One model of NVIDIA GPU."""
+
     product: str
     memory_mib: int
     family: str
@@ -24,7 +26,7 @@ class Gpu:
 
 
 def _seven_way(small: int, double: int, two: int, half: int, whole: int) -> tuple[dict[str, int], dict[str, int]]:
-    """From the gigabytes of its profiles."""
+    """Return the profiles and the balanced layout of a seven-slice GPU, given its profiles' sizes in gigabytes."""
     profiles = {f"1g.{small}gb": 7, f"1g.{double}gb": 4, f"2g.{two}gb": 3, f"3g.{half}gb": 2}
     return profiles | {f"4g.{half}gb": 1, f"7g.{whole}gb": 1}, {f"1g.{small}gb": 2, f"2g.{two}gb": 1, f"3g.{half}gb": 1}
 
@@ -88,6 +90,9 @@ def gpu_of(instance_type: InstanceType) -> Gpu | None:
 
 
 def slice_memory_mib(profile: str) -> int:
-    """A profile's name rounds its memory up. One that has not been seen is taken at 95% of its name."""
+    """Return the memory of a MIG slice.
+
+    A profile's name rounds it up, so an unlisted profile is assumed to have 95% of that.
+    """
     base = profile.partition("gb")[0]
     return _SLICE_MIB.get(f"{base}gb") or int(base.rpartition(".")[2]) * 1024 * 95 // 100

@@ -1,4 +1,7 @@
-"""What the kubelet leaves of a machine for pods. Each guess errs low: one too high buys nodes that pods cannot use."""
+"""Predict the kubelet's allocatable resources.
+
+Estimates err low, because one that is too high launches nodes that pods cannot use.
+"""
 
 import math
 
@@ -7,7 +10,7 @@ from gpuscaler.model.group import InstanceType
 from gpuscaler.model.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE, parse_quantity
 
 VM_SHARE = 0.043
-"""Of nominal memory. Real GPU nodes lose 1.7 to 4.2%."""
+"""The share of nominal memory that the kubelet never sees. Real GPU nodes lose 1.7 to 4.2%."""
 
 _ARM_FIRMWARE = 64 * MIB
 _PARTITIONS = 80 * MIB
@@ -17,18 +20,22 @@ _EVICTION = {MEMORY: "100Mi", STORAGE: "10%"}
 
 
 def reserved_cpu(vcpus: int) -> int:
-    """In millicores: 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest."""
+    """Return the reserved CPU in millicores.
+
+    It is 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.
+    """
     return 60 + 10 * (vcpus > 1) + 5 * min(2, max(0, vcpus - 2)) + 5 * max(0, vcpus - 4) // 2
 
 
 def volume_gib(instance_type: InstanceType, bootstrap: NodeBootstrap) -> int:
-    """Of the volume that holds pods' files; 0 where the instance's own disks do."""
+    """Return the size of the volume that holds pods' files, or 0 if the instance store holds them."""
     if bootstrap.uses_local_disks and instance_type.local_disk_gb:
         return 0
     return bootstrap.volume_gib or (18 if bootstrap.image is Image.BOTTLEROCKET else 20)
 
 
 def allocatable(instance_type: InstanceType, bootstrap: NodeBootstrap, huge_pages: int) -> dict[str, int]:
+    """Return the CPU, memory, storage and pod count that remain after reservations and eviction thresholds."""
     cap = (110 if instance_type.vcpus < 30 else 250) if bootstrap.caps_pods else instance_type.eni_pods
     pods = bootstrap.max_pods or min(instance_type.eni_pods, cap)
     # Amazon Linux reserves for the pods that its network allows, whatever the kubelet is told.

@@ -1,4 +1,4 @@
-"""What healthy nodes teach about the next one. The caller decides which nodes are healthy."""
+"""Learn from healthy nodes what the next one will offer. The caller decides which nodes are healthy."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +14,7 @@ from gpuscaler.model.state import Learned, ObservedNode
 from gpuscaler.predict.mig import LAYOUT_LABEL
 
 STEERING_LABELS = (CONFIG_LABEL, LAYOUT_LABEL)
-"""People set these on single nodes, so one node's say nothing of the next."""
+"""People set these labels on single nodes, so one node's values say nothing about the next node."""
 
 _OF_ONE_NODE = (
     *(well_known.HOSTNAME, well_known.ACCELERATOR_LABEL, "nvidia.com/gfd.timestamp", "nvidia.com/gpu-driver-upgrade"),
@@ -29,7 +29,10 @@ def accelerators(resources: Resources) -> dict[str, int]:
 def observe_nodes(
     nodes: Sequence[Node], instance_type: InstanceType, earlier: ObservedNode | None
 ) -> ObservedNode | None:
-    """The least that these nodes offer, the labels that they agree on, and the most devices that any has shown."""
+    """Summarize healthy nodes of one instance type.
+
+    The result has the least that they offer, the labels that they agree on, and the most devices that any has shown.
+    """
     whole = [node for node in nodes if _has_every_device(node, instance_type) and not node.complaints]
     if not whole:
         return earlier
@@ -64,12 +67,20 @@ def _has_every_device(node: Node, instance_type: InstanceType) -> bool:
 
 
 def plugin_digest(cluster: Cluster) -> str:
-    installed = [each for each in cluster.daemon_sets if "plugin" in each.role or each.role is Role.MIG_MANAGER]
-    mounted = {each.source.config_map for each in installed}
-    return plugins_digest(installed, [each for each in cluster.config_maps if each.key in mounted])
+    """Return a digest of the installed device plugins, MIG managers and their ConfigMaps."""
+    installed = [
+        daemon_set
+        for daemon_set in cluster.daemon_sets
+        if "plugin" in daemon_set.role or daemon_set.role is Role.MIG_MANAGER
+    ]
+    mounted = {daemon_set.source.config_map for daemon_set in installed}
+    return plugins_digest(installed, [config_map for config_map in cluster.config_maps if config_map.key in mounted])
 
 
 def still_true(learned: Learned | None, revision: str, plugins: str) -> dict[str, ObservedNode]:
+    """Return the stored observations that still apply: none after a new revision, and none about devices after a plugin
+    change.
+    """
     if learned is None or learned.revision != revision:
         return {}
     # A digest with no version cannot be compared. It is taken to be current, and this reconcile stores its successor.
@@ -77,8 +88,8 @@ def still_true(learned: Learned | None, revision: str, plugins: str) -> dict[str
         return learned.types
     return {
         name: ObservedNode(
-            allocatable={key: value for key, value in each.allocatable.items() if not is_accelerator(key)},
-            labels={key: value for key, value in each.labels.items() if not key.startswith("nvidia.com/")},
+            allocatable={key: value for key, value in observed.allocatable.items() if not is_accelerator(key)},
+            labels={key: value for key, value in observed.labels.items() if not key.startswith("nvidia.com/")},
         )
-        for name, each in learned.types.items()
+        for name, observed in learned.types.items()
     }

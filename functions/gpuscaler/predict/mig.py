@@ -1,4 +1,4 @@
-"""How each GPU of a node will be sliced. An InputError says why the layout cannot be applied."""
+"""Predict the MIG layout of each GPU of a node. An InputError says why the layout cannot be applied."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,6 +22,7 @@ _ONE_TO_A_GPU = ("+me", "+me.all")
 
 
 def named_layout(name: str, gpu: Gpu, count: int, custom: ConfigMap | None) -> Layout:
+    """Return the layout that the MIG manager applies for a name, from a custom ConfigMap or the built-in layouts."""
     if custom is not None:
         configs = get_map(document(custom.data.get("config.yaml", "")), "mig-configs")
         if name in configs:
@@ -38,7 +39,7 @@ def named_layout(name: str, gpu: Gpu, count: int, custom: ConfigMap | None) -> L
 
 
 def bottlerocket_layout(profiles: Mapping[str, str], gpu: Gpu, count: int) -> Layout:
-    """The value is a profile, or how many slices to make of each GPU."""
+    """Return the layout that Bottlerocket's settings give. A setting is a profile, or the number of slices per GPU."""
     wanted = profiles.get(gpu.bottlerocket_key, "1")
     by_count = {str(most): profile for profile, most in gpu.profiles.items()}
     profile, most = _profile(by_count.get(wanted, wanted), gpu)
@@ -73,4 +74,4 @@ def _custom(entries: Sequence[Json], gpu: Gpu, count: int) -> Layout:
 def _is_for(entry: Json, gpu: Gpu) -> bool:
     key = "device-filter"
     filters = get_strs(entry, key) if isinstance(entry.get(key), list) else tuple(filter(None, [get_str(entry, key)]))
-    return not filters or any(each.upper().startswith(f"0X{gpu.pci_id}") for each in filters)
+    return not filters or any(device_filter.upper().startswith(f"0X{gpu.pci_id}") for device_filter in filters)

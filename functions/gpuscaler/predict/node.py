@@ -1,4 +1,4 @@
-"""The next node of one instance type, from each source of evidence in its order of trust."""
+"""Predict the next node of one instance type, applying each source of evidence in order of trust."""
 
 from gpuscaler.model import well_known
 from gpuscaler.model.bootstrap import NodeBootstrap
@@ -29,6 +29,7 @@ def draft_node(
     observed: ObservedNode | None,
     cluster: Cluster,
 ) -> NodeDraft:
+    """Predict a node from its hardware, launch template, tags and DaemonSets, and from healthy nodes like it."""
     proven = observed is not None and bool(accelerators(observed.allocatable))
     node = NodeDraft(
         instance_type,
@@ -47,8 +48,8 @@ def draft_node(
         early = {key: value for key, value in observed.labels.items() if not key.startswith(_FOLLOW_THE_CONFIG)}
         early |= {key: value for key, value in observed.labels.items() if key in STEERING_LABELS or ".deploy." in key}
         node.label({key: value for key, value in early.items() if key not in kept_out}, NODE)
-    _offer_the_machine(node, tagged)
-    _offer_the_devices(node, tagged)
+    _offer_host_resources(node, tagged)
+    _offer_devices(node, tagged)
     if observed:
         _apply_observed(node, observed)
     return node
@@ -64,7 +65,7 @@ def _kubelet_labels(instance_type: InstanceType, group: Group) -> dict[str, str]
     return labels | dict.fromkeys(well_known.REGION_LABELS if group.region else (), group.region)
 
 
-def _offer_the_machine(node: NodeDraft, tagged: Tagged) -> None:
+def _offer_host_resources(node: NodeDraft, tagged: Tagged) -> None:
     pages = (_EFA_HUGE_PAGES if node.bootstrap.efa_interfaces else {}) | node.bootstrap.huge_pages
     node.offer(pages, TEMPLATE)
     pages |= {name: size for name, size in tagged.resources.items() if name.startswith("hugepages-")}
@@ -77,14 +78,17 @@ def _offer_the_machine(node: NodeDraft, tagged: Tagged) -> None:
         )
 
 
-def _offer_the_devices(node: NodeDraft, tagged: Tagged) -> None:
+def _offer_devices(node: NodeDraft, tagged: Tagged) -> None:
     instance_type = node.instance_type
     if instance_type.maker == "NVIDIA":
         start_nvidia(node)
     elif instance_type.maker in _PLUGINS:
         node.require(_PLUGINS[instance_type.maker])
         if not node.installed(_PLUGINS[instance_type.maker]) and not node.proven:
-            node.warn(Reason.PLUGIN_UNSEEN, f"no {_PLUGINS[instance_type.maker]} can be seen; it must run on the host")
+            node.warn(
+                Reason.PLUGIN_UNSEEN,
+                f"no {_PLUGINS[instance_type.maker]} DaemonSet was found; assuming that the AMI runs one",
+            )
         cores = {NEURON_CORE: instance_type.devices * instance_type.device_cores} if instance_type.device_cores else {}
         node.offer(
             {} if node.why_no_devices else {PLAIN_DEVICE[instance_type.maker]: instance_type.devices} | cores, HARDWARE
@@ -117,7 +121,10 @@ def _apply_observed(node: NodeDraft, observed: ObservedNode) -> None:
 
 
 def _replace_devices(node: NodeDraft, devices: dict[str, int], source: str) -> None:
-    """NVIDIA's names are ways to cut up the same GPUs, so evidence of one of them stands for all."""
+    """Set the node's devices.
+
+    NVIDIA's resource names all divide the same GPUs, so evidence about one replaces them all.
+    """
     if any(count and name.startswith("nvidia.com/") for name, count in devices.items()):
         node.resources = {name: value for name, value in node.resources.items() if not is_accelerator(name)}
     node.offer(devices, source)

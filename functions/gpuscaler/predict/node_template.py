@@ -1,4 +1,4 @@
-"""A group's next node: only what every type that it may launch will have."""
+"""Predict a group's next node, which has only what all of the group's instance types have."""
 
 from collections.abc import Mapping, Set
 from typing import NamedTuple
@@ -22,19 +22,26 @@ from gpuscaler.predict.tagged import read_tags
 
 
 class Prediction(NamedTuple):
+    """A group's predicted node, overall and for each instance type."""
+
     node_template: NodeTemplate | None
     by_type: Mapping[str, NodeTemplate]
     warnings: list[Why]
-    """With no shape, the first says why."""
+    """If `node_template` is None, the first warning says why."""
 
 
 def predict(
-    group: Group, snapshot: Snapshot, observed_nodes: Mapping[str, ObservedNode], daemons: LiveDaemons, peers: Set[str]
+    group: Group,
+    snapshot: Snapshot,
+    observed_nodes: Mapping[str, ObservedNode],
+    daemons: LiveDaemons,
+    own_nodes: Set[str],
 ) -> Prediction:
+    """Predict the group's next node. `own_nodes` names the group's current nodes."""
     types = snapshot.account.instance_types
     tagged = read_tags(group)
     # Its instances may be of types that it no longer launches.
-    bootstraps = {each.type: next(iter(group.bootstraps), NodeBootstrap()) for each in group.instances}
+    bootstraps = {instance.type: next(iter(group.bootstraps), NodeBootstrap()) for instance in group.instances}
     bootstraps |= zip(group.types, group.bootstraps, strict=True)
     nodes = {
         name: draft_node(group, types[name], bootstrap, tagged, observed_nodes.get(name), snapshot.cluster)
@@ -48,7 +55,7 @@ def predict(
                 "gpuscaler",
                 override=False,
             )
-    shares = {name: daemons.share(node, peers) for name, node in nodes.items()}
+    shares = {name: daemons.share(node, own_nodes) for name, node in nodes.items()}
     by_type = {name: _common([node], [shares[name]]) for name, node in nodes.items()}
     if group.unknown_because:
         return Prediction(None, by_type, [Why(Reason.UNKNOWN_TEMPLATE, group.unknown_because)])
@@ -58,9 +65,9 @@ def predict(
     drafts = [nodes[name] for name in group.types]
     warnings = [*tagged.warnings, *(why for node in drafts for why in node.warnings)]
     warnings += [
-        Why(Reason.USER_DATA_UNCLEAR, f"{warn}; node-template tags can state what is missing")
+        Why(Reason.USER_DATA_UNCLEAR, f"{warning}; node-template tags can state what is missing")
         for bootstrap in group.bootstraps
-        for warn in bootstrap.warnings
+        for warning in bootstrap.warnings
     ]
     node_template = (
         by_type[group.types[0]] if len(drafts) == 1 else _common(drafts, [shares[name] for name in group.types])
@@ -81,11 +88,17 @@ def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> NodeTempla
         sources=FrozenDict(
             {key: first.sources[key] for key in first.labels} | {name: least[name].sources[name] for name in offered}
         ),
-        daemons=FrozenDict({name: max(each.get(name, 0) for each in shares) for share in shares for name in share}),
+        daemons=FrozenDict({name: max(other.get(name, 0) for other in shares) for share in shares for name in share}),
         daemon_pods=tuple(
-            Pod(each.namespace, each.name, each.requirements, labels=each.labels, role=each.role)
-            for each in first.cluster.daemon_sets
-            if not first.why_not(each)
+            Pod(
+                daemon_set.namespace,
+                daemon_set.name,
+                daemon_set.requirements,
+                labels=daemon_set.labels,
+                role=daemon_set.role,
+            )
+            for daemon_set in first.cluster.daemon_sets
+            if not first.why_not(daemon_set)
         ),
         hardware=FrozenDict({plain: min(node.instance_type.devices for node in drafts)} if plain else {}),
         configured=all(node.configured for node in drafts),

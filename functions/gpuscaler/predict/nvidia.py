@@ -1,4 +1,4 @@
-"""An NVIDIA node's start, step by step: NFD and the operator label it, and the DaemonSets that then match run."""
+"""Model the startup of an NVIDIA node: NFD and the GPU Operator label it, and the DaemonSets that then match run."""
 
 from dataclasses import replace
 
@@ -28,6 +28,7 @@ _OPERATOR = "GPU Operator"
 
 
 def start_nvidia(node: NodeDraft) -> None:
+    """Add to the draft the labels and devices that NVIDIA's components will give the node."""
     gpu = gpu_of(node.instance_type)
     _label_the_hardware(node)
     whole: mig.Layout = [None] * node.instance_type.devices
@@ -51,19 +52,21 @@ def start_nvidia(node: NodeDraft) -> None:
     except InputError as error:
         plugin = None if node.bootstrap.host_plugin else node.running(Role.PLUGIN)
         config = plugin.source.config_map if plugin else ""
-        _give_up(node, Reason.PLUGIN_CONFIG_INVALID, f"{origin or 'its config'} cannot work: {error}", config)
+        _record_no_devices(node, Reason.PLUGIN_CONFIG_INVALID, f"{origin or 'its config'} cannot work: {error}", config)
     else:
         node.offer({} if node.why_no_devices else resources, origin or HARDWARE)
         node.one_at_most = tuple(shared) if sharing.one_at_most else ()
     node.configured = bool(origin)
 
 
-def _give_up(node: NodeDraft, reason: Reason, cause: str, subject: str = "") -> None:
+def _record_no_devices(node: NodeDraft, reason: Reason, cause: str, subject: str = "") -> None:
     node.why_no_devices = node.why_no_devices or Why(reason, f"would never get its devices: {cause}", subject=subject)
 
 
 def _label_the_hardware(node: NodeDraft) -> None:
-    version = node.bootstrap.minor_version or max((each.minor_version for each in node.cluster.nodes), default=0)
+    version = node.bootstrap.minor_version or max(
+        (existing.minor_version for existing in node.cluster.nodes), default=0
+    )
     if node.bootstrap.image is Image.BOTTLEROCKET or (
         node.bootstrap.image is Image.AL2023 and version >= _NODEADM_LABELS_GPUS
     ):
@@ -77,9 +80,7 @@ def _label_the_hardware(node: NodeDraft) -> None:
             node.label({_PCI.format("0302_"): "true"}, Role.NFD, override=False)
     elif operator and not node.bootstrap.host_plugin and not node.running(Role.PLUGIN):
         node.require(Role.NFD)
-    if operator and any(
-        node.labels.get(_PCI.format(instance_type)) == "true" for instance_type in ("", "0302_", "0300_")
-    ):
+    if operator and any(node.labels.get(_PCI.format(pci_class)) == "true" for pci_class in ("", "0302_", "0300_")):
         node.label({_PRESENT: "true"}, _OPERATOR)
         if node.labels.get(_DEPLOY + "operands") != "false":
             node.label({_DEPLOY + name: "true" for name in _OPERANDS}, _OPERATOR, override=False)
@@ -95,22 +96,24 @@ def _label_the_hardware(node: NodeDraft) -> None:
 
 
 def _plugin_with(node: NodeDraft, label: str) -> DaemonSet | None:
-    """The plugin that would run if the node had one more label."""
+    """Return the device plugin that would run if the node also had this label."""
     return replace(node, labels={label: "true"} | node.labels).running(Role.PLUGIN)
 
 
 def _sharing(node: NodeDraft) -> tuple[Sharing, str]:
-    """The plugin's config, and its name if there is one to speak of."""
+    """Return the plugin's sharing config, and a description of its source that is empty if nothing configures it."""
     if host := node.bootstrap.host_plugin:
         origin = "Bottlerocket's settings"
         if node.bootstrap.host_plugin_fault:
-            _give_up(node, Reason.PLUGIN_CONFIG_INVALID, f"in {origin}, {node.bootstrap.host_plugin_fault}")
+            _record_no_devices(node, Reason.PLUGIN_CONFIG_INVALID, f"in {origin}, {node.bootstrap.host_plugin_fault}")
         return host, origin if host.replicas else ""
     plugin = node.running(Role.PLUGIN) or (_plugin_with(node, ACCELERATOR_LABEL) if node.ours_to_label else None)
     if plugin is None:
         node.require(Role.PLUGIN)
         if not node.installed(Role.PLUGIN) and not node.proven:
-            node.warn(Reason.PLUGIN_UNSEEN, "no NVIDIA device plugin can be seen; it must run on the host")
+            node.warn(
+                Reason.PLUGIN_UNSEEN, "no NVIDIA device plugin DaemonSet was found; assuming that the AMI runs one"
+            )
         return Sharing(), ""
     for role in (Role.DRIVER, Role.TOOLKIT, Role.VALIDATOR) if plugin.is_operand else ():
         whys = [node.why_not(daemon) for daemon in node.installed(role)]
@@ -129,7 +132,7 @@ def _plugin_config(node: NodeDraft, plugin: DaemonSet) -> tuple[Sharing, str]:
             origin = f"key {key} of {origin}"
         return parse_config(config_map.data.get(key, ""), source), origin
     except InputError as error:
-        _give_up(
+        _record_no_devices(
             node,
             Reason.PLUGIN_CONFIG_INVALID,
             f"the device plugin would exit on {origin}: {error}",
@@ -140,10 +143,10 @@ def _plugin_config(node: NodeDraft, plugin: DaemonSet) -> tuple[Sharing, str]:
 
 def _config_map(node: NodeDraft, daemon: DaemonSet) -> ConfigMap | None:
     name = daemon.source.config_map
-    found = next((each for each in node.cluster.config_maps if each.key == name), None)
+    found = next((config_map for config_map in node.cluster.config_maps if config_map.key == name), None)
     if found is None:
         fix = "create it, or add it to the files if they are a dump"
-        _give_up(
+        _record_no_devices(
             node,
             Reason.PLUGIN_CONFIG_MISSING,
             f"the ConfigMap {name}, which {daemon.key} mounts, is missing; {fix}",
@@ -179,7 +182,7 @@ def _layout(node: NodeDraft, gpu: Gpu | None, sharing: Sharing) -> mig.Layout | 
         node.label({mig.STATE_LABEL: "success"}, manager.role)
         return mig.named_layout(name, gpu, node.instance_type.devices, _mig_config(node, manager, name))
     except InputError as error:
-        _give_up(node, Reason.MIG_LAYOUT_INVALID, f"the MIG layout {name} cannot be applied: {error}")
+        _record_no_devices(node, Reason.MIG_LAYOUT_INVALID, f"the MIG layout {name} cannot be applied: {error}")
         return None
 
 
@@ -188,11 +191,17 @@ def _mig_config(node: NodeDraft, manager: DaemonSet, layout: str) -> ConfigMap |
     if mounted and not mounted.endswith("/default-mig-parted-config"):
         return _config_map(node, manager)
     # The <node>-mig-config maps that the manager derives hold the built-in layouts, for one node's GPUs alone.
-    usable = [each for each in node.cluster.config_maps if each.key == mounted or not layout.startswith("all-")]
-    return next((each for each in usable if f"{layout}:" in each.data.get("config.yaml", "")), None)
+    usable = [
+        config_map
+        for config_map in node.cluster.config_maps
+        if config_map.key == mounted or not layout.startswith("all-")
+    ]
+    return next((config_map for config_map in usable if f"{layout}:" in config_map.data.get("config.yaml", "")), None)
 
 
 def _require_mps_daemon(node: NodeDraft) -> None:
     node.require(Role.MPS)
     if not node.installed(Role.MPS):
-        _give_up(node, Reason.PLUGIN_CANNOT_RUN, "its config uses MPS, and no MPS control daemon is installed")
+        _record_no_devices(
+            node, Reason.PLUGIN_CANNOT_RUN, "its config uses MPS, and no MPS control daemon is installed"
+        )

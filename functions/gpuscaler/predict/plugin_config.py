@@ -20,7 +20,7 @@ _MPS_MAY_ALLOW_MORE = (0, 20)
 
 
 def chosen_key(source: ConfigSource, config_map: ConfigMap, labels: Labels) -> str:
-    """Empty where the plugin runs with no file."""
+    """Return the ConfigMap key that the plugin loads, or an empty string if it runs with no config file."""
     keys = sorted(config_map.data)
     for key, chooser in (
         (source.fixed_key, "the plugin's mount"),
@@ -45,6 +45,7 @@ def chosen_key(source: ConfigSource, config_map: ConfigMap, labels: Labels) -> s
 
 
 def parse_config(content: str, source: ConfigSource) -> Sharing:
+    """Parse and validate a config file as the device plugin does."""
     config = document(content)
     if get_str(config, "version", "v1") != "v1":
         raise InputError("version must be v1")
@@ -80,5 +81,5 @@ def _block(strategy: str, block: Json, one_at_most: bool) -> Sharing:
 
 
 def _is_device_choice(devices: object) -> bool:
-    """The plugin checks `devices` and then shares them all."""
+    """Return whether `devices` is valid. The plugin validates the field, but shares all devices whatever it says."""
     return devices in ("all", None) or isinstance(devices, list) or (isinstance(devices, int) and devices > 0)

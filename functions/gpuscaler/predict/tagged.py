@@ -1,4 +1,4 @@
-"""The node-template tags that an operator wrote. Our own are output, and never evidence."""
+"""Read the node-template tags that an operator wrote. The tags that gpuscaler writes are never used as evidence."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,30 +14,33 @@ from gpuscaler.model.why import Why
 
 @dataclass
 class Tagged:
+    """The labels, resources and taints that an operator's tags declare."""
+
     labels: dict[str, str]
     resources: dict[str, int] = field(default_factory=dict)
     taints: list[Taint] = field(default_factory=list)
     warnings: list[Why] = field(default_factory=list)
 
     def taints_over(self, registered: Iterable[Taint]) -> tuple[Taint, ...]:
-        """Those that stay once the node is up."""
+        """Merge the tagged taints over the registered ones, and return those that remain after startup."""
         merged = {(taint.key, taint.effect): taint for taint in (*registered, *self.taints)}
         return tuple(sorted(taint for taint in merged.values() if not well_known.is_startup_taint(taint.key)))
 
 
 def read_tags(group: Group) -> Tagged:
+    """Parse the group's node-template tags, with a warning for each malformed one."""
     tagged = Tagged(group.tagged(well_known.LABEL_TAG))
     for name, value in group.tagged(well_known.RESOURCE_TAG).items():
         try:
             tagged.resources[name] = parse_quantity(name, value)
         except InputError as error:
-            tagged.warnings.append(Why(Reason.BAD_TAG, f"a resource tag is passed over: {error}"))
+            tagged.warnings.append(Why(Reason.BAD_TAG, f"a resource tag is ignored: {error}"))
     for key, entry in group.tagged(well_known.TAINT_TAG).items():
         value, colon, effect = entry.rpartition(":")
         if colon and effect in EFFECTS:
             tagged.taints.append(Taint(key, value, effect))
         else:
             tagged.warnings.append(
-                Why(Reason.BAD_TAG, f"the taint tag for {key} is passed over: write it as VALUE:NoSchedule")
+                Why(Reason.BAD_TAG, f"the taint tag for {key} is ignored: write it as VALUE:NoSchedule")
             )
     return tagged

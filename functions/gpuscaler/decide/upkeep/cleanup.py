@@ -24,22 +24,26 @@ _USERS_ANNOTATIONS = (*well_known.DO_NOT_DISRUPT, well_known.GANG, well_known.GA
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
+    """Everything that `gpuscaler cleanup` read from the cluster and the account."""
+
     now: datetime
     state: State
     nodes: tuple[Node, ...]
     opted_in: tuple[Group, ...]
     other_groups: tuple[Group, ...]
-    """The rest of the region's, since one of them may have lost its tag."""
+    """The region's other groups, since one of them may have lost its cluster tag."""
     ungrouped: Set[str]
     """The instances that EC2 lists, and that are in no group."""
     headed: Set[str]
-    """The instances that have a heading tag."""
+    """The instances that have a standby phase tag."""
     selecting_label: tuple[str, ...]
     """The DaemonSets that select nodes by the accelerator label."""
 
 
 @dataclass(frozen=True, slots=True)
 class Unprotection:
+    """The instances of one group whose scale-in protection is to be removed."""
+
     group: str
     instances: tuple[str, ...]
     size: int | None
@@ -48,6 +52,8 @@ class Unprotection:
 
 @dataclass(frozen=True, slots=True)
 class Unmarking:
+    """The taints, annotations and labels to remove from one Node."""
+
     node: str
     instance: str
     taints: tuple[str, ...]
@@ -57,6 +63,8 @@ class Unmarking:
 
 @dataclass(frozen=True, slots=True)
 class Cleanup:
+    """The changes that `gpuscaler cleanup` will make, and what it tells the operator."""
+
     notes: tuple[Why, ...] = ()
     refusals: tuple[Why, ...] = ()
     """Why some of gpuscaler's marks are not removed."""
@@ -85,7 +93,7 @@ def plan_cleanup(found: Inventory, keep_tags: bool = False, force: bool = False)
     annotated = [node.name for node in found.nodes if well_known.PROTECTED in node.annotations]
     owned = {*found.state.protected, *(instance_ids[name] for name in annotated)} - {""}
     in_cluster = {*owned, *instance_ids.values()}
-    former = [group for group in found.other_groups if any(each.id in in_cluster for each in group.instances)]
+    former = [group for group in found.other_groups if any(instance.id in in_cluster for instance in group.instances)]
     plan = Cleanup(notes=tuple(_warnings(found)), disowned=frozenset(owned & set(found.ungrouped)))
     for group in (*found.opted_in, *former):
         # Only the size is as intended: an instance whose termination was never sent still has its protection.
@@ -93,7 +101,7 @@ def plan_cleanup(found: Inventory, keep_tags: bool = False, force: bool = False)
         plan += _plan_protection(replace(group, desired=desired), owned, force)
         if group in found.opted_in or well_known.CLUSTER_TAG not in group.tags:
             plan += _plan_tags(group, found, keep_tags)
-    known = {each.id for group in (*found.opted_in, *former) for each in group.instances} | set(found.ungrouped)
+    known = {instance.id for group in (*found.opted_in, *former) for instance in group.instances} | set(found.ungrouped)
     unknown = [name for name in annotated if instance_ids[name] not in known]
     if unknown and not force:
         message = (
@@ -132,12 +140,12 @@ def _warnings(found: Inventory) -> Iterator[Why]:
 
 
 def _instance_of(node: Node, found: Inventory) -> str:
-    """Name a Node's instance. An address counts only if one instance has it, since VPCs reuse addresses."""
+    """Return the id of a Node's instance. An address counts only if one instance has it, since VPCs reuse addresses."""
     if node.instance:
         return node.instance
     names = {node.name, node.internal_ip} - {""}
     for groups in (found.opted_in, found.other_groups):
-        if matches := [each.id for group in groups for each in group.instances if names & _names_of(each)]:
+        if matches := [instance.id for group in groups for instance in group.instances if names & _names_of(instance)]:
             return matches[0] if len(matches) == 1 else ""
     return ""
 
@@ -150,9 +158,13 @@ def _names_of(instance: Instance) -> set[str]:
 def _plan_protection(group: Group, owned: Set[str], force: bool) -> Cleanup:
     notes = []
     disowned = frozenset(instance.id for instance in group.instances if instance.id in owned)
-    protected = [each.id for each in group.instances if each.protected and "Terminat" not in each.lifecycle]
-    ours = () if group.protects_new else tuple(each for each in protected if each in owned)
-    if (theirs := [each for each in protected if each not in ours]) and (well_known.CLUSTER_TAG in group.tags or ours):
+    protected = [
+        instance.id for instance in group.instances if instance.protected and "Terminat" not in instance.lifecycle
+    ]
+    ours = () if group.protects_new else tuple(instance_id for instance_id in protected if instance_id in owned)
+    if (theirs := [instance_id for instance_id in protected if instance_id not in ours]) and (
+        well_known.CLUSTER_TAG in group.tags or ours
+    ):
         cause = "the group protects all its instances" if group.protects_new else "it is not recorded as gpuscaler's"
         message = f"scale-in protection stays on {abbreviate(theirs)} in group {group.name}: {cause}"
         notes.append(Why(Reason.SCALE_IN_PROTECTED, message))
@@ -189,16 +201,17 @@ def _plan_tags(group: Group, found: Inventory, keep_tags: bool) -> Cleanup:
     notes, group_tags = [], []
     if well_known.OWN_TAGS_TAG in group.tags:
         group_tags.append((group, (*(() if keep_tags else sorted(own_tags(group.tags))), well_known.OWN_TAGS_TAG)))
-    standby_phases = tuple(each.id for each in group.instances if each.id in found.headed)
-    for each in group.instances:
-        ours = each.standby_phase not in (None, StandbyPhase.UP)
-        # With its heading tag lifted, one of ours looks like the operator's. A later run must still name it.
-        if "Standby" in each.lifecycle and not each.ending and (ours or group in found.opted_in):
+    standby_phases = tuple(instance.id for instance in group.instances if instance.id in found.headed)
+    for instance in group.instances:
+        ours = instance.standby_phase not in (None, StandbyPhase.UP)
+        # With its standby phase tag lifted, one of ours looks like the operator's. A later run must still name it.
+        if "Standby" in instance.lifecycle and not instance.ending and (ours or group in found.opted_in):
             message = (
-                f"{each.id} is {each.power or 'kept'} on standby{', where gpuscaler put it' if ours else ''}. "
-                f"It blocks deleting group {group.name}, and {'it is' if each.billed else 'its volumes are'} billed. "
+                f"{instance.id} is {instance.power or 'kept'} on standby{', where gpuscaler put it' if ours else ''}. "
+                f"It blocks deleting group {group.name}, and "
+                f"{'it is' if instance.billed else 'its volumes are'} billed. "
                 f"To terminate it: aws autoscaling terminate-instance-in-auto-scaling-group --region {group.region} "
-                f"--instance-id {each.id} --no-should-decrement-desired-capacity"
+                f"--instance-id {instance.id} --no-should-decrement-desired-capacity"
             )
             notes.append(Why(Reason.LEFT_STOPPED if ours else Reason.ON_STANDBY, message))
     return Cleanup(tuple(notes), group_tags=tuple(group_tags), standby_phases=standby_phases)

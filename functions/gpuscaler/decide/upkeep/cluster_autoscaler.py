@@ -1,7 +1,7 @@
-"""Living with Cluster Autoscaler.
+"""Label nodes so that Cluster Autoscaler does not use a broken one as a template.
 
-It keeps the last Ready node of a group as that group's template, for ten years, even one that shows 0 GPUs, and tags
-do not override that. It passes over such a node only if the node carries the accelerator label.
+Cluster Autoscaler keeps the last Ready node of a group as that group's template for ten years, even one that shows 0
+GPUs, and tags do not override that. It skips such a node only if the node has the accelerator label.
 """
 
 from collections.abc import Iterator
@@ -19,6 +19,9 @@ from gpuscaler.predict.learning import accelerators
 
 
 def label_nodes(group: GroupView) -> Iterator[PatchNode | Finding]:
+    """Add the accelerator label to the group's nodes, and remove it where it would keep them unready for Cluster
+    Autoscaler.
+    """
     node_template = group.node_template
     if group.asg.mode is Mode.OBSERVE or not node_template or NVIDIA_GPU not in node_template.hardware:
         return

@@ -1,4 +1,4 @@
-"""The annotations that time a node's health, the findings about it, and clearing the pods that its kubelet refused."""
+"""Annotate and report node health, and delete the pods that a kubelet rejected."""
 
 from collections.abc import Iterator
 
@@ -18,6 +18,7 @@ _MAX_DELETIONS = 50
 
 
 def note_health(view: ClusterView) -> Iterator[PatchNode | Finding]:
+    """Report health problems, and annotate each Node with when it became usable or unhealthy."""
     for group in view.groups:
         for node_view in group.nodes:
             yield from _findings(group, node_view)
@@ -48,7 +49,7 @@ def _findings(group: GroupView, node_view: NodeView) -> Iterator[Finding]:
     if not node_view.usable or node_view.node is None:
         return
     if complaint := stale_complaint(node_view.node, node_view.pods):
-        message = f"{node_view.name} {complaint}, but has worked since, so the condition is passed over"
+        message = f"{node_view.name} {complaint}, but has worked since, so the condition is ignored"
         yield Finding(subject, Severity.WARNING, Why(Reason.STALE_CONDITION, message))
     if (
         node_template
@@ -63,7 +64,10 @@ def _findings(group: GroupView, node_view: NodeView) -> Iterator[Finding]:
 
 
 def delete_refused_pods(view: ClusterView) -> Iterator[DeletePod]:
-    """A ReplicaSet has made another pod, and would leave these to pile up. A Job's failed pod is its record."""
+    """Delete ReplicaSet pods that the kubelet rejected, which are already replaced and would pile up.
+
+    A Job's failed pods are kept, because they are its record.
+    """
     groups = {node_view.name: group.name for group in view.groups if group.can_resize for node_view in group.nodes}
     refused = [
         pod

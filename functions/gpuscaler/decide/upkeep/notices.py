@@ -34,13 +34,15 @@ _NAMES = {
 
 
 def report_notices(node_view: NodeView, snapshot: Snapshot) -> Iterator[Action | Finding]:
-    """Report the notices about an instance that end no work, and note on its Node what EC2 may not tell again."""
+    """Report an instance's notices that end no work, and annotate its Node with events that EC2 may not repeat."""
     subject, now = f"node/{node_view.name}", snapshot.now
-    interruption_notices = [each for each in notices_about(node_view, snapshot) if each.notice_type not in CLOSURES]
+    interruption_notices = [
+        notice for notice in notices_about(node_view, snapshot) if notice.notice_type not in CLOSURES
+    ]
     ignored = [
-        (_NAMES[each.notice_type], why)
-        for each in interruption_notices
-        if (why := why_not_acted_on(each, node_view, snapshot))
+        (_NAMES[notice.notice_type], why)
+        for notice in interruption_notices
+        if (why := why_not_acted_on(notice, node_view, snapshot))
     ]
     for name, why in dict.fromkeys(ignored):
         message = f"a {name} about {node_view.name} is not acted on: {why.message}"
@@ -50,8 +52,8 @@ def report_notices(node_view: NodeView, snapshot: Snapshot) -> Iterator[Action |
     if not node_view.node:
         events += believed_notices(node_view, snapshot, NoticeType.RETIREMENT)
     if events or until:
-        kinds = ", ".join(sorted({each.code for each in events if each.code})) or "maintenance"
-        begins = min((each.at for each in events if each.at), default=None)
+        kinds = ", ".join(sorted({notice.code for notice in events if notice.code})) or "maintenance"
+        begins = min((notice.at for notice in events if notice.at), default=None)
         when = f" from {clock_time(begins, now)}" if begins else f" until {clock_time(until, now)}" if until else ""
         message = f"EC2 has scheduled {kinds} for {node_view.name}{when}; its pods are not moved, and may be disturbed"
         yield Finding(subject, Severity.WARNING, Why(Reason.SCHEDULED_MAINTENANCE, message))

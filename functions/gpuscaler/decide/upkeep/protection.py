@@ -1,7 +1,8 @@
 """Scale-in protection for busy instances, so that a group never picks one to terminate.
 
-A group picks its own victim when it rebalances its zones, when its size is lowered, and when it is about to be deleted.
-Our own terminations name their instance, and ignore protection. The annotation on the Node says that it is ours.
+A group chooses which instance to terminate when it rebalances its zones, when its size is lowered, and when it is about
+to be deleted. gpuscaler's own terminations name their instance, and ignore protection. An annotation on the Node
+records that gpuscaler set the protection.
 """
 
 from collections.abc import Iterator, Set
@@ -19,6 +20,7 @@ _LIFETIME_WARNING = timedelta(days=1)
 
 
 def protect(group: GroupView, terminating: Set[str]) -> Iterator[Protect]:
+    """Protect the group's busy instances from scale-in."""
     asg = group.asg
     exposed = tuple(
         node_view.instance.id
@@ -30,7 +32,7 @@ def protect(group: GroupView, terminating: Set[str]) -> Iterator[Protect]:
         and node_view.interruption not in (Purpose.INTERRUPTED, Purpose.EXPIRING)
         and is_busy(node_view)
     )
-    if exposed and group.can_resize and not (asg.updating or _why_standing_aside(group)):
+    if exposed and group.can_resize and not (asg.updating or _why_protection_would_block(group)):
         yield Protect(
             group.name, exposed, Why(Reason.NODE_BUSY, f"protect {abbreviate(exposed)} from scale-in while busy")
         )
@@ -59,7 +61,7 @@ def unprotect(group: GroupView, view: ClusterView, terminating: Set[str]) -> Ite
                 Why(Reason.PROTECTION_LEFT, f"{message}; gpuscaler cleanup lifts it"),
             )
         return
-    if cause := _why_standing_aside(group):
+    if cause := _why_protection_would_block(group):
         ids = tuple(node_view.instance.id for node_view in ours)
         why = Why(Reason.GROUP_CHANGING, f"lift our scale-in protection from {abbreviate(ids)}, since {cause}")
     else:
@@ -72,13 +74,13 @@ def unprotect(group: GroupView, view: ClusterView, terminating: Set[str]) -> Ite
 
 
 def lifetime_findings(group: GroupView) -> Iterator[Finding]:
-    """Name each busy node that is near its group's MaxInstanceLifetime, which protection puts off."""
+    """Report each busy node that is near its group's MaxInstanceLifetime, which protection puts off."""
     if (lifetime := group.asg.max_lifetime) is None:
         return
     for node_view in group.nodes:
         ends = node_view.started_at + lifetime
         if node_view.instance.fills_a_place and node_view.now >= ends - _LIFETIME_WARNING and is_busy(node_view):
-            is_protected = node_view.instance.protected or (group.can_resize and not _why_standing_aside(group))
+            is_protected = node_view.instance.protected or (group.can_resize and not _why_protection_would_block(group))
             fate = (
                 "Scale-in protection puts its replacement off while it is busy"
                 if is_protected
@@ -90,7 +92,7 @@ def lifetime_findings(group: GroupView) -> Iterator[Finding]:
 
 
 def is_busy(node_view: NodeView) -> bool:
-    """Tell whether ending the instance undrained could lose something, or we cannot see that it would not."""
+    """Return whether ending the instance undrained could lose something, or we cannot see that it would not."""
     return bool(
         node_view.work
         or node_view.why.reason in (Reason.NODE_UNMATCHED, Reason.UNREADABLE)
@@ -100,8 +102,8 @@ def is_busy(node_view: NodeView) -> bool:
     )
 
 
-def _why_standing_aside(group: GroupView) -> str | None:
-    """Say who is replacing the group's instances on its owner's orders, and would wait in vain for protected ones."""
+def _why_protection_would_block(group: GroupView) -> str | None:
+    """Return which replacement, ordered by the group's owner, would be blocked by scale-in protection."""
     asg = group.asg
     if asg.refreshing:
         return "an instance refresh would wait for it and fail"

@@ -1,7 +1,7 @@
-"""Steering new pods to the fuller nodes, so that the emptier ones drain by themselves.
+"""Taint mostly empty nodes PreferNoSchedule, so that new pods go to fuller nodes and the emptier ones become idle.
 
-The scheduler prefers the emptiest node, so a large node is seldom empty, and we evict nothing to make it so. A taint
-that is only a preference outweighs that score, and keeps no pod from a node that it needs.
+The scheduler prefers the emptiest node, so a large node is seldom empty, and gpuscaler evicts nothing to empty it. The
+taint outweighs that score, but never keeps a pod from a node that it needs.
 """
 
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from gpuscaler.predict.learning import accelerators
 
 
 def steer(view: ClusterView) -> Iterator[SetSparseTaint]:
+    """Set the sparse taint on nodes with less than half of their devices in use, and remove it from the others."""
     steered = [
         node_view
         for group in view.groups

@@ -1,4 +1,4 @@
-"""The node-template tags that a group should carry, and the change that gets it there."""
+"""Keep a group's Cluster Autoscaler node-template tags in line with its predicted node."""
 
 from collections.abc import Iterator
 
@@ -31,6 +31,7 @@ _MOST_SELECTED = ("nvidia.com/gpu.product", "nvidia.com/gpu.memory", "nvidia.com
 
 
 def retag(group: GroupView) -> Iterator[Tag | Finding]:
+    """Return the change that brings the group's tags up to date, and report tags that exceed AWS's limits."""
     asg, node_template = group.asg, group.node_template
     if asg.mode is Mode.OBSERVE or not group.settings.write_tags or not node_template or asg.deleting:
         return
@@ -49,7 +50,7 @@ def retag(group: GroupView) -> Iterator[Tag | Finding]:
     kept = dict([(key, value) for key, value in wanted.items() if len(key) <= MAX_KEY][: max(0, room)])
     goal = kept | ({well_known.OWN_TAGS_TAG: mark_for(kept)} if kept else {}) | corrected
     if len(theirs | goal.keys()) - sum(key.startswith("aws:") for key in theirs) > MAX_TAGS:
-        # No place for the mark, but a correction takes none.
+        # There is no room for the own-tags tag, but a correction needs no new tag.
         goal = corrected
     changed = {key: value for key, value in goal.items() if asg.tags.get(key) != value}
     stale = sorted(key for key in (*ours, well_known.OWN_TAGS_TAG) if key in asg.tags and key not in goal)
@@ -69,7 +70,7 @@ def retag(group: GroupView) -> Iterator[Tag | Finding]:
 
 
 def _wanted(node_template: NodeTemplate) -> Iterator[tuple[str, str]]:
-    """The most needed first."""
+    """Yield the tags that describe the node, most important first."""
     # Without a 0, Cluster Autoscaler would take the physical count for a name that the node does not advertise.
     resources = dict.fromkeys(node_template.hardware, 0) | node_template.allocatable
     tags = [
@@ -97,7 +98,10 @@ def _is_worth_a_tag(key: str, node_template: NodeTemplate) -> bool:
 
 
 def _corrections(node_template: NodeTemplate, theirs: dict[str, str]) -> dict[str, str]:
-    """The one thing of an operator's that is changed: a device count that the sharing config contradicts."""
+    """Return new values for an operator's device counts that the sharing config contradicts.
+
+    No other tag of an operator's is ever changed.
+    """
     corrected = {}
     for key, value in theirs.items() if node_template.configured and not node_template.why_no_devices else ():
         name = key.removeprefix(well_known.RESOURCE_TAG)

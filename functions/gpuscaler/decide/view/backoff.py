@@ -1,4 +1,4 @@
-"""What EC2 has lately refused, for how long it is left alone, and taking back what it will not deliver."""
+"""Backoff after launch failures: which groups, offerings and quotas are not tried, and until when."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -13,7 +13,7 @@ from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import INTENT_LIFE, Backoff, State, zones_key
 from gpuscaler.model.why import Why
 
-_FIRST_PAUSE = {
+_FIRST_BACKOFF = {
     Cause.SHORTAGE: timedelta(minutes=3),
     Cause.QUOTA: timedelta(minutes=10),
     Cause.BROKEN: timedelta(minutes=5),
@@ -27,8 +27,9 @@ _REMEMBERED = timedelta(hours=1)
 
 
 def backoffs(snapshot: Snapshot) -> dict[str, Backoff]:
+    """Return the stored backoffs, updated with each group's latest launch failure and with spot notices."""
     now = snapshot.now
-    found = {key: each for key, each in snapshot.state.backoffs.items() if now < each.until + _REMEMBERED}
+    found = {key: backoff for key, backoff in snapshot.state.backoffs.items() if now < backoff.until + _REMEMBERED}
     for group in snapshot.account.groups:
         if not (failure := group.failure):
             continue
@@ -37,20 +38,23 @@ def backoffs(snapshot: Snapshot) -> dict[str, Backoff]:
             earlier = found.get(key)
             if earlier and failure.at <= earlier.at:
                 continue
-            # A failure during the pause is the same request being tried again, and no new strike.
+            # A failure during the backoff is a retry of the same request, so it does not lengthen the next one.
             strikes = earlier.strikes + (failure.at >= earlier.until) if earlier else 0
-            until = (now if stuck else failure.at) + _FIRST_PAUSE[failure.cause] * 2 ** min(strikes, _MAX_DOUBLINGS)
+            until = (now if stuck else failure.at) + _FIRST_BACKOFF[failure.cause] * 2 ** min(strikes, _MAX_DOUBLINGS)
             if until > now:
                 message = _explained(group, failure)
                 found[key] = Backoff(at=failure.at, until=until, strikes=strikes, reason=failure.cause, message=message)
     for group in snapshot.account.groups:
-        if (pause := found.get(group_key(group))) and came_too_early(pause.at, group, snapshot):
+        if (backoff := found.get(group_key(group))) and came_too_early(backoff.at, group, snapshot):
             del found[group_key(group)]
     return found | _spot_at_risk(snapshot)
 
 
 def _spot_at_risk(snapshot: Snapshot) -> dict[str, Backoff]:
-    """Spot capacity that EC2 wants back is tried last, but is still tried."""
+    """Return a backoff for each spot offering that EC2 is reclaiming.
+
+    Such an offering is tried last, but is still tried.
+    """
     interruption_notices = [
         notice
         for notice in snapshot.account.interruption_notices
@@ -60,22 +64,23 @@ def _spot_at_risk(snapshot: Snapshot) -> dict[str, Backoff]:
         at=snapshot.now, until=snapshot.now + _SPOT_AT_RISK_FOR, reason=Reason.SPOT_AT_RISK, message="EC2 wants it back"
     )
     instances = [
-        each
+        instance
         for notice in interruption_notices
         for group in snapshot.account.groups
-        for each in group.instances
-        if each.id == notice.instance and not why_not_believed(notice, each, snapshot.now)
+        for instance in group.instances
+        if instance.id == notice.instance and not why_not_believed(notice, instance, snapshot.now)
     ]
-    return {f"cool/{each.type}/{each.zone}": spot_at_risk for each in instances}
+    return {f"cool/{instance.type}/{instance.zone}": spot_at_risk for instance in instances}
 
 
 def is_spot_at_risk(group: Group, paused: Mapping[str, Backoff], now: datetime) -> bool:
+    """Return whether EC2 is reclaiming spot capacity of every type and zone that the group launches."""
     found = [paused.get(f"cool/{instance_type}/{zone}") for instance_type in group.types for zone in group.zones]
-    return group.spot and bool(found) and all(each and now < each.until for each in found)
+    return group.spot and bool(found) and all(backoff and now < backoff.until for backoff in found)
 
 
 def is_stuck(group: Group, state: State, now: datetime) -> bool:
-    """Whether what the group still lacks has been tried, and has failed."""
+    """Return whether EC2 has tried and failed to launch the instances that the group still lacks."""
     if not group.failure or not group.undelivered or now - group.failure.at > _FAILURE_MAX_AGE:
         return False
     intent = state.intents.get(group.name)
@@ -88,14 +93,17 @@ def is_stuck(group: Group, state: State, now: datetime) -> bool:
 
 
 def why_unavailable(group: Group, paused: Mapping[str, Backoff], snapshot: Snapshot) -> Why | None:
-    """The message continues "the group ..."."""
+    """Return why the group is backed off, or why EC2 offers none of its types.
 
-    def pause(*keys: str) -> Why | None:
-        for each in filter(None, map(paused.get, keys)):
-            if snapshot.now < each.until:
+    The message continues "the group ...".
+    """
+
+    def why_backed_off(*keys: str) -> Why | None:
+        for backoff in filter(None, map(paused.get, keys)):
+            if snapshot.now < backoff.until:
                 return Why(
-                    Reason(each.reason) if each.reason in tuple(Reason) else Reason.LAUNCH_FAILING,
-                    f"is left alone until {clock_time(each.until, snapshot.now)}: {each.message}",
+                    Reason(backoff.reason) if backoff.reason in tuple(Reason) else Reason.LAUNCH_FAILING,
+                    f"is backed off until {clock_time(backoff.until, snapshot.now)}: {backoff.message}",
                 )
         return None
 
@@ -106,7 +114,9 @@ def why_unavailable(group: Group, paused: Mapping[str, Backoff], snapshot: Snaps
                 Reason.NOT_OFFERED_IN_ZONE, f"is in {zone}, and EC2 offers {instance_type} only in {', '.join(offered)}"
             )
         quota = quota_of(instance_type, group.spot)
-        return pause(_offering_key(instance_type, zone, group.spot), f"quota/{quota.code if quota else instance_type}")
+        return why_backed_off(
+            _offering_key(instance_type, zone, group.spot), f"quota/{quota.code if quota else instance_type}"
+        )
 
     # A reservation has its own capacity, and has passed its quota already.
     whys = (
@@ -114,18 +124,18 @@ def why_unavailable(group: Group, paused: Mapping[str, Backoff], snapshot: Snaps
         if group.reservation
         else [why_not(instance_type, zone) for instance_type in group.types for zone in group.zones]
     )
-    return pause(group_key(group)) or (whys[0] if whys and all(whys) else None)
+    return why_backed_off(group_key(group)) or (whys[0] if whys and all(whys) else None)
 
 
 def group_key(group: Group) -> str:
-    """A new version of the template is tried at once."""
+    """Return the group's backoff key. It includes the revision, so a new launch template version is tried at once."""
     return f"group/{group.name}/{group.revision}"
 
 
 def _offering_keys(group: Group, instance_type: str = "", zone: str = "", spot: bool | None = None) -> list[str]:
     return [
-        _offering_key(each, where, group.spot if spot is None else spot)
-        for each in ([instance_type] if instance_type else group.types)
+        _offering_key(type_name, where, group.spot if spot is None else spot)
+        for type_name in ([instance_type] if instance_type else group.types)
         for where in ([zone] if zone else group.zones)
     ]
 

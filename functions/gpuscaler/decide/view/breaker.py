@@ -1,7 +1,7 @@
-"""Stops a group whose nodes keep failing from launching more.
+"""The circuit breaker, which stops a group whose nodes keep failing from launching more.
 
-Each node's outcome is kept in the order of the launches, and not of the verdicts: a failure takes longer to show than a
-success, so a few bad boots in a large burst would otherwise look like a run.
+Outcomes are ordered by launch time, not by when they became known. A failure takes longer to show than a success, so a
+few bad boots in a large burst would otherwise look like consecutive failures.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from gpuscaler.model.why import Why
 FAILURES = 3
 FIRST_PAUSE = timedelta(minutes=30)
 MIN_HEALTHY_AGE = timedelta(minutes=5)
-"""The age at which a usable node is a success. A bad driver can look well for the first minutes.
+"""The age at which a usable node is a success. A bad driver can look healthy for the first minutes.
 A node that has worked must be NotReady for as long to be a failure."""
 _MAX_DOUBLINGS = 4
 _KEPT = 6
@@ -29,27 +29,30 @@ _FORGIVEN_AFTER = timedelta(hours=1)
 
 
 class Breaker(NamedTuple):
+    """A group's circuit breaker, and the launch history to store for it."""
+
     record: LaunchHistory
     why_open: Why | None = None
-    """The message continues "the group ..."."""
+    """Why the group may not launch. The message continues "the group ..."."""
     half_open: bool = False
-    """Whether it may have one node, on trial."""
+    """Whether the group may launch one trial node."""
 
 
 def breaker(group: Group, node_views: Sequence[NodeView], earlier: LaunchHistory | None, now: datetime) -> Breaker:
+    """Add the outcomes of the group's nodes to its launch history, and return the state of its breaker."""
     record = (
         earlier
         if earlier and earlier.revision == group.revision
         else LaunchHistory(revision=group.revision, last_good=earlier.last_good if earlier else None)
     )
-    outcomes = {each.instance: each for each in record.outcomes}
+    outcomes = {outcome.instance: outcome for outcome in record.outcomes}
     for node_view in node_views:
         if node_view.instance.current and (outcome := _outcome(node_view, outcomes.get(node_view.instance.id))):
             outcomes[outcome.instance] = outcome
-    ordered = sorted(outcomes.values(), key=lambda each: (each.at, each.instance), reverse=True)[:_KEPT]
-    good = next((each for each in ordered if not each.fault), None)
+    ordered = sorted(outcomes.values(), key=lambda outcome: (outcome.at, outcome.instance), reverse=True)[:_KEPT]
+    good = next((outcome for outcome in ordered if not outcome.fault), None)
     record = record.but(outcomes=tuple(ordered), last_good=good or record.last_good)
-    run = list(takewhile(lambda each: each.fault, ordered))
+    run = list(takewhile(lambda outcome: outcome.fault, ordered))
     if len(run) < FAILURES:
         forgiven = good is not None and now - good.at > _FORGIVEN_AFTER
         return Breaker(record.but(until=None, opened=0 if forgiven else record.opened))
@@ -68,6 +71,7 @@ def breaker(group: Group, node_views: Sequence[NodeView], earlier: LaunchHistory
 
 
 def _outcome(node_view: NodeView, earlier: Outcome | None) -> Outcome | None:
+    """Return the node's success or failure, or None if it is too early to tell."""
     node, since = node_view.node, node_view.timer(UNHEALTHY_SINCE)
     failed = node_view.unhealthy and (
         node_view.never_worked
@@ -99,7 +103,9 @@ def _is_unproved(node_view: NodeView) -> bool:
 
 
 def _summary(run: Sequence[Outcome], good: Outcome | None, now: datetime) -> str:
-    shared = {key: value for key, value in run[0].traits.items() if all(each.traits.get(key) == value for each in run)}
+    shared = {
+        key: value for key, value in run[0].traits.items() if all(outcome.traits.get(key) == value for outcome in run)
+    }
     count = f"{len(run)}{' or more' * (len(run) == _KEPT)}"
     parts = [f"has had {count} nodes fail in a row. The last {run[0].fault}"]
     parts += [f"They share {_listed(shared)}"] if shared else []

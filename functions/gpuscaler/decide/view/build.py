@@ -1,4 +1,6 @@
-"""From a snapshot to the view: predict each group, judge its members, learn from the healthy ones, predict again."""
+"""Build the view from a snapshot: predict each group's node, classify its nodes, learn from the healthy ones, and
+predict again.
+"""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +30,7 @@ _DISCOVERY_TAG = "k8s.io/cluster-autoscaler/enabled"
 
 
 def build_view(snapshot: Snapshot, settings: Settings) -> ClusterView:
+    """Work out the groups, nodes and backoffs that every stage of the decision reads."""
     return _ViewBuilder(snapshot, settings).view()
 
 
@@ -55,13 +58,13 @@ class _ViewBuilder:
         earlier = still_true(stored, asg.revision, self._plugins)
         prediction = predict(asg, snapshot, earlier, self._daemons, set())
         node_views = tuple(
-            self._classifier.classify(asg, each, prediction.by_type.get(each.type, prediction.node_template))
-            for each in asg.instances
+            self._classifier.classify(asg, instance, prediction.by_type.get(instance.type, prediction.node_template))
+            for instance in asg.instances
         )
         observed_nodes = self._observed_nodes(asg, node_views, earlier)
         if node_views:
-            peers = {node_view.name for node_view in node_views if node_view.instance.current}
-            prediction = predict(asg, snapshot, observed_nodes, self._daemons, peers)
+            own_nodes = {node_view.name for node_view in node_views if node_view.instance.current}
+            prediction = predict(asg, snapshot, observed_nodes, self._daemons, own_nodes)
         price, price_warnings = group_price(asg, snapshot)
         shared = any(status.manages(asg.name, snapshot.now) for status in snapshot.cluster.cluster_autoscalers)
         record = snapshot.state.launch_histories.get(asg.name)
@@ -75,8 +78,8 @@ class _ViewBuilder:
             Learned(revision=asg.revision, plugins=self._plugins, types=observed_nodes) if observed_nodes else None
         )
         unreserved = why_unreserved(asg, snapshot)
-        closed = (
-            _why_closed(asg, prediction)
+        launch_blocker = (
+            _why_cannot_launch(asg, prediction)
             or unreserved
             or tripped.why_open
             or why_unavailable(asg, self._backoffs, snapshot)
@@ -92,12 +95,18 @@ class _ViewBuilder:
                     Why(Reason.MANAGED_BY_PEER, f"this dry run plans as if it were ours, but it {_handover(asg)}")
                 )
             else:
-                closed = Why(Reason.MANAGED_BY_PEER, _handover(asg))
-        fought_over, stuck = shared and not self._settings.dry_run, is_stuck(asg, snapshot.state, snapshot.now)
-        may_resize = (
-            asg.mode is Mode.SCALE and not fought_over and not asg.updating and not has_unprotectable_work(node_views)
+                launch_blocker = Why(Reason.MANAGED_BY_PEER, _handover(asg))
+        shared_with_autoscaler, stuck = (
+            shared and not self._settings.dry_run,
+            is_stuck(asg, snapshot.state, snapshot.now),
         )
-        may_cancel = stuck and closed is not None and may_resize
+        may_resize = (
+            asg.mode is Mode.SCALE
+            and not shared_with_autoscaler
+            and not asg.updating
+            and not has_unprotectable_work(node_views)
+        )
+        may_cancel = stuck and launch_blocker is not None and may_resize
         cancelled = max(0, asg.size - max(asg.placed, asg.minimum)) if may_cancel else 0
         return GroupView(
             asg=replace(asg, desired=asg.size - cancelled) if cancelled else asg,
@@ -114,9 +123,9 @@ class _ViewBuilder:
             learned=learned if prediction.node_template else stored,
             breaker=tripped,
             spot_at_risk=is_spot_at_risk(asg, self._backoffs, snapshot.now),
-            shared_with_cluster_autoscaler=fought_over,
-            launch_blocker=closed,
-            findings=_findings(asg, warnings, closed),
+            shared_with_cluster_autoscaler=shared_with_autoscaler,
+            launch_blocker=launch_blocker,
+            findings=_findings(asg, warnings, launch_blocker),
         )
 
     def _observed_nodes(
@@ -125,7 +134,9 @@ class _ViewBuilder:
         observed_nodes = {}
         for name in asg.types:
             healthy_nodes = [
-                each.node for each in node_views if each.node and _may_learn_from(each) and each.instance.type == name
+                node_view.node
+                for node_view in node_views
+                if node_view.node and _may_learn_from(node_view) and node_view.instance.type == name
             ]
             instance_type = self._snapshot.account.instance_types.get(name)
             if instance_type and (observed := observe_nodes(healthy_nodes, instance_type, earlier.get(name))):
@@ -137,7 +148,7 @@ def _may_learn_from(node_view: NodeView) -> bool:
     return node_view.usable and node_view.instance.current
 
 
-def _why_closed(asg: Group, prediction: Prediction) -> Why | None:
+def _why_cannot_launch(asg: Group, prediction: Prediction) -> Why | None:
     if prediction.node_template is None:
         return Why(prediction.warnings[0].reason, f"cannot be predicted: {prediction.warnings[0].message}")
     if prediction.node_template.why_no_devices:
@@ -172,7 +183,7 @@ def _setup_warnings(asg: Group, settings: Settings) -> Iterator[Why]:
         exposed = "a node whose work has only just begun" if asg.mode is Mode.SCALE else "its busy nodes"
         yield Why(
             Reason.AZ_REBALANCE,
-            f"AWS may end {exposed} to even out its zones. Use a group a zone, or run: aws autoscaling "
+            f"AWS may end {exposed} to even out its zones. Use one group per zone, or run: aws autoscaling "
             f"suspend-processes --auto-scaling-group-name {shlex.quote(asg.name)} --scaling-processes AZRebalance",
         )
     if asg.vague_reservation:
@@ -183,10 +194,12 @@ def _setup_warnings(asg: Group, settings: Settings) -> Iterator[Why]:
         yield Why(Reason.CANNOT_STOP, f"its idle nodes are terminated and not stopped: {cause}")
 
 
-def _findings(asg: Group, warnings: Sequence[Why], closed: Why | None) -> tuple[Finding, ...]:
+def _findings(asg: Group, warnings: Sequence[Why], launch_blocker: Why | None) -> tuple[Finding, ...]:
     subject, lead = f"group/{asg.name}", f"group {asg.name}"
     found = [Finding(subject, Severity.WARNING, why.prefixed(f"{lead}: ")) for why in warnings]
-    if closed:
-        as_planned = closed.reason in (Reason.RESERVATION_NOT_OPEN, Reason.RESERVATION_ENDING)
-        found.append(Finding(subject, Severity.INFO if as_planned else Severity.ERROR, closed.prefixed(f"{lead} ")))
+    if launch_blocker:
+        as_planned = launch_blocker.reason in (Reason.RESERVATION_NOT_OPEN, Reason.RESERVATION_ENDING)
+        found.append(
+            Finding(subject, Severity.INFO if as_planned else Severity.ERROR, launch_blocker.prefixed(f"{lead} "))
+        )
     return tuple(found)

@@ -1,4 +1,4 @@
-"""A group as the decision sees it: its true size, its next node, its price, its members and whether it may grow."""
+"""The cluster and its groups as the decision sees them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -20,15 +20,18 @@ from gpuscaler.schedule.filters import NodeInfo, expected_node_info
 
 @dataclass(frozen=True, eq=False)
 class GroupView:
+    """An Auto Scaling group with its nodes, its predicted next node, its price, and whether it may grow."""
+
     asg: Group
-    """With the size that it has once `cancelled` is taken back."""
+    """The group, with `cancelled` already subtracted from its size."""
     cancelled: int
+    """How many requested instances are cancelled because EC2 cannot deliver them."""
     stuck: bool
-    """Whether EC2 has failed to deliver what it still lacks."""
+    """Whether EC2 has failed to deliver the instances that the group still lacks."""
     settings: GroupSettings
     node_template: NodeTemplate | None
     node_templates: Mapping[str, NodeTemplate]
-    """By instance type."""
+    """The predicted node of each instance type."""
     price: float | None
     nodes: tuple[NodeView, ...]
     learned: Learned | None
@@ -46,37 +49,40 @@ class GroupView:
 
     @property
     def can_resize(self) -> bool:
-        """Whether we may change its size."""
+        """Return whether gpuscaler may change the group's size."""
         return self.asg.mode is Mode.SCALE and not self.shared_with_cluster_autoscaler
 
     @cached_property
     def template_node(self) -> NodeInfo:
-        """Its next node with only its DaemonSets on it, to ask about and never to fill."""
+        """Return the group's next node with only its DaemonSets on it. Callers must not add pods to it."""
         return self.expected(f"{self.name}#next", self.undelivered)
 
     def expected(self, name: str, place: int) -> NodeInfo:
-        """The node that comes after `place` others. A group puts each in the zone where it has the fewest."""
+        """Return the node that the group launches after `place` others.
+
+        AWS puts each in the zone where the group has the fewest.
+        """
         assert self.node_template
         if len(self.asg.zones) < 2:
             return expected_node_info(name, self.node_template, self.name)
-        counts = Counter(each.zone for each in self.asg.instances if each.fills_a_place)
+        counts = Counter(instance.zone for instance in self.asg.instances if instance.fills_a_place)
         turns = sorted((counts[zone] + turn, zone) for zone in self.asg.zones for turn in range(place + 1))
         return expected_node_info(name, self.node_template, self.name, turns[place][1])
 
     @cached_property
     def below_maximum(self) -> int:
-        return max(0, self.asg.maximum - self.asg.size - sum(each.restarting for each in self.asg.instances))
+        return max(0, self.asg.maximum - self.asg.size - sum(instance.restarting for instance in self.asg.instances))
 
     @property
     def launchable(self) -> int:
-        """How many more instances we may ask for."""
+        """Return how many more instances gpuscaler may request."""
         if self.launch_blocker or not self.can_resize:
             return 0
         return min(self.below_maximum, 1) if self.breaker.half_open else self.below_maximum
 
     @cached_property
     def undelivered(self) -> int:
-        """Instances that were asked for, and that can be expected."""
+        """Return how many requested instances can still be expected."""
         return 0 if self.stuck or "Launch" in self.asg.suspended or self.asg.deleting else self.asg.undelivered
 
     def node_template_of(self, instance: Instance) -> NodeTemplate | None:
@@ -91,12 +97,13 @@ class GroupView:
 
 @dataclass(frozen=True, slots=True)
 class ClusterView:
-    """A snapshot, and all that is worked out from it once for every part of the decision."""
+    """A snapshot, and the values that are derived from it once for all stages of the decision."""
 
     snapshot: Snapshot
     settings: Settings
     groups: tuple[GroupView, ...]
     declared: frozenset[str]
+    """The extended resources that the groups' tags declare."""
     backoffs: Mapping[str, Backoff]
     work: Work
 

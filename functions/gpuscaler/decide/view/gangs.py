@@ -1,4 +1,4 @@
-"""Which pods are gangs, and how near each is to being whole."""
+"""Which pods form gangs, and whether each gang has its minimum of pods bound."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,15 +12,17 @@ from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 MADE_TOGETHER = timedelta(minutes=1)
-"""How long a controller may take to make a gang's pods."""
+"""How long a controller may take to create a gang's pods."""
 
 
 @dataclass(frozen=True, eq=False)
 class Gang:
+    """A set of pods that is useful only when `minimum` of them run at once."""
+
     key: str
     minimum: int
     members: tuple[Pod, ...]
-    """Those that are neither finished nor being deleted."""
+    """The gang's pods that are neither finished nor being deleted."""
     succeeded: int
     binds_whole: bool
     """Whether its scheduler binds no member until it can bind the minimum."""
@@ -40,8 +42,11 @@ class Gang:
 
 
 def gangs_of(pods: Iterable[Pod], pod_groups: Iterable[PodGroup]) -> list[Gang]:
-    """A minimum of one is no gang: Volcano gives every plain Deployment such a PodGroup."""
-    minimums = {each.key: each.minimum for each in pod_groups}
+    """Group pods into gangs.
+
+    A minimum of one is not a gang, because Volcano gives every plain Deployment such a PodGroup.
+    """
+    minimums = {pod_group.key: pod_group.minimum for pod_group in pod_groups}
     found: dict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
         if key := gang_key(pod):
@@ -51,6 +56,7 @@ def gangs_of(pods: Iterable[Pod], pod_groups: Iterable[PodGroup]) -> list[Gang]:
 
 
 def gang_key(pod: Pod) -> str:
+    """Return the namespace/name of the pod's gang, or an empty string."""
     name = (
         pod.annotations.get(well_known.GANG)
         or pod.labels.get(well_known.KUEUE_GROUP)
@@ -65,7 +71,7 @@ def _gang(key: str, pods: list[Pod], minimums: Mapping[str, int]) -> Gang:
     is_pod_group = key in minimums and not any(well_known.GANG in pod.annotations for pod in members)
     sizes, fault = [enforced] if enforced > 1 or is_pod_group else [], None
     for pod in members:
-        for name in (each for each in (well_known.GANG_SIZE, well_known.KUEUE_SIZE) if each in pod.annotations):
+        for name in (key for key in (well_known.GANG_SIZE, well_known.KUEUE_SIZE) if key in pod.annotations):
             size = pod.annotations[name].strip()
             if size.isascii() and size.isdecimal() and len(size) < 8 and int(size):
                 sizes.append(int(size))
@@ -76,7 +82,11 @@ def _gang(key: str, pods: list[Pod], minimums: Mapping[str, int]) -> Gang:
 
 
 def _succeeded(pods: Sequence[Pod], members: Sequence[Pod], minimum: int) -> int:
-    """An earlier run under the same name is older and has other owners, or has none and is not missed."""
+    """Count the pods that succeeded in the gang's current run.
+
+    A pod of an earlier run under the same name is older and has another owner, or has no owner and is not needed to
+    reach the minimum.
+    """
     owners = {pod.owner for pod in members if pod.owner or len(members) < minimum}
     started_at = min((pod.created for pod in members if pod.created), default=None)
     return sum(

@@ -19,7 +19,7 @@ from gpuscaler.model.why import Why
 _EVENT_WINDOW = timedelta(days=1)
 """An instance that still runs this long after its scheduled event began has outlived it."""
 _OUTLIVED = timedelta(minutes=5)
-"""The same, after the deadline of a warning."""
+"""An instance that still runs this long after the deadline of an interruption warning has outlived it."""
 _SPOT_NOTICE = timedelta(minutes=2)
 _LONGEST_NOTICE = timedelta(hours=1)
 _REBALANCE_LIFE = timedelta(minutes=10)
@@ -41,14 +41,14 @@ def pending_interruption(node_view: NodeView, snapshot: Snapshot) -> tuple[Purpo
 
 
 def why_not_believed(notice: InterruptionNotice, instance: Instance, now: datetime) -> Why | None:
-    """Return why a notice is not current, or what EC2 has against it."""
+    """Return why a notice is not believed: it is not current, or EC2 refutes it or does not confirm it."""
     if cause := _why_not_current(notice, instance, now):
         return Why(Reason.NOTICE_IGNORED, cause)
     if notice.confirmation is Confirmation.REFUTED:
         reserved = notice.notice_type is NoticeType.RESERVATION_INTERRUPTION
         return Why(
             Reason.NOTICE_IGNORED,
-            "it is in no reservation that EC2 is taking back" if reserved else "it is no spot instance",
+            "it is in no reservation that EC2 is reclaiming" if reserved else "it is not a spot instance",
         )
     if notice.confirmation is Confirmation.UNCONFIRMED:
         is_late = notice.notice_type in WARNINGS and notice.at and now >= notice.at + _SPOT_NOTICE
@@ -81,30 +81,35 @@ def _why_not_current(notice: InterruptionNotice, instance: Instance, now: dateti
 
 
 def why_not_acted_on(notice: InterruptionNotice, node_view: NodeView, snapshot: Snapshot) -> Why | None:
+    """Return why a notice is not acted on: its event is closed, or it is not believed."""
     if notice.notice_type in _SCHEDULED and notice.event and notice.event in closed_events(node_view, snapshot):
         return Why(Reason.NOTICE_IGNORED, "its event has been closed")
     return why_not_believed(notice, node_view.instance, snapshot.now)
 
 
 def notices_about(node_view: NodeView, snapshot: Snapshot) -> list[InterruptionNotice]:
-    return [each for each in snapshot.account.interruption_notices if each.instance == node_view.instance.id]
+    """Return all the notices about the node's instance."""
+    return [notice for notice in snapshot.account.interruption_notices if notice.instance == node_view.instance.id]
 
 
 def believed_notices(node_view: NodeView, snapshot: Snapshot, *notice_types: NoticeType) -> list[InterruptionNotice]:
-    interruption_notices = (each for each in notices_about(node_view, snapshot) if each.notice_type in notice_types)
-    return [each for each in interruption_notices if not why_not_acted_on(each, node_view, snapshot)]
+    """Return the node's notices of the given types that may be acted on."""
+    interruption_notices = (
+        notice for notice in notices_about(node_view, snapshot) if notice.notice_type in notice_types
+    )
+    return [notice for notice in interruption_notices if not why_not_acted_on(notice, node_view, snapshot)]
 
 
 def closed_events(node_view: NodeView, snapshot: Snapshot) -> list[str]:
-    """Return the events that Health has closed, oldest first."""
+    """Return the instance's events that AWS Health has closed, oldest first."""
     noted = node_view.node.annotations.get(well_known.CLOSED_EVENTS, "").split(",") if node_view.node else []
-    new = [each.event for each in notices_about(node_view, snapshot) if each.notice_type in CLOSURES]
+    new = [notice.event for notice in notices_about(node_view, snapshot) if notice.notice_type in CLOSURES]
     return list(dict.fromkeys(filter(None, noted + new)))
 
 
 def _note_holds(node_view: NodeView, snapshot: Snapshot, closure: NoticeType) -> bool:
-    """Return whether what the Node says of a scheduled event is still the latest word on it."""
-    is_closed = any(each.notice_type is closure for each in notices_about(node_view, snapshot))
+    """Return whether the Node's annotation is still the latest information about a scheduled event."""
+    is_closed = any(notice.notice_type is closure for notice in notices_about(node_view, snapshot))
     return not is_closed and node_view.instance.id not in snapshot.account.events_read
 
 
@@ -118,7 +123,7 @@ def _end_of_maintenance(notice: InterruptionNotice, now: datetime) -> datetime:
 
 def _interrupted_at(node_view: NodeView, snapshot: Snapshot) -> datetime | None:
     instance, now = node_view.instance, snapshot.now
-    deadlines = [_deadline(each, now) for each in believed_notices(node_view, snapshot, *WARNINGS)]
+    deadlines = [_deadline(notice, now) for notice in believed_notices(node_view, snapshot, *WARNINGS)]
     if node_view.purpose_marked is Purpose.INTERRUPTED:
         since = node_view.timer(well_known.LEAVING_SINCE)
         noted = node_view.timer(well_known.ENDS_AT, future=True) or (since + _SPOT_NOTICE if since else None)
@@ -131,8 +136,8 @@ def _interrupted_at(node_view: NodeView, snapshot: Snapshot) -> datetime | None:
 
 def _retirements(node_view: NodeView, snapshot: Snapshot) -> list[datetime | None]:
     """Return when each event that will end the instance begins, where that is known."""
-    if told := believed_notices(node_view, snapshot, NoticeType.RETIREMENT):
-        return [each.at for each in told]
+    if scheduled := believed_notices(node_view, snapshot, NoticeType.RETIREMENT):
+        return [notice.at for notice in scheduled]
     if node_view.purpose_marked is not Purpose.RETIRING or not _note_holds(node_view, snapshot, NoticeType.CALLED_OFF):
         return []
     noted = node_view.timer(well_known.ENDS_AT, future=True)
@@ -140,7 +145,8 @@ def _retirements(node_view: NodeView, snapshot: Snapshot) -> list[datetime | Non
 
 
 def maintenance_until(node_view: NodeView, snapshot: Snapshot, events: list[InterruptionNotice]) -> datetime | None:
-    if ends := [_end_of_maintenance(each, snapshot.now) for each in events if each.at]:
+    """Return when the instance's scheduled maintenance ends, from the events or else from the Node's annotation."""
+    if ends := [_end_of_maintenance(notice, snapshot.now) for notice in events if notice.at]:
         return max(ends)
     noted = node_view.timer(well_known.MAINTENANCE_UNTIL, future=True)
     return (

@@ -22,14 +22,16 @@ _CLOCK_SLACK = timedelta(minutes=1)
 
 @dataclass(frozen=True, slots=True)
 class NodeView:
+    """An instance, its Node if it has joined, its pods and its state."""
+
     asg: Group
     instance: Instance
     node: Node | None
     pods: Sequence[Pod]
-    """The unfinished ones that are bound to it."""
+    """The unfinished pods that are bound to the node."""
     started_at: datetime
     deadline: datetime
-    """By when it must be usable."""
+    """The time by which the node must be usable."""
     state: NodeState
     why: Why
     now: datetime
@@ -38,16 +40,16 @@ class NodeView:
     price: float | None = None
     protected_by_us: bool = False
     state_before_drain: NodeState | None = None
-    """While we are taking it out, the state that it would be in otherwise."""
+    """While the node is being drained, the state that it would otherwise be in."""
     purpose: Purpose | None = None
-    """Why we have tainted it, while that can still be undone."""
+    """Why gpuscaler has tainted the node, while the removal can still be cancelled."""
     interruption: Purpose | None = None
-    """Why EC2 will take it."""
+    """Why EC2 will reclaim the instance."""
     ends: datetime | None = None
     fault: Why | None = None
     """Why it is not usable, if it is starting or unhealthy."""
     never_worked: bool = False
-    """Of one that is unhealthy: whether it missed its deadline, and did not fail later."""
+    """Whether an unhealthy node missed its startup deadline, as opposed to failing later."""
 
     @property
     def tenants(self) -> list[Pod]:
@@ -55,7 +57,10 @@ class NodeView:
 
     @property
     def protected_by_user(self) -> bool:
-        """Protection that a group gives to all of its instances says nothing about this one."""
+        """Return whether a user protected this instance from scale-in.
+
+        Protection that a group gives to all of its instances does not count.
+        """
         return self.instance.protected and not self.protected_by_us and not self.asg.protects_new
 
     @property
@@ -64,12 +69,12 @@ class NodeView:
 
     @property
     def condition(self) -> NodeState:
-        """Its state, whether or not we are taking it out."""
+        """Return the node's state, ignoring any drain."""
         return self.state_before_drain or self.state
 
     @property
     def unhealthy(self) -> bool:
-        """Whether or not we are taking it out."""
+        """Return whether the node is unhealthy, even while it is being drained for repair."""
         return self.condition is NodeState.UNHEALTHY and not self.interruption and self.purpose is not Purpose.IDLE
 
     @property
@@ -81,7 +86,10 @@ class NodeView:
         return self.node is not None and any(taint.key == well_known.UNHEALTHY_TAINT for taint in self.node.taints)
 
     def timer(self, annotation: str, future: bool = False) -> datetime | None:
-        """One that is damaged, or from the future, is as good as none."""
+        """Return the time in a Node annotation.
+
+        Return None if it is malformed, or is in the future and `future` is not set.
+        """
         with suppress(InputError):
             if self.node and (at := get_time(self.node.annotations, annotation)):
                 return at if future or at <= self.now + _CLOCK_SLACK else None
@@ -89,6 +97,7 @@ class NodeView:
 
     @property
     def purpose_marked(self) -> Purpose | None:
+        """Return the reason for removal that the Node's leaving taint records, if it has that taint."""
         values = (
             [taint.value for taint in self.node.taints if taint.key == well_known.LEAVING_TAINT] if self.node else []
         )
@@ -116,7 +125,7 @@ class NodeView:
 
 
 def has_unprotectable_work(node_views: Iterable[NodeView]) -> bool:
-    """Tell whether lowering the group's size could end work: scale-in protection begins only at InService."""
+    """Return whether lowering the group's size could end work: scale-in protection begins only at InService."""
     return any(node_view.work and node_view.instance.lifecycle.startswith("Pending") for node_view in node_views)
 
 
@@ -126,6 +135,7 @@ def tenants(pods: Iterable[Pod], now: datetime) -> list[Pod]:
 
 
 def do_not_disrupt_key(annotations: FrozenDict[str]) -> str | None:
+    """Return the annotation that forbids disruption, if there is one."""
     for key in well_known.DO_NOT_DISRUPT:
         if annotations.get(key, "false").lower() != "false":
             return key
@@ -133,7 +143,7 @@ def do_not_disrupt_key(annotations: FrozenDict[str]) -> str | None:
 
 
 def why_do_not_disrupt(node: Node | None, pods: Iterable[Pod]) -> Why | None:
-    """The message continues "it is kept by ..."."""
+    """Return which annotation on the node or its pods forbids disruption. The message continues "it is kept by ..."."""
     if node and (key := do_not_disrupt_key(node.annotations)):
         return Why(Reason.DO_NOT_DISRUPT, f"its annotation {key}")
     for pod in pods:
@@ -143,6 +153,7 @@ def why_do_not_disrupt(node: Node | None, pods: Iterable[Pod]) -> Why | None:
 
 
 def is_control_plane(node: Node | None, pods: Iterable[Pod]) -> bool:
+    """Return whether the node's labels, taints or static pods show that it runs the control plane."""
     keys = {*node.labels, *(taint.key for taint in node.taints)} if node else set()
     static = (pod for pod in pods if pod.owner and pod.owner.kind == "Node")
     return not keys.isdisjoint(well_known.CONTROL_PLANE) or any(

@@ -1,4 +1,4 @@
-"""Which Node each instance has become, and when finding none does not show that it never joined."""
+"""Match instances to Nodes. Finding no Node does not always prove that an instance never joined."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Set
@@ -19,6 +19,8 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class NodeMatcher:
+    """Finds an instance's Node by instance id, or else by name or address."""
+
     def __init__(self, snapshot: Snapshot, cluster: str | None, declared: Set[str]) -> None:
         self._snapshot, self._cluster = snapshot, cluster
         self._by_name: dict[str, list[Node]] = defaultdict(list)
@@ -34,11 +36,14 @@ class NodeMatcher:
         self._has_demand = any(not pod.node and pod.wants_device(declared) for pod in snapshot.cluster.pods)
 
     def node_of(self, instance: Instance) -> Node | None:
-        """A machine that comes back under a new name leaves a dead Node behind, so a Ready one is preferred."""
+        """Return the instance's Node.
+
+        A Ready one is preferred, because an instance that rejoins under a new name leaves a dead Node behind.
+        """
         return max(self._candidates(instance), key=lambda node: (node.ready, node.created or _LONG_AGO), default=None)
 
     def why_in_doubt(self, group: Group, instance: Instance, timeout: timedelta) -> str | None:
-        """Say why an instance that is past its deadline may be running work that we cannot see."""
+        """Return why an instance that is past its deadline may be running work that we cannot see."""
         candidates = self._candidates(instance)
         if len(live := sorted(node.name for node in candidates if node.ready)) > 1:
             return f"matches several Nodes that are Ready ({abbreviate(live)})"
@@ -48,27 +53,27 @@ class NodeMatcher:
             twins = self._up_since(_ready_changed(node))
             return f"has a Node that is not Ready, and may have come back as {abbreviate(twins)}" if twins else None
         equipped = [node.name for node in self._unclaimed if node.ready and any(map(may_be_device, node.capacity))]
-        # Of an instance that we saw launched, an older Node cannot be the Node.
-        can_resize = (
+        # If gpuscaler saw the instance launch, an older Node cannot belong to it.
+        saw_launch = (
             group.name in self._snapshot.state.launched
             and self._snapshot.now - (instance.launched or _LONG_AGO) < timeout + RECENT
         )
-        if names := sorted({*([] if can_resize else equipped), *self._up_since(instance.launched)}):
+        if names := sorted({*([] if saw_launch else equipped), *self._up_since(instance.launched)}):
             return (
                 f"matches no Node, but may be {abbreviate(names)}, which names no instance. Set its kubelet's "
                 "providerID"
             )
-        if any(each.kind == "Node" and not each.host for each in self._snapshot.cluster.unreadable):
+        if any(unreadable.kind == "Node" and not unreadable.host for unreadable in self._snapshot.cluster.unreadable):
             return "matches no Node, but a Node cannot be read"
-        if doubt := self._why_wrong_cluster(group, timeout):
-            return f"matches no Node, nor does the rest of its group, and {doubt}. Check the kubeconfig and the tags"
+        if cause := self._why_wrong_cluster(group, timeout):
+            return f"matches no Node, nor does the rest of its group, and {cause}. Check the kubeconfig and the tags"
         return None
 
     def _why_wrong_cluster(self, group: Group, timeout: timedelta) -> str | None:
         if any(self._candidates(instance) for instance in group.instances):
             return None
-        now, serving = self._snapshot.now, [each for each in group.instances if each.fills_a_place]
-        oldest = now - min((each.launched or now for each in serving), default=now)
+        now, serving = self._snapshot.now, [instance for instance in group.instances if instance.fills_a_place]
+        oldest = now - min((instance.launched or now for instance in serving), default=now)
         if oldest > timeout + RECENT:
             return f"one has run for {duration(oldest)}"
         if group.name in self._snapshot.state.launched:
@@ -87,7 +92,7 @@ class NodeMatcher:
         return (node for name in names if name for node in self._by_name.get(name, ()))
 
     def _up_since(self, time: datetime | None) -> list[str]:
-        """Name the unclaimed Nodes that registered or turned Ready around this time or later."""
+        """Return the unclaimed Nodes that registered or turned Ready around this time or later."""
         came_up = {
             node.name: max(filter(None, (node.created, _ready_changed(node) if node.ready else None)), default=None)
             for node in self._unclaimed
@@ -106,6 +111,6 @@ def _ready_changed(node: Node) -> datetime | None:
 
 
 def _died_before(node: Node, instance: Instance) -> bool:
-    """Tell whether the Node belongs to an earlier instance that had the same address."""
+    """Return whether the Node belongs to an earlier instance that had the same address."""
     changed = _ready_changed(node)
     return not node.ready and bool(changed and instance.launched and changed < instance.launched)

@@ -1,4 +1,4 @@
-"""The state that each instance is in."""
+"""Classify each instance as starting, ready, idle, unhealthy, in maintenance, leaving or stopped."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -31,6 +31,8 @@ from gpuscaler.predict.learning import accelerators
 
 
 class NodeClassifier:
+    """Builds the NodeView of each instance in one snapshot."""
+
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self._snapshot, self._settings, self._now = snapshot, settings, snapshot.now
         self.declared = frozenset(name for group in snapshot.account.groups for name in group.declared_resources)
@@ -40,10 +42,11 @@ class NodeClassifier:
                 self.bound[pod.node].append(pod)
         self.work = Work.of(snapshot.cluster.pods)
         self._matcher = NodeMatcher(snapshot, settings.cluster, self.declared)
-        self._unreadable = {each.host for each in snapshot.cluster.unreadable if each.host}
+        self._unreadable = {unreadable.host for unreadable in snapshot.cluster.unreadable if unreadable.host}
         self._health_check = HealthCheck.of(snapshot.cluster, snapshot.now)
 
     def classify(self, group: Group, instance: Instance, node_template: NodeTemplate | None) -> NodeView:
+        """Join an instance with its Node and pods, and decide its state."""
         node = self._matcher.node_of(instance)
         if node and self._settings.dry_run and node.name in self._snapshot.state.marks:
             node = replace(node, annotations=FrozenDict(node.annotations | self._snapshot.state.marks[node.name]))
@@ -76,27 +79,30 @@ class NodeClassifier:
         return self._as_marked(replace(node_view, state=state, why=why, fault=fault, never_worked=never_worked))
 
     def _unknown(self, node_view: NodeView) -> tuple[NodeState, Why] | None:
-        """Set aside a node whose pods we cannot all see. Until its deadline it still counts as on its way."""
+        """Return the state of a node whose pods cannot all be seen, or None.
+
+        Until its deadline it counts as starting.
+        """
         if not self._unreadable.isdisjoint((node_view.instance.id, node_view.name)):
             state = NodeState.STARTING if node_view.within_startup_timeout else NodeState.MAINTENANCE
             return state, Why(Reason.UNREADABLE, "is left alone, since it or a pod on it cannot be read")
         timeout = node_view.deadline - node_view.started_at
         if not node_view.within_startup_timeout and (
-            doubt := self._matcher.why_in_doubt(node_view.asg, node_view.instance, timeout)
+            cause := self._matcher.why_in_doubt(node_view.asg, node_view.instance, timeout)
         ):
-            return NodeState.MAINTENANCE, Why(Reason.NODE_UNMATCHED, doubt)
+            return NodeState.MAINTENANCE, Why(Reason.NODE_UNMATCHED, cause)
         return None
 
     def _state(self, node_view: NodeView, node_template: NodeTemplate | None) -> tuple[NodeState, Why]:
         node, within_startup_timeout = node_view.node, node_view.within_startup_timeout
-        if node and (work := why_in_maintenance(node)):
+        if node and (maintenance := why_in_maintenance(node)):
             # A new node's first layout or driver is part of its start, and has the same deadline.
             repairing = any(taint.value == Purpose.REPAIR for taint in node.taints)
-            patience = self._settings.for_group(node_view.asg.name).unhealthy_timeout
-            is_new = repairing or self._now < node_view.deadline + patience
+            unhealthy_timeout = self._settings.for_group(node_view.asg.name).unhealthy_timeout
+            is_new = repairing or self._now < node_view.deadline + unhealthy_timeout
             if node_view.work or not is_new or {well_known.USABLE, well_known.IDLE_SINCE} & node.annotations.keys():
-                return NodeState.MAINTENANCE, work
-            return NodeState.STARTING if within_startup_timeout else NodeState.UNHEALTHY, work
+                return NodeState.MAINTENANCE, maintenance
+            return NodeState.STARTING if within_startup_timeout else NodeState.UNHEALTHY, maintenance
         starting = within_startup_timeout and node_view.instance.current
         fault = (
             self._health_check.why_unusable(node, node_view.pods, node_template, starting) if node else node_view.why
@@ -115,7 +121,10 @@ class NodeClassifier:
         )
 
     def _never_worked(self, node_view: NodeView) -> bool:
-        """Where that cannot be told it is taken to have worked, which only makes its repair wait longer."""
+        """Return whether the node has never been usable.
+
+        If that is unknown, assume that it worked, which only delays its repair.
+        """
         node = node_view.node
         if node is None or node_view.within_startup_timeout:
             return node is None
@@ -132,7 +141,7 @@ class NodeClassifier:
         return recent or not any(map(is_extended, node.capacity))
 
     def _as_marked(self, node_view: NodeView) -> NodeView:
-        """The member as our taint, and any warning from EC2, make it."""
+        """Return the view in the state LEAVING if the node has gpuscaler's taint or EC2 will reclaim it."""
         instance, purpose = node_view.instance, node_view.purpose_marked
         if instance.lifecycle != "InService":
             return node_view
@@ -154,7 +163,10 @@ class NodeClassifier:
 
 
 def startup_timeout(settings: GroupSettings, node_template: NodeTemplate | None, pods: Sequence[Pod] = ()) -> timedelta:
-    """Allow more time where a driver is built on the node. A driver that keeps crashing is not being built."""
+    """Return how long a node may take to start, which is longer if it builds a driver.
+
+    A driver pod that keeps crashing is not building.
+    """
     drivers = (pod for pod in pods if pod.role is Role.DRIVER)
     building = any(all(container.restarts < MIN_RESTARTS for container in pod.containers) for pod in drivers)
     builds_driver = building or (node_template and node_template.builds_driver)
@@ -162,7 +174,11 @@ def startup_timeout(settings: GroupSettings, node_template: NodeTemplate | None,
 
 
 def _cordoned(node_view: NodeView, node: Node, fault: Why | None) -> tuple[NodeState, Why]:
-    """A person who cordons a node means to come back to it. The termination handler expects EC2 to take it."""
+    """Return the state of a cordoned node.
+
+    A person who cordons a node means to come back to it, whereas the node termination handler expects EC2 to reclaim
+    it.
+    """
     keys = (*node.labels, *(taint.key for taint in node.taints))
     if not node_view.work and any(key.startswith(well_known.TERMINATION_HANDLER) for key in keys):
         return NodeState.IDLE, Why(

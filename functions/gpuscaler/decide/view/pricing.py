@@ -1,4 +1,4 @@
-"""What an instance of a group costs an hour."""
+"""The hourly price of a group's instances."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ from gpuscaler.model.why import Why
 
 
 def group_price(group: Group, snapshot: Snapshot) -> tuple[float | None, list[Why]]:
-    """The dearest of the types and zones that the group may pick, since the choice is not ours."""
+    """Return the group's price and any warnings about it.
+
+    It is the highest among the group's types and zones, because AWS chooses among them.
+    """
     warnings = []
     if PRICE_TAG in group.tags and _tagged_price(group) is None:
         warnings.append(Why(Reason.BAD_TAG, f"{PRICE_TAG} is {group.tags[PRICE_TAG]!r}, not a number such as 0.526"))
@@ -26,6 +29,10 @@ def group_price(group: Group, snapshot: Snapshot) -> tuple[float | None, list[Wh
 
 
 def price_of(group: Group, types: Sequence[str], zones: Sequence[str], snapshot: Snapshot) -> float | None:
+    """Return the tagged price, 0 if prepaid, or the highest price of these types and zones.
+
+    Return None if any is unknown.
+    """
     if (tagged := _tagged_price(group)) is not None:
         return tagged
     if is_prepaid(group.reservation, snapshot):
@@ -36,7 +43,10 @@ def price_of(group: Group, types: Sequence[str], zones: Sequence[str], snapshot:
 
 
 def _list_price(name: str, spot_zone: str, snapshot: Snapshot) -> float | None:
-    """Spot never costs more than on-demand, which therefore stands in for it."""
+    """Return the live or bundled price of a type.
+
+    The on-demand price stands in for an unknown spot price, which is never higher.
+    """
     for key in (price_key(name, spot_zone), price_key(name)):
         if isinstance(live := snapshot.state.fact(key), float):
             return live
@@ -52,7 +62,9 @@ def _tagged_price(group: Group) -> float | None:
 
 
 def instance_price(group: Group, instance: Instance, snapshot: Snapshot) -> float | None:
-    """A group with an on-demand base has instances of both markets."""
+    """Return the price of one instance by its own market, since a group with an on-demand base has both spot and
+    on-demand instances.
+    """
     spot = group.spot and not group.mixes_markets if instance.spot is None else instance.spot
     return price_of(
         replace(group, spot=spot, reservation=instance.reservation), [instance.type], [instance.zone], snapshot

@@ -16,7 +16,7 @@ _DRAIN_BEGINS = timedelta(minutes=15)
 
 
 def as_reserved(group: Group, snapshot: Snapshot) -> Group:
-    """A launch into a reservation can only succeed in its zone."""
+    """Return the group limited to its reservation's zone, without any failure from before the reservation opened."""
     reservation = snapshot.account.reservations.get(group.reservation)
     if group.failure and came_too_early(group.failure.at, group, snapshot):
         group = replace(group, failure=None)
@@ -24,19 +24,19 @@ def as_reserved(group: Group, snapshot: Snapshot) -> Group:
 
 
 def came_too_early(failed: datetime, group: Group, snapshot: Snapshot) -> bool:
-    """Whether its reservation has opened since, so that the failure says nothing of the next launch."""
+    """Return whether a launch failed before the group's reservation opened, which makes the failure irrelevant."""
     reservation = snapshot.account.reservations.get(group.reservation)
     return bool(reservation and reservation.starts and failed < reservation.starts <= snapshot.now)
 
 
 def why_unreserved(group: Group, snapshot: Snapshot) -> Why | None:
-    """The message continues "the group ..."."""
+    """Return why the group cannot launch into its reservation. The message continues "the group ..."."""
     reservation = snapshot.account.reservations.get(group.reservation)
-    why = _why_shut(reservation, group, snapshot.now) if reservation else None
+    why = _why_unusable(reservation, group, snapshot.now) if reservation else None
     return Why(why.reason, f"launches into the {reservation}, which {why.message}") if why else None
 
 
-def _why_shut(reservation: Reservation, group: Group, now: datetime) -> Why | None:
+def _why_unusable(reservation: Reservation, group: Group, now: datetime) -> Why | None:
     if reservation.unknown_because:
         return Why(Reason.RESERVATION_UNKNOWN, f"cannot be read: {reservation.unknown_because}")
     if reservation.has_ended(now):
@@ -57,12 +57,16 @@ def _why_shut(reservation: Reservation, group: Group, now: datetime) -> Why | No
 
 
 def is_prepaid(reservation: str, snapshot: Snapshot) -> bool:
+    """Return whether the reservation is paid for whether or not an instance runs in it."""
     found = snapshot.account.reservations.get(reservation)
     return found is not None and not found.unknown_because and (found.block or not found.has_ended(snapshot.now))
 
 
 def expiry(instance: Instance, snapshot: Snapshot) -> datetime | None:
-    """When EC2 will take it, once that is near enough to drain it. A block that is extended puts this off."""
+    """Return when EC2 will reclaim a Capacity Block's instance, once it is time to drain it.
+
+    Extending the block postpones this.
+    """
     reservation = snapshot.account.reservations.get(instance.reservation)
     reclaimed = reservation.reclaimed if reservation else None
     return reclaimed if reclaimed and snapshot.now >= reclaimed - _DRAIN_BEGINS else None

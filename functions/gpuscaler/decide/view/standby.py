@@ -1,6 +1,7 @@
 """Which instances may be stopped, and which stopped ones may be started.
 
-One that an operator put on standby and stopped has no heading tag: it may be started, but is never aged out.
+An instance that an operator put on standby and stopped has no standby phase tag. It may be started, but is never
+terminated for its age.
 """
 
 from datetime import datetime, timedelta
@@ -21,6 +22,7 @@ START_LIMIT = timedelta(minutes=2)
 
 
 def why_no_stopping(asg: Group) -> str | None:
+    """Return why the group's instances cannot be stopped, or None if they can."""
     if asg.spot or asg.mixes_markets:
         return "its spot instances cannot be stopped"
     if asg.managed:
@@ -31,7 +33,11 @@ def why_no_stopping(asg: Group) -> str | None:
 
 
 def may_stop(group: GroupView, node_view: NodeView, planned: int) -> bool:
-    held = sum(each.instance.set_aside and each.instance.standby_phase is StandbyPhase.STOP for each in group.nodes)
+    """Return whether the node may be stopped instead of terminated, given `planned` other stops in its group."""
+    held = sum(
+        node_view.instance.set_aside and node_view.instance.standby_phase is StandbyPhase.STOP
+        for node_view in group.nodes
+    )
     wanted = group.settings.scale_down == "stop" and held + planned < group.settings.max_stopped
     return (
         wanted
@@ -42,15 +48,20 @@ def may_stop(group: GroupView, node_view: NodeView, planned: int) -> bool:
 
 
 def startable(group: GroupView, now: datetime) -> list[NodeView]:
+    """Return the group's stopped instances that may be started instead of launching new ones."""
     if group.settings.scale_down != "stop" or why_no_stopping(group.asg):
         return []
-    stopped = [each for each in group.nodes if (each.instance.lifecycle, each.instance.power) == ("Standby", "stopped")]
+    stopped = [
+        node_view
+        for node_view in group.nodes
+        if (node_view.instance.lifecycle, node_view.instance.power) == ("Standby", "stopped")
+    ]
     return [
-        each
-        for each in stopped
-        if each.instance.standby_phase in (StandbyPhase.STOP, None)
-        and _is_reusable(each)
-        and not why_spent(group, each, now)
+        node_view
+        for node_view in stopped
+        if node_view.instance.standby_phase in (StandbyPhase.STOP, None)
+        and _is_reusable(node_view)
+        and not why_spent(group, node_view, now)
     ]
 
 
@@ -63,6 +74,7 @@ def _is_reusable(node_view: NodeView) -> bool:
 
 
 def why_spent(group: GroupView, node_view: NodeView, now: datetime) -> str | None:
+    """Return why a stopped instance should be terminated, or None if it is worth keeping."""
     instance = node_view.instance
     age = now - (instance.standby_phase_since or now)
     if instance.standby_phase is StandbyPhase.SPENT or (
@@ -79,5 +91,6 @@ def why_spent(group: GroupView, node_view: NodeView, now: datetime) -> str | Non
 
 
 def standby_step(kind: type[M], node_view: NodeView, step: Step, reason: Reason, message: str) -> M:
+    """Build the action for one step of stopping or starting an instance."""
     node = node_view.node.name if node_view.node else None
     return kind(node_view.asg.name, node_view.instance.id, node, step, Why(reason, message), decrement=False)

@@ -10,6 +10,8 @@ from gpuscaler.model.pod import Pod
 
 @dataclass(frozen=True, slots=True)
 class Work:
+    """Tells which pods keep their node in use."""
+
     jobs: frozenset[str]
     """The distributed jobs that have a pod which uses a device."""
 
@@ -18,14 +20,14 @@ class Work:
         return cls(frozenset(key for pod in pods if (key := job_key(pod)) and pod.uses_device and not pod.finished))
 
     def includes(self, pod: Pod) -> bool:
-        """A DaemonSet's pod belongs to its node, and an expendable pod has said that it keeps none."""
+        """Return whether the pod keeps its node in use. DaemonSet pods and expendable pods never do."""
         if pod.is_daemon or pod.is_expendable:
             return False
         return pod.uses_device or (bool(self.jobs) and job_key(pod) in self.jobs)
 
 
 def job_key(pod: Pod) -> str:
-    """Name the gang or other distributed job that the pod is a member of, if any."""
+    """Return the key of the gang or other distributed job that the pod is a member of, if any."""
     name = pod.annotations.get(well_known.KAI_GROUP) or next(
         filter(None, map(pod.labels.get, well_known.JOB_LABELS)), ""
     )
