@@ -53,7 +53,7 @@ def test_a_pending_pod_keeps_the_node_that_it_fits():
 
 
 @pytest.mark.parametrize(
-    ("tenant", "keeper"),
+    ("tenant", "blocker"),
     [
         ({}, None),
         ({"owner": None}, "BarePod"),
@@ -155,7 +155,7 @@ def test_what_repacking_would_save_is_reported_and_not_done():
     assert (plan.launches, acted(plan, "remove")) == ({}, [])
 
 
-@pytest.mark.parametrize("sick", [{"ready": False}, {"gpus": 0}])
+@pytest.mark.parametrize("unhealthy", [{"ready": False}, {"gpus": 0}])
 def test_a_gpu_pod_on_a_node_that_is_being_removed_is_not_evicted_even_if_the_node_falters(unhealthy):
     world = World(group("t4")).submit(node("spare"))
     marks = idle_for(minutes(20), **{"gpuscaler/leaving-since": "2026-12-01T11:59:00Z"})

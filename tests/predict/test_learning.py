@@ -9,7 +9,7 @@ GIB = 2**30
 
 def emptied(world):
     """The same world, once its nodes are gone and only what was learned is left."""
-    world.state = State(learned=world.plan().learned)
+    world.state = State(learned=world.plan().memory["learned"])
     world.objects = [each for each in world.objects if each["kind"] != "Node"]
     for each in world.groups.values():
         each.update(Instances=[], DesiredCapacity=0)
@@ -39,7 +39,7 @@ def test_for_devices_the_config_beats_a_node_a_node_a_tag_and_a_tag_the_hardware
     assert devices(node_template_of(world.submit(helm({"a": shared(4)})))) == {"gpu": 4}
 
 
-def test_a_lesson_outlives_the_node_and_not_the_template():
+def test_what_was_learned_outlives_the_node_and_not_the_template():
     world = World(group("t4"))
     world.join("t4", gpus=0, allocatable={GPU + ".shared": "4"})
     assert devices(node_template_of(emptied(world))) == {"gpu.shared": 4}
@@ -48,7 +48,7 @@ def test_a_lesson_outlives_the_node_and_not_the_template():
     world.groups["t4"]["LaunchTemplate"]["Version"] = "2"
 
     assert devices(node_template_of(world)) == {"gpu": 1}
-    assert world.plan().learned == {}
+    assert world.plan().memory["learned"] == {}
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,7 @@ def test_protection_stays_ours_where_the_maximum_is_too_low_until_forced(lowered
     assert not whole
     assert "has 2 instances and a maximum of 1" in said
     assert len(protected(lowered)) == len(metadata(lowered, "annotations")) == 2
-    assert len(lowered.system.store.read().state.protected) == 2
+    assert len(lowered.clients.store.read().state.protected) == 2
 
     assert cleanup(lowered, force=True)[0]
     assert (protected(lowered), lowered.account.groups["t4"].desired) == ([], 1)
@@ -258,20 +258,20 @@ ONE = Group("t4", 0, 4, 1, instances=(Instance("i-1", protected=True, private_ip
 def test_what_a_group_gives_all_its_instances_stays():
     plan = planned(replace(ONE, protects_new=True))
 
-    assert (plan.unprotections, plan.refusals) == ([], [])
+    assert (plan.unprotections, plan.refusals) == ((), ())
 
 
 def test_a_weighted_group_keeps_its_protection():
     plan = planned(replace(ONE, weighted=True))
 
-    assert (plan.unprotections, [why.reason for why in plan.refusals]) == ([], ["Weighted"])
+    assert (plan.unprotections, [why.reason for why in plan.refusals]) == ((), ["Weighted"])
 
 
 def test_a_decrease_that_aws_does_not_show_yet_is_undone_too():
     intent = Intent(size=0, replaces=(1,), moves={"i-1": "Terminating"}, until=NOW + minutes(1))
     state = State(protected=("i-1",), intents={"t4": intent})
 
-    assert planned(ONE, state=state).unprotections == [Unprotection("t4", ("i-1",), 1)]
+    assert planned(ONE, state=state).unprotections == (Unprotection("t4", ("i-1",), 1),)
 
 
 def test_a_node_with_no_provider_id_owns_only_an_address_that_one_instance_has():
@@ -279,5 +279,5 @@ def test_a_node_with_no_provider_id_owns_only_an_address_that_one_instance_has()
     twin = replace(ONE, name="twin", instances=(replace(ONE.instances[0], id="i-2"),))
     doubted = planned(ONE, twin, nodes=nodes, state=State())
 
-    assert planned(ONE, nodes=nodes, state=State()).unprotections == [Unprotection("t4", ("i-1",), None)]
-    assert (doubted.unprotections, doubted.unmarkings, len(doubted.refusals)) == ([], [], 1)
+    assert planned(ONE, nodes=nodes, state=State()).unprotections == (Unprotection("t4", ("i-1",), None),)
+    assert (doubted.unprotections, doubted.unmarkings, len(doubted.refusals)) == ((), (), 1)

@@ -103,7 +103,7 @@ def test_a_notice_that_is_old_early_or_about_an_on_demand_instance_is_ignored(te
 
         assert untouched(sim)
         assert "NoticeIgnored" in reasons(*sim.plans)
-        assert (len(sim.queue), sim.plans[-1].backoffs) == (0, {})
+        assert (len(sim.queue), sim.plans[-1].memory["backoffs"]) == (0, {})
 
 
 def test_a_warning_from_before_the_instance_started_is_ignored():

@@ -100,11 +100,11 @@ def test_nodes_on_their_way_keep_the_pods_that_they_were_launched_for():
     world = World(group("t4", tags={f"{TAG}label/squad": "falcon"})).submit(
         pod("asr", nodeSelector={"squad": "falcon"})
     )
-    world.state, world.groups["t4"]["DesiredCapacity"] = State(planned_pods=world.plan().loads), 1
+    world.state, world.groups["t4"]["DesiredCapacity"] = State(planned_pods=world.plan().memory["planned_pods"]), 1
 
     made = anonymous(world)
 
-    assert made.snapshot.state.planned_pods == decide(made.snapshot, made.settings).loads != {}
+    assert made.snapshot.state.planned_pods == decide(made.snapshot, made.settings).memory["planned_pods"] != {}
 
 
 def test_a_mark_that_names_a_tag_no_longer_ours_is_still_out_of_date():

@@ -96,10 +96,8 @@ class _ViewBuilder:
                 )
             else:
                 launch_blocker = Why(Reason.MANAGED_BY_PEER, _handover(asg))
-        shared_with_autoscaler, stuck = (
-            shared and not self._settings.dry_run,
-            is_stuck(asg, snapshot.state, snapshot.now),
-        )
+        shared_with_autoscaler = shared and not self._settings.dry_run
+        stuck = is_stuck(asg, snapshot.state, snapshot.now)
         may_resize = (
             asg.mode is Mode.SCALE
             and not shared_with_autoscaler
