@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from gpuscaler.decide.upkeep.cluster_autoscaler import label_nodes
 from gpuscaler.decide.upkeep.node_health import delete_refused_pods, note_health
+from gpuscaler.decide.upkeep.notices import report_notices
 from gpuscaler.decide.upkeep.orphaned_nodes import orphaned_nodes
 from gpuscaler.decide.upkeep.protection import lifetime_findings, protect, unprotect
 from gpuscaler.decide.upkeep.sparse_taint import steer
 from gpuscaler.decide.upkeep.template_tags import retag
 from gpuscaler.decide.view.cluster import ClusterView
-from gpuscaler.decide.view.interruption_notices import report_notices
 from gpuscaler.model.actions import Action
 from gpuscaler.model.plan import Finding
 

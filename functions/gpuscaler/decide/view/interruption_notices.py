@@ -4,41 +4,28 @@ A notice ends work only if it is current, not cancelled, of a kind that ends the
 could be asked. Any other is reported.
 """
 
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.decide.view.reservations import expiry
 from gpuscaler.model import well_known
-from gpuscaler.model.actions import Action, PatchNode, Purpose
+from gpuscaler.model.actions import Purpose
 from gpuscaler.model.failures import WARNINGS, Confirmation, InterruptionNotice, NoticeType
-from gpuscaler.model.formatting import clock_time
-from gpuscaler.model.frozen import FrozenDict
-from gpuscaler.model.group import Instance, Mode
-from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.group import Instance
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
-from gpuscaler.parsing.fields import rfc3339
 
 _EVENT_WINDOW = timedelta(days=1)
 """An instance that still runs this long after its scheduled event began has outlived it."""
 _OUTLIVED = timedelta(minutes=5)
-"""The same, after the deadline of a warning."""
+"""An instance that still runs this long after the deadline of an interruption warning has outlived it."""
 _SPOT_NOTICE = timedelta(minutes=2)
 _LONGEST_NOTICE = timedelta(hours=1)
 _REBALANCE_LIFE = timedelta(minutes=10)
 _CLOCK_SLACK = timedelta(minutes=2)
-_CLOSURES_KEPT = 8
-_CLOSURES = (NoticeType.CALLED_OFF, NoticeType.MAINTENANCE_OVER)
+CLOSURES = (NoticeType.CALLED_OFF, NoticeType.MAINTENANCE_OVER)
 _SCHEDULED = (NoticeType.RETIREMENT, NoticeType.MAINTENANCE)
-_NAMES = {
-    NoticeType.INTERRUPTION: "spot interruption warning",
-    NoticeType.RESERVATION_INTERRUPTION: "reservation interruption warning",
-    NoticeType.REBALANCE: "rebalance recommendation",
-    NoticeType.RETIREMENT: "notice of a scheduled stop or retirement",
-    NoticeType.MAINTENANCE: "notice of scheduled maintenance",
-}
 
 
 def pending_interruption(node_view: NodeView, snapshot: Snapshot) -> tuple[Purpose | None, datetime | None]:
@@ -53,49 +40,15 @@ def pending_interruption(node_view: NodeView, snapshot: Snapshot) -> tuple[Purpo
     return None, None
 
 
-def report_notices(node_view: NodeView, snapshot: Snapshot) -> Iterator[Action | Finding]:
-    """Report the notices about an instance that end no work, and note on its Node what EC2 may not tell again."""
-    subject, now = f"node/{node_view.name}", snapshot.now
-    interruption_notices = [each for each in _about(node_view, snapshot) if each.notice_type not in _CLOSURES]
-    warnings = [
-        (_NAMES[each.notice_type], why)
-        for each in interruption_notices
-        if (why := _why_doubted(each, node_view, snapshot))
-    ]
-    for name, doubt in dict.fromkeys(warnings):
-        message = f"a {name} about {node_view.name} is not acted on: {doubt.message}"
-        yield Finding(subject, Severity.WARNING, Why(doubt.reason, message))
-    events = _believed(node_view, snapshot, NoticeType.MAINTENANCE)
-    until = _maintenance_until(node_view, snapshot, events)
-    if not node_view.node:
-        events += _believed(node_view, snapshot, NoticeType.RETIREMENT)
-    if events or until:
-        kinds = ", ".join(sorted({each.code for each in events if each.code})) or "maintenance"
-        begins = min((each.at for each in events if each.at), default=None)
-        when = f" from {clock_time(begins, now)}" if begins else f" until {clock_time(until, now)}" if until else ""
-        message = f"EC2 has scheduled {kinds} for {node_view.name}{when}; its pods are not moved, and may be disturbed"
-        yield Finding(subject, Severity.WARNING, Why(Reason.SCHEDULED_MAINTENANCE, message))
-    if node_view.node and node_view.asg.mode is Mode.SCALE:
-        wanted = {
-            well_known.CLOSED_EVENTS: ",".join(_closed(node_view, snapshot)[-_CLOSURES_KEPT:]) or None,
-            well_known.MAINTENANCE_UNTIL: rfc3339(until) if until else None,
-        }
-        if changes := {key: value for key, value in wanted.items() if value != node_view.node.annotations.get(key)}:
-            why = Why(Reason.EVENT_NOTED, f"note the scheduled events of {node_view.name}")
-            yield PatchNode(
-                node_view.asg.name, node_view.name, why, annotations=FrozenDict(changes), records_notice=True
-            )
-
-
 def why_not_believed(notice: InterruptionNotice, instance: Instance, now: datetime) -> Why | None:
-    """Return why a notice is not current, or what EC2 has against it."""
+    """Return why a notice is not believed: it is not current, or EC2 refutes it or does not confirm it."""
     if cause := _why_not_current(notice, instance, now):
         return Why(Reason.NOTICE_IGNORED, cause)
     if notice.confirmation is Confirmation.REFUTED:
         reserved = notice.notice_type is NoticeType.RESERVATION_INTERRUPTION
         return Why(
             Reason.NOTICE_IGNORED,
-            "it is in no reservation that EC2 is taking back" if reserved else "it is no spot instance",
+            "it is in no reservation that EC2 is reclaiming" if reserved else "it is not a spot instance",
         )
     if notice.confirmation is Confirmation.UNCONFIRMED:
         is_late = notice.notice_type in WARNINGS and notice.at and now >= notice.at + _SPOT_NOTICE
@@ -127,31 +80,36 @@ def _why_not_current(notice: InterruptionNotice, instance: Instance, now: dateti
     return "its time has passed" if now > over else ""
 
 
-def _why_doubted(notice: InterruptionNotice, node_view: NodeView, snapshot: Snapshot) -> Why | None:
-    if notice.notice_type in _SCHEDULED and notice.event and notice.event in _closed(node_view, snapshot):
+def why_not_acted_on(notice: InterruptionNotice, node_view: NodeView, snapshot: Snapshot) -> Why | None:
+    """Return why a notice is not acted on: its event is closed, or it is not believed."""
+    if notice.notice_type in _SCHEDULED and notice.event and notice.event in closed_events(node_view, snapshot):
         return Why(Reason.NOTICE_IGNORED, "its event has been closed")
     return why_not_believed(notice, node_view.instance, snapshot.now)
 
 
-def _about(node_view: NodeView, snapshot: Snapshot) -> list[InterruptionNotice]:
-    return [each for each in snapshot.account.interruption_notices if each.instance == node_view.instance.id]
+def notices_about(node_view: NodeView, snapshot: Snapshot) -> list[InterruptionNotice]:
+    """Return all the notices about the node's instance."""
+    return [notice for notice in snapshot.account.interruption_notices if notice.instance == node_view.instance.id]
 
 
-def _believed(node_view: NodeView, snapshot: Snapshot, *notice_types: NoticeType) -> list[InterruptionNotice]:
-    interruption_notices = (each for each in _about(node_view, snapshot) if each.notice_type in notice_types)
-    return [each for each in interruption_notices if not _why_doubted(each, node_view, snapshot)]
+def believed_notices(node_view: NodeView, snapshot: Snapshot, *notice_types: NoticeType) -> list[InterruptionNotice]:
+    """Return the node's notices of the given types that may be acted on."""
+    interruption_notices = (
+        notice for notice in notices_about(node_view, snapshot) if notice.notice_type in notice_types
+    )
+    return [notice for notice in interruption_notices if not why_not_acted_on(notice, node_view, snapshot)]
 
 
-def _closed(node_view: NodeView, snapshot: Snapshot) -> list[str]:
-    """Return the events that Health has closed, oldest first."""
+def closed_events(node_view: NodeView, snapshot: Snapshot) -> list[str]:
+    """Return the instance's events that AWS Health has closed, oldest first."""
     noted = node_view.node.annotations.get(well_known.CLOSED_EVENTS, "").split(",") if node_view.node else []
-    new = [each.event for each in _about(node_view, snapshot) if each.notice_type in _CLOSURES]
+    new = [notice.event for notice in notices_about(node_view, snapshot) if notice.notice_type in CLOSURES]
     return list(dict.fromkeys(filter(None, noted + new)))
 
 
 def _note_holds(node_view: NodeView, snapshot: Snapshot, closure: NoticeType) -> bool:
-    """Return whether what the Node says of a scheduled event is still the latest word on it."""
-    is_closed = any(each.notice_type is closure for each in _about(node_view, snapshot))
+    """Return whether the Node's annotation is still the latest information about a scheduled event."""
+    is_closed = any(notice.notice_type is closure for notice in notices_about(node_view, snapshot))
     return not is_closed and node_view.instance.id not in snapshot.account.events_read
 
 
@@ -165,7 +123,7 @@ def _end_of_maintenance(notice: InterruptionNotice, now: datetime) -> datetime:
 
 def _interrupted_at(node_view: NodeView, snapshot: Snapshot) -> datetime | None:
     instance, now = node_view.instance, snapshot.now
-    deadlines = [_deadline(each, now) for each in _believed(node_view, snapshot, *WARNINGS)]
+    deadlines = [_deadline(notice, now) for notice in believed_notices(node_view, snapshot, *WARNINGS)]
     if node_view.purpose_marked is Purpose.INTERRUPTED:
         since = node_view.timer(well_known.LEAVING_SINCE)
         noted = node_view.timer(well_known.ENDS_AT, future=True) or (since + _SPOT_NOTICE if since else None)
@@ -178,16 +136,17 @@ def _interrupted_at(node_view: NodeView, snapshot: Snapshot) -> datetime | None:
 
 def _retirements(node_view: NodeView, snapshot: Snapshot) -> list[datetime | None]:
     """Return when each event that will end the instance begins, where that is known."""
-    if told := _believed(node_view, snapshot, NoticeType.RETIREMENT):
-        return [each.at for each in told]
+    if scheduled := believed_notices(node_view, snapshot, NoticeType.RETIREMENT):
+        return [notice.at for notice in scheduled]
     if node_view.purpose_marked is not Purpose.RETIRING or not _note_holds(node_view, snapshot, NoticeType.CALLED_OFF):
         return []
     noted = node_view.timer(well_known.ENDS_AT, future=True)
     return [] if noted and snapshot.now - noted > _EVENT_WINDOW else [noted]
 
 
-def _maintenance_until(node_view: NodeView, snapshot: Snapshot, events: list[InterruptionNotice]) -> datetime | None:
-    if ends := [_end_of_maintenance(each, snapshot.now) for each in events if each.at]:
+def maintenance_until(node_view: NodeView, snapshot: Snapshot, events: list[InterruptionNotice]) -> datetime | None:
+    """Return when the instance's scheduled maintenance ends, from the events or else from the Node's annotation."""
+    if ends := [_end_of_maintenance(notice, snapshot.now) for notice in events if notice.at]:
         return max(ends)
     noted = node_view.timer(well_known.MAINTENANCE_UNTIL, future=True)
     return (
