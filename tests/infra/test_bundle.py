@@ -55,8 +55,8 @@ def test_what_only_a_laptop_needs_is_left_out(code):
 
 @pytest.mark.parametrize("function", ["reconcile", "watch"])
 def test_a_handler_imports_from_its_bundle_alone_and_accepts_its_environment(stack, function, tmp_path):
-    # The two packages with arm64 libraries are replaced by this machine's builds of the same versions.
-    for package in ("pydantic_core", "yaml"):
+    # The packages with arm64 libraries are replaced by this machine's builds of the same versions.
+    for package in ("charset_normalizer", "pydantic_core", "yaml"):
         (tmp_path / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
     module, _, name = stack.function(function)["Handler"].rpartition(".")
     script = (

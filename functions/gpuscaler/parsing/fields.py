@@ -1,8 +1,8 @@
-"""Checked access to the fields of a document.
+"""Reads the fields of a document, checking their types.
 
-A missing or null field gives an empty value and a field of the wrong type is an InputError, so nothing of an
-unexpected type gets past a parser. These run once for each field of each pod, which is why they are plain functions
-and not validation models.
+A missing or null field gives an empty value, and a field of the wrong type raises InputError. These getters are used
+instead of pydantic models because they run for every pod in the cluster: validating a pod with pydantic takes longer
+than all of `parse_pod`.
 """
 
 from collections.abc import Mapping, Sequence

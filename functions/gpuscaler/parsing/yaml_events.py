@@ -1,7 +1,7 @@
-"""YAML, built from the parser's events.
+"""Builds YAML documents from the events of libyaml's parser.
 
-`yaml.load` has no limit on depth or aliases, and silently keeps only the last of two outputs that were appended to one
-file.
+`yaml.load` is not used because it has no limit on depth or alias expansion, silently keeps only the last of two
+outputs that were appended to one file, and reads 1.30 as 1.3 and 12:30 as 750.
 """
 
 import re

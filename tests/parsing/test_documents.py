@@ -43,6 +43,29 @@ def test_a_document_past_the_limits_is_refused(text, cause):
         document(text)
 
 
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
+def test_any_unicode_text_is_read_back_exactly(text):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
+        assert decode(text.encode(encoding), 100_000) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["\n\n\u00d7: 1", "# coding: latin-1\nowner: José", '{"a": 1}\n' * 1_500_000 + "# é"],
+    ids=["short", "names another encoding", "large"],
+)
+def test_utf_8_with_one_other_character_is_not_taken_for_another_encoding(text):
+    assert decode(text.encode(), 2**24).encode() == text.encode()
+
+
+def test_a_windows_code_page_is_read():
+    assert decode("# café, 5 €".encode("cp1252"), 100) == "# café, 5 €"
+
+
+def test_joined_gzip_files_are_read_whole():
+    assert decode(gzip.compress(b"a: 1\n") + gzip.compress(b"b: 2\n"), 100) == "a: 1\nb: 2\n"
+
+
 def test_gzip_is_not_unpacked_past_the_limit():
     with pytest.raises(InputError, match="limit"):
         decode(gzip.compress(b" " * 10_000_000), 4096)
