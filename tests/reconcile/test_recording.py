@@ -70,7 +70,7 @@ def captured(tmp_path_factory):
         sim.run(minutes(12))
         sim.account.answers["DescribeStacks"] = lambda _: OUTPUTS
         patch.setattr(capture, "live_aws", lambda _: sim.clients.aws)
-        patch.setattr(capture, "live_system", lambda _: sim.clients)
+        patch.setattr(capture, "live_clients", lambda _: sim.clients)
         flags = {
             "plain": SINCE,
             "anonymous": (*SINCE, "--anonymize"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import boto3
 from botocore.config import Config
@@ -44,55 +44,50 @@ class Aws:
         with aws_errors("finding the AWS profile"):
             self.session = session or boto3.Session()
         self._threads = threads
-        self.making = threading.Lock()
-        """Held to make a client: clients are thread-safe, and sessions are not."""
+        self._session_lock = threading.Lock()
+
+    def client(self, service: str, config: Config, region: str | None = None) -> Any:
+        """Create a client under a lock, since clients are thread-safe and sessions are not."""
+        with self._session_lock:
+            return self.session.client(service, region_name=region, config=config)  # type: ignore[call-overload]
 
     @cached_property
     def autoscaling(self) -> "AutoScalingClient":
-        with self.making:
-            return self.session.client("autoscaling", config=RETRIED)
+        return cast("AutoScalingClient", self.client("autoscaling", RETRIED))
 
     @cached_property
     def resizing(self) -> "AutoScalingClient":
         """Calls that change a size have no token, so the SDK must not repeat them."""
-        with self.making:
-            return self.session.client("autoscaling", config=ONCE)
+        return cast("AutoScalingClient", self.client("autoscaling", ONCE))
 
     @cached_property
     def ec2(self) -> "EC2Client":
-        with self.making:
-            return self.session.client("ec2", config=RETRIED)
+        return cast("EC2Client", self.client("ec2", RETRIED))
 
     @cached_property
     def ec2_once(self) -> "EC2Client":
-        with self.making:
-            return self.session.client("ec2", config=ONCE)
+        return cast("EC2Client", self.client("ec2", ONCE))
 
     @cached_property
     def eks(self) -> "EKSClient":
-        with self.making:
-            return self.session.client("eks", config=RETRIED)
+        return cast("EKSClient", self.client("eks", RETRIED))
 
     @cached_property
     def sqs(self) -> "SQSClient":
-        with self.making:
-            return self.session.client("sqs", config=RETRIED)
+        return cast("SQSClient", self.client("sqs", RETRIED))
 
     @cached_property
     def pricing(self) -> "PricingClient":
         region = _PRICING_REGIONS.get((self.session.region_name or "")[:2], "us-east-1")
-        with self.making:
-            return self.session.client("pricing", region_name=region, config=ONCE)
+        return cast("PricingClient", self.client("pricing", ONCE, region))
 
     @cached_property
     def quotas(self) -> "ServiceQuotasClient":
-        with self.making:
-            return self.session.client("service-quotas", config=ONCE)
+        return cast("ServiceQuotasClient", self.client("service-quotas", ONCE))
 
     @cached_property
     def s3(self) -> "S3Client":
-        with self.making:
-            return self.session.client("s3", config=ONCE)
+        return cast("S3Client", self.client("s3", ONCE))
 
     def each(self, call: Callable[[T], R], arguments: Sequence[T]) -> list[R]:
         """Independent reads, side by side."""

@@ -1,10 +1,14 @@
 """How a function reaches a cluster: EKS's endpoint and token, or a kubeconfig kept as a secret."""
 
 import base64
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuscaler.aws.clients import RETRIED, Aws, aws_errors
 from gpuscaler.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from types_boto3_secretsmanager import SecretsManagerClient
+    from types_boto3_sts import STSClient
 
 _CLUSTER_HEADER = "x-k8s-aws-id"
 
@@ -26,8 +30,8 @@ class EksTokens:
         def name_the_cluster(request: Any, **_: Any) -> None:
             request.headers[_CLUSTER_HEADER] = cluster
 
-        with aws_errors("preparing to sign an EKS token"), aws.making:
-            self._sts = aws.session.client("sts")
+        with aws_errors("preparing to sign an EKS token"):
+            self._sts: STSClient = aws.client("sts", RETRIED)
         self._sts.meta.events.register("before-sign.sts.GetCallerIdentity", name_the_cluster)
 
     def token(self) -> str:
@@ -37,7 +41,8 @@ class EksTokens:
 
 
 def read_secret(aws: Aws, name: str) -> bytes:
-    with aws_errors(f"reading the secret {name}"), aws.making:
+    with aws_errors(f"reading the secret {name}"):
         region = name.split(":")[3] if name.startswith("arn:") else None
-        found = aws.session.client("secretsmanager", region_name=region, config=RETRIED).get_secret_value(SecretId=name)
+        secrets: SecretsManagerClient = aws.client("secretsmanager", RETRIED, region)
+        found = secrets.get_secret_value(SecretId=name)
     return found["SecretString"].encode() if "SecretString" in found else found["SecretBinary"]

@@ -66,12 +66,9 @@ def stored(aws: Aws, settings: Settings, since: datetime, until: datetime | None
     if not settings.cluster:
         raise InputError("--since needs the setting cluster, to find the stack")
     with aws_errors("reading the recordings"):
-        stacks = aws.session.client("cloudformation", config=RETRIED).describe_stacks(
-            StackName=stack_name(settings.cluster)
-        )
-        outputs = {each["OutputKey"]: each["OutputValue"] for each in stacks["Stacks"][0].get("Outputs", ())}
-        if not (bucket := outputs.get("RecordingBucket")):
-            raise InputError("the stack has no bucket of recordings; deploy it again")
+        stacks = aws.client("cloudformation", RETRIED).describe_stacks(StackName=stack_name(settings.cluster))
+        outputs = {output["OutputKey"]: output["OutputValue"] for output in stacks["Stacks"][0]["Outputs"]}
+        bucket = outputs["RecordingBucket"]
         pages = aws.s3.get_paginator("list_objects_v2").paginate(
             Bucket=bucket, Prefix=PREFIX, StartAfter=f"{PREFIX}{since:%Y%m%dT%H%M%S}"
         )

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 from gpuscaler.errors import InputError
 from gpuscaler.model.constraints import EFFECTS, Taint
 from gpuscaler.model.resources import GIB, MEMORY, parse_quantity
-from gpuscaler.model.settings_base import Count, SettingsModel
+from gpuscaler.model.settings_base import Count, SettingsModel, matching
 
 POOL_LABEL = "gpuscaler/pool"
 NAME = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
@@ -23,15 +23,6 @@ _KEY = rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{NAME}"
 _CDK_TOKEN = r"|\$\{Token\[[\w.:-]+\]\}"
 _KUBERNETES_OWN = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
 _KUBELET_MAY_SET = re.compile(r"(.*\.)?(node|kubelet)\.kubernetes\.io/")
-
-
-def _like(pattern: str, expected: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"it should be {expected}")
-        return value
-
-    return AfterValidator(check)
 
 
 def _ipv4_range(value: str) -> str:
@@ -71,10 +62,12 @@ def _tag_key(key: str) -> str:
 
 
 _TAINT = rf"{_KEY}(=({NAME})?)?:({'|'.join(EFFECTS)})"
-Zone = Annotated[str, _like(r"[a-z]{2,4}(-[a-z]{1,12}){1,2}-\d[a-z\d-]{1,16}", "a zone's name, such as us-east-1a")]
-Subnet = Annotated[str, _like(r"subnet-[0-9a-f]{8,17}" + _CDK_TOKEN, "a subnet's id")]
-SecurityGroup = Annotated[str, _like(r"sg-[0-9a-f]{8,17}" + _CDK_TOKEN, "a security group's id")]
-LabelValue = Annotated[str, _like(f"({NAME})?", "up to 63 letters, digits and _.-, with a letter or digit at each end")]
+Zone = Annotated[str, matching(r"[a-z]{2,4}(-[a-z]{1,12}){1,2}-\d[a-z\d-]{1,16}", "a zone's name, such as us-east-1a")]
+Subnet = Annotated[str, matching(r"subnet-[0-9a-f]{8,17}" + _CDK_TOKEN, "a subnet's id")]
+SecurityGroup = Annotated[str, matching(r"sg-[0-9a-f]{8,17}" + _CDK_TOKEN, "a security group's id")]
+LabelValue = Annotated[
+    str, matching(f"({NAME})?", "up to 63 letters, digits and _.-, with a letter or digit at each end")
+]
 TagKey = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_tag_key)]
 Replicas = Annotated[int, Field(ge=2, le=1000)]
 
@@ -82,11 +75,11 @@ Replicas = Annotated[int, Field(ge=2, le=1000)]
 class JoinSettings(SettingsModel):
     """What `aws eks describe-cluster` says of the cluster."""
 
-    kubernetes_version: Annotated[str, _like(r"1\.\d\d", 'a version in quotes, such as "1.34"')]
-    endpoint: Annotated[str, _like(r"https://[\w.:-]+/?" + _CDK_TOKEN, "the API server's https:// address")]
+    kubernetes_version: Annotated[str, matching(r"1\.\d\d", 'a version in quotes, such as "1.34"')]
+    endpoint: Annotated[str, matching(r"https://[\w.:-]+/?" + _CDK_TOKEN, "the API server's https:// address")]
     certificate_authority: Annotated[
         str,
-        _like(r"LS0tLS1CRUdJTiBDRVJU[A-Za-z\d+/]+=*" + _CDK_TOKEN, "certificateAuthority.data: base64, on one line"),
+        matching(r"LS0tLS1CRUdJTiBDRVJU[A-Za-z\d+/]+=*" + _CDK_TOKEN, "certificateAuthority.data: base64, on one line"),
     ]
     service_cidr: Annotated[str, AfterValidator(_ipv4_range)]
     security_groups: Annotated[list[SecurityGroup], Field(min_length=1, max_length=16)]
@@ -115,14 +108,14 @@ class PoolSettings(SettingsModel):
     spot: bool = False
     sharing: SharingSettings | None = None
     labels: dict[Annotated[str, AfterValidator(_label_key)], LabelValue] = {}
-    taints: list[Annotated[str, _like(_TAINT, "KEY[=VALUE]:EFFECT, such as nvidia.com/gpu=true:NoSchedule")]] = []
+    taints: list[Annotated[str, matching(_TAINT, "KEY[=VALUE]:EFFECT, such as nvidia.com/gpu=true:NoSchedule")]] = []
     disk_gib: Annotated[int, Field(ge=20, le=16384)] = 100
     max_size: Count = 4
     """Of each group."""
     max_pods: Annotated[Count, Field(ge=1)] | None = None
     mode: Literal["observe", "assist", "scale"] = "scale"
     image: Literal["bottlerocket", "al2023"] = "bottlerocket"
-    image_id: Annotated[str, _like(r"ami-[0-9a-f]{8,17}" + _CDK_TOKEN, "an AMI's id")] | None = None
+    image_id: Annotated[str, matching(r"ami-[0-9a-f]{8,17}" + _CDK_TOKEN, "an AMI's id")] | None = None
     cni_policy: bool = True
     tags: dict[TagKey, Annotated[str, Field(max_length=256)]] = {}
     join: JoinSettings

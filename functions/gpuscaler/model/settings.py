@@ -13,7 +13,8 @@ from gpuscaler.model.pool_settings import PoolSettings
 from gpuscaler.model.settings_base import Count, Dollars, Duration, SettingsModel
 from gpuscaler.model.stack_settings import StackSettings
 from gpuscaler.parsing.documents import document
-from gpuscaler.parsing.text import decode, one_line
+from gpuscaler.parsing.text import decode
+from gpuscaler.parsing.validation import first_error
 
 MAX_SETTINGS_BYTES = 256 * 1024
 
@@ -84,7 +85,4 @@ def parse_settings(data: bytes) -> Settings:
     try:
         return Settings.model_validate(document(decode(data, MAX_SETTINGS_BYTES)))
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        cause = first["msg"].removeprefix("Value error, ")
-        raise InputError(one_line(f"{place}: {cause}" if place else cause)) from None
+        raise InputError(first_error(error)) from None

@@ -1,14 +1,26 @@
 """What every part of the settings shares: camelCase keys, a suggestion for an unknown one, and the kinds of value."""
 
+import re
 from collections.abc import Mapping
 from datetime import timedelta
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 from pydantic.alias_generators import to_camel
 
 from gpuscaler.model.formatting import duration, parse_duration
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    """Build a validator that requires the whole value to match `pattern`, and otherwise says what was `expected`."""
+
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"it should be {expected}")
+        return value
+
+    return AfterValidator(check)
 
 
 def _not_a_flag(value: Any) -> Any:

@@ -1,25 +1,15 @@
 """The settings that only the CDK stack reads. What CloudFormation would refuse halfway through is refused here."""
 
-import re
 from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from gpuscaler.model.settings_base import Count, Duration, SettingsModel
-
-
-def _shaped(pattern: str, what: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"it should be {what}")
-        return value
-
-    return AfterValidator(check)
+from gpuscaler.model.settings_base import Count, Duration, SettingsModel, matching
 
 
 def _id_of(prefix: str) -> AfterValidator:
-    return _shaped(rf"{prefix}-[0-9a-f]{{8}}([0-9a-f]{{9}})?", f"an id like {prefix}-0123456789abcdef0")
+    return matching(rf"{prefix}-[0-9a-f]{{8}}([0-9a-f]{{9}})?", f"an id like {prefix}-0123456789abcdef0")
 
 
 def _distinct(values: list[str]) -> list[str]:
@@ -33,8 +23,8 @@ def _within_a_day(span: timedelta) -> timedelta:
 
 
 _Subnet = Annotated[str, _id_of("subnet")]
-_Email = Annotated[str, _shaped(r"[^@\s,;]+@[^@\s,;]+\.[^@\s,;]+", "one e-mail address")]
-_Topic = Annotated[str, _shaped(r"arn:[a-z-]+:sns:[a-z\d-]+:\d{12}:[\w-]{1,256}", "the ARN of a standard SNS topic")]
+_Email = Annotated[str, matching(r"[^@\s,;]+@[^@\s,;]+\.[^@\s,;]+", "one e-mail address")]
+_Topic = Annotated[str, matching(r"arn:[a-z-]+:sns:[a-z\d-]+:\d{12}:[\w-]{1,256}", "the ARN of a standard SNS topic")]
 _Megabytes = Annotated[int, Field(ge=128, le=10240)]
 
 
@@ -55,8 +45,8 @@ class AlarmSettings(SettingsModel):
 
 
 class StackSettings(SettingsModel):
-    account: Annotated[str, _shaped(r"\d{12}", "an account's 12 digits, in quotes")] | None = None
-    region: Annotated[str, _shaped(r"[a-z]+(-[a-z]+)+-\d+", "a region like eu-west-1")] | None = None
+    account: Annotated[str, matching(r"\d{12}", "an account's 12 digits, in quotes")] | None = None
+    region: Annotated[str, matching(r"[a-z]+(-[a-z]+)+-\d+", "a region like eu-west-1")] | None = None
     network: NetworkSettings | None = None
     alarms: AlarmSettings = AlarmSettings()
     recording_days: Annotated[Count, Field(ge=1)] = 30

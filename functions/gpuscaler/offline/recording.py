@@ -20,6 +20,7 @@ from gpuscaler.model.plan_format import plan_document
 from gpuscaler.model.settings import Settings, parse_settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.parsing.fields import Json, get_int, get_map, get_maps, get_str
+from gpuscaler.parsing.validation import first_error
 
 MARK = "gpuscalerRecording"
 VERSION = 1
@@ -69,8 +70,7 @@ def parse_recording(document: Json) -> Recording:
         snapshot = _adapter().validate_python(get_map(document, "snapshot"))
         settings = parse_settings(json.dumps(get_map(document, "settings")).encode())
     except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"the recording is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise InputError(f"the recording is damaged at {first_error(error)}") from None
     return Recording(get_maps(document, "events"), settings, snapshot, get_map(document, "plan"))
 
 

@@ -17,6 +17,7 @@ from gpuscaler.model.settings_base import Duration
 from gpuscaler.offline.dump import ClusterDump, read_bytes
 from gpuscaler.parsing.documents import document
 from gpuscaler.parsing.text import decode
+from gpuscaler.parsing.validation import first_error
 from gpuscaler.sim.api_server import StatusError
 from gpuscaler.sim.kubelets import Machine, Strict
 from gpuscaler.sim.timeline import Entry
@@ -103,8 +104,7 @@ def _read_scenario(path: Path) -> Scenario:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise InputError(f"{path}: {first_error(error)}") from None
     if scenario.duration > MAX_DURATION:
         raise InputError(f"{path}: duration is past the limit of {MAX_DURATION.days * 24}h")
     return scenario
