@@ -1,11 +1,10 @@
 """Replaces the names in recordings, consistently, so that they can go into a public bug report.
 
-Every word is replaced unless gpuscaler's own code or catalogue has it. Those are the only words that can change a
-decision, so labels still match their selectors, and no list of the fields that hold names can fall out of date.
-The code knows some words by a capitalised part, as it does OutOfcpu and DiskPressure, so those parts stay too.
+Every word is replaced unless kept_words.txt or the catalogue has it. Those are the only words that can change a
+decision or are stored keys, so labels still match their selectors, and no list of the fields that hold names is needed.
+The code recognises some words by a capitalised part, as in OutOfcpu and DiskPressure, so those parts are kept too.
 """
 
-import ast
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +13,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import gpuscaler
 from gpuscaler.aws.catalogue import BUNDLED
 from gpuscaler.decide.pipeline import decide
 from gpuscaler.decide.placement.pod_classes import PodClass
@@ -32,7 +30,10 @@ from gpuscaler.parsing.fields import Json
 from gpuscaler.predict.learning import plugin_digest
 from gpuscaler.schedule.volumes import Volumes
 
-_WORD = re.compile(r"[^\W_]+")
+KEPT_WORDS = Path(__file__).with_name("kept_words.txt")
+"""Written by `make generate`."""
+
+WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,11}([A-Za-z]{1,2}|[hms][0-9hms]+)?|0[xX][0-9A-Fa-f]{8}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+][\d:]+)|-?P(?=.)(\d+[YD])*(T([\d.]+[HMS])+)?")
 _REGION_WORDS = "af ap ca cn eu il me mx sa us gov central east west north south northeast northwest southeast"
@@ -81,7 +82,7 @@ class Anonymizer:
         if isinstance(value, list | tuple):
             return [self._value(each) for each in value]
         if isinstance(value, str) and not _TIME.fullmatch(value):
-            return _WORD.sub(lambda found: self._word(found[0]), value)
+            return WORD.sub(lambda found: self._word(found[0]), value)
         return value
 
     def _word(self, word: str) -> str:
@@ -135,18 +136,5 @@ def _known_part() -> re.Pattern[str]:
 @cache
 def _vocabulary() -> frozenset[str]:
     catalogue = BUNDLED.read_text(encoding="utf-8")
-    texts = [catalogue, catalogue.lower(), _REGION_WORDS]
-    package = Path(gpuscaler.__file__).parent
-    for path in (
-        each
-        for each in package.rglob("*.py")
-        if each.relative_to(package).parts[0] not in ("cli", "deploy", "sim", "simulate")
-    ):
-        tree = ast.parse(path.read_text(encoding="utf-8"))
-        prose = {each.value for each in ast.walk(tree) if isinstance(each, ast.Expr)}
-        for each in ast.walk(tree):
-            if isinstance(each, ast.Constant) and isinstance(each.value, str) and each not in prose:
-                texts.append(each.value)
-            elif isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name):
-                texts += [each.target.id, re.sub("_(.)", lambda found: found[1].upper(), each.target.id)]
-    return frozenset(_WORD.findall(" ".join(texts)))
+    texts = [catalogue, catalogue.lower(), _REGION_WORDS, KEPT_WORDS.read_text(encoding="utf-8")]
+    return frozenset(WORD.findall(" ".join(texts)))
