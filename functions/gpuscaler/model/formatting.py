@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PIECE = r"([0-9]{1,6}(?:\.[0-9]{1,9})?)(h|ms|m|s)"
+DURATION_PATTERN = f"0|(?:{_PIECE}){{1,4}}"
 
 
 def parse_duration(text: str) -> timedelta:
-    if text != "0" and not re.fullmatch(f"(?:{_PIECE}){{1,4}}", text):
+    if not re.fullmatch(DURATION_PATTERN, text):
         raise ValueError(f"{text[:40]!r} is not a duration such as 90s, 5m or 1h30m")
     return timedelta(seconds=sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PIECE, text)))
 

@@ -73,7 +73,9 @@ def _joined(value: object) -> object:
 class Headroom(SettingsModel):
     pods: Annotated[Count, Field(le=10_000)]
     requests: Annotated[dict[str, str], AfterValidator(_checked_requests)]
-    days: Annotated[str, BeforeValidator(_joined), AfterValidator(_checked_days)] = "Mon-Sun"
+    days: Annotated[
+        str, BeforeValidator(_joined, json_schema_input_type=str | list[str]), AfterValidator(_checked_days)
+    ] = "Mon-Sun"
     hours: Annotated[str, AfterValidator(_checked_hours)] = "00:00-24:00"
     time_zone: Annotated[str, AfterValidator(_checked_zone)] = "UTC"
 

@@ -27,6 +27,10 @@ def _not_zero(span: timedelta) -> timedelta:
     return span
 
 
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, dict) else value
+
+
 class _Timings(SettingsModel):
     startup_timeout: Duration | None = None
     idle_timeout: Duration = timedelta(minutes=5)
@@ -42,7 +46,9 @@ class _Timings(SettingsModel):
 
 class GroupSettings(_Timings):
     write_tags: bool = True
-    headroom: Annotated[list[Headroom], BeforeValidator(lambda one: [one] if isinstance(one, dict) else one)] = []
+    headroom: Annotated[
+        list[Headroom], BeforeValidator(_as_list, json_schema_input_type=list[Headroom] | Headroom)
+    ] = []
 
 
 class Settings(_Timings):

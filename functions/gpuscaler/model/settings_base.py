@@ -6,10 +6,19 @@ from datetime import timedelta
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
-from gpuscaler.model.formatting import duration, parse_duration
+from gpuscaler.model.formatting import DURATION_PATTERN, duration, parse_duration
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:
@@ -33,7 +42,9 @@ def _duration(value: Any) -> timedelta:
     return parse_duration(str(value) if isinstance(value, str | int | float) else type(value).__name__)
 
 
-Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(duration)]
+_DURATION_SCHEMA = WithJsonSchema({"anyOf": [{"type": "string", "pattern": f"^({DURATION_PATTERN})$"}, {"const": 0}]})
+
+Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(duration), _DURATION_SCHEMA]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
 
