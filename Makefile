@@ -7,7 +7,7 @@ CDK := node_modules/.bin/cdk
 OFFLINE := env AWS_ACCESS_KEY_ID=testing AWS_SECRET_ACCESS_KEY=testing AWS_EC2_METADATA_DISABLED=true \
 	CDK_DISABLE_CLI_TELEMETRY=true CDK_NOTICES=false JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION=1
 
-.PHONY: install demo test lint synth lock control-plane
+.PHONY: install demo test test-fast lint generate synth lock control-plane
 
 install: $(INSTALLED) $(CDK)
 
@@ -27,6 +27,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED) $(CDK) control-plane
 	$(OFFLINE) $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
+# tests/infra needs Node.js and tests/e2e a control plane, even to be collected or set up.
+test-fast: $(INSTALLED)
+	$(OFFLINE) $(BIN)/pytest --numprocesses 2 -m "not slow" --ignore tests/infra --ignore tests/e2e
+
 control-plane:
 	@scripts/get-control-plane
 
@@ -35,6 +39,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+generate: $(INSTALLED)
+	$(BIN)/python -m scripts.kept_words
+	$(BIN)/python -m scripts.settings_schema
 
 synth: $(INSTALLED)
 	$(OFFLINE) CDK_OUTDIR=cdk.out $(BIN)/python infra/app.py

@@ -6,6 +6,8 @@ from gpuscaler.model.plan import Verdict
 from gpuscaler.sim.kubelets import Machine
 from tests.builders import World, findings, gang, group, minutes, pod, pods, submit
 
+pytestmark = pytest.mark.slow
+
 UNSEEN_TAINT = {"taints": [{"key": "team", "value": "other", "effect": "NoSchedule"}]}
 
 

@@ -154,6 +154,7 @@ def test_protection_stays_ours_where_the_maximum_is_too_low_until_forced(lowered
     assert (protected(lowered), lowered.account.groups["t4"].desired) == ([], 1)
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_call_ends_no_work_and_the_next_run_finishes():
     def crash(*_):
         if next(countdown, None) is None:

@@ -1,7 +1,11 @@
 """Bad images and bad boots over hours, through the real handlers."""
 
+import pytest
+
 from gpuscaler.sim.kubelets import Machine
 from tests.builders import World, findings, group, minutes, pod, pods, seconds
+
+pytestmark = pytest.mark.slow
 
 BAD_DRIVER = {"plugin_after": "never", "daemons": {"nvidia/nvidia-driver-daemonset": "crashing"}}
 

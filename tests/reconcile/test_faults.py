@@ -22,6 +22,8 @@ from tests.builders import minutes
 from tests.faults.run import Run
 from tests.faults.world import Broken
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_invariants_hold_under_faults(seed):

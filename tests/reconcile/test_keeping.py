@@ -6,6 +6,8 @@ from gpuscaler.model.metrics import Metric
 from tests.builders import World, findings, gang, group, minutes, node, pod, volcano
 from tests.sick import CRASHING, condition, daemon, system_pods, unhealthy_for
 
+pytestmark = pytest.mark.slow
+
 DAY = minutes(24 * 60)
 OLD = {"age": minutes(3000)}
 SAFE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}

@@ -34,6 +34,7 @@ def kill_after_write(sim, number):
 
 
 @pytest.mark.parametrize("how", ["terminate", "stop"])
+@pytest.mark.slow
 def test_a_crash_after_any_step_ends_with_one_decrement_and_no_taint(how):
     crashed_at = []
     for number in range(1, 20):

@@ -10,6 +10,7 @@ EVENTS = Path(__file__).parents[2] / "events"
 
 
 @pytest.mark.parametrize("name", sorted(each.parent.name for each in EVENTS.glob("*/scenario.yaml")))
+@pytest.mark.slow
 def test_what_a_scenario_expects_follows(name):
     result = replay(EVENTS / name)
 

@@ -13,7 +13,7 @@ import typer
 from gpuscaler.errors import GpuscalerError, InputError
 from gpuscaler.parsing.text import one_line
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 class Output(StrEnum):
