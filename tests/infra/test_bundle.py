@@ -43,7 +43,7 @@ def test_compiled_code_is_for_the_functions_architecture_and_python(stack, code)
 def test_dependencies_have_the_versions_that_the_tests_ran_with(code):
     bundled = {each.name: each.version for each in metadata.distributions(path=[str(code)])}
 
-    assert {"boto3", "pydantic"} <= bundled.keys()
+    assert {"boto3", "charset-normalizer", "pydantic"} <= bundled.keys()
     assert bundled == {name: metadata.version(name) for name in bundled}
 
 
