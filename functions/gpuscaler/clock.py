@@ -1,4 +1,4 @@
-"""Time, passed in so that the same code runs in virtual time."""
+"""The clock is passed in, so that the same code can run in virtual time."""
 
 import time
 from datetime import UTC, datetime

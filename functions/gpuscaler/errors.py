@@ -2,7 +2,7 @@
 
 
 class GpuscalerError(Exception):
-    pass
+    """The base of every error that is shown to the user as a message instead of a traceback."""
 
 
 class InputError(GpuscalerError):

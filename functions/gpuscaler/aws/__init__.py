@@ -1,1 +1,1 @@
-"""The wire to AWS: replies and saved CLI output in, model values out."""
+"""Calls AWS, and turns its replies and saved CLI output into model values."""

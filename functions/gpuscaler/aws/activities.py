@@ -1,4 +1,4 @@
-"""Scaling activities, and the events that mirror them, to the failure that still stands."""
+"""Finds a group's current launch failure from its scaling activities and the events that mirror them."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _CAUSES = {
 
 
 def activity_of(event: Json) -> Json | None:
-    """A Launch Unsuccessful event may come before its activity can be read."""
+    """Convert a Launch Unsuccessful event to an activity, since the event may arrive before the activity is listed."""
     if get_str(event, "detail-type") != "EC2 Instance Launch Unsuccessful":
         return None
     detail = get_map(event, "detail")
@@ -29,7 +29,7 @@ def activity_of(event: Json) -> Json | None:
 
 
 def standing_failure(activities: Sequence[Json]) -> Failure | None:
-    """The last launch that failed, unless one has begun and not failed since."""
+    """Return the last failed launch, unless a later launch has begun and has not failed."""
     launches = []
     for activity in activities:
         with suppress(InputError):

@@ -1,4 +1,4 @@
-"""Instance types: from DescribeInstanceTypes, or from the dated copy in the package."""
+"""Reads instance types from DescribeInstanceTypes, or from the dated copy in the package."""
 
 import csv
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ PRICE_COLUMN = "usd_per_hour"
 class Catalogue:
     types: Mapping[str, InstanceType]
     prices: Mapping[str, float]
-    """On demand, for Linux, in us-east-1."""
+    """The hourly On-Demand prices for Linux in us-east-1."""
 
 
 @cache
@@ -49,7 +49,7 @@ def parse_instance_type(item: Json) -> InstanceType:
     architectures = get_strs(get_map(item, "ProcessorInfo"), "SupportedArchitectures")
     return InstanceType(
         name=get_required(item, "InstanceType"),
-        arch="arm64" if any(each.startswith("arm64") for each in architectures) else "amd64",
+        arch="arm64" if any(arch.startswith("arm64") for arch in architectures) else "amd64",
         vcpus=get_int(get_map(item, "VCpuInfo"), "DefaultVCpus", None),
         memory_mib=get_int(get_map(item, "MemoryInfo"), "SizeInMiB", None),
         eni_pods=interfaces * (get_int(network, "Ipv4AddressesPerInterface") - 1) + 2,

@@ -1,4 +1,4 @@
-"""boto3 clients, each with the retries that suit its calls, and their errors in our terms."""
+"""Creates boto3 clients with the retries that suit their calls, and converts their errors to gpuscaler's."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -30,9 +30,9 @@ R = TypeVar("R")
 RETRIED = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 4})
 ONCE = Config(connect_timeout=3, read_timeout=7, retries={"mode": "standard", "total_max_attempts": 1})
 ONCE_SECONDS = 13
-"""The longest that a call with ONCE takes: to connect, to shake hands, and to be answered."""
+"""The longest that a call with ONCE takes: the connection, the TLS handshake and the reply."""
 
-_PASSING = (
+_TRANSIENT = (
     *("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException", "ResourceContention"),
     *("RequestExpired", "ExpiredToken", "ExpiredTokenException", "AuthFailure", "ScalingActivityInProgress"),
 )
@@ -40,6 +40,8 @@ _PRICING_REGIONS = {"eu": "eu-central-1", "ap": "ap-south-1"}
 
 
 class Aws:
+    """The clients of one boto3 session. Each is created when it is first used."""
+
     def __init__(self, session: boto3.Session | None = None, threads: int = 8) -> None:
         with aws_errors("finding the AWS profile"):
             self.session = session or boto3.Session()
@@ -57,7 +59,7 @@ class Aws:
 
     @cached_property
     def resizing(self) -> "AutoScalingClient":
-        """Calls that change a size have no token, so the SDK must not repeat them."""
+        """Return a client that never retries, since calls that change a size have no idempotency token."""
         return cast("AutoScalingClient", self.client("autoscaling", ONCE))
 
     @cached_property
@@ -90,7 +92,7 @@ class Aws:
         return cast("S3Client", self.client("s3", ONCE))
 
     def each(self, call: Callable[[T], R], arguments: Sequence[T]) -> list[R]:
-        """Independent reads, side by side."""
+        """Make one independent read for each argument, in parallel, and return the results in order."""
         if len(arguments) < 2 or self._threads < 2:
             return [call(argument) for argument in arguments]
         with ThreadPoolExecutor(self._threads) as pool:
@@ -99,6 +101,7 @@ class Aws:
 
 @contextmanager
 def aws_errors(what: str) -> Iterator[None]:
+    """Raise RefusedError if AWS rejected the call, and UnavailableError if its outcome is unknown."""
     try:
         yield
     except ClientError as error:
@@ -115,8 +118,8 @@ def aws_errors(what: str) -> Iterator[None]:
 
 
 def is_lasting(error: UnavailableError) -> bool:
-    """Whether asking again would get the same no."""
-    return isinstance(error, RefusedError) and error.code not in _PASSING
+    """Return whether AWS would refuse the same call again."""
+    return isinstance(error, RefusedError) and error.code not in _TRANSIENT
 
 
 def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:

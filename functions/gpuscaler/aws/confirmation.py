@@ -23,26 +23,26 @@ _TAKEN = ("marked-for-", "instance-terminated-", "instance-stopped-")
 _RECLAIMING = ("updating", "canceling", "canceled")
 _RESERVED = ("capacity-block", "interruptible-capacity-reservation")
 _BLOCK_SLACK = timedelta(minutes=15)
-"""How long before a block's clean-up its warning may name. By then its nodes are drained in any case."""
+"""How much earlier than a Capacity Block's clean-up a warning's time may be. Its nodes are drained by then anyway."""
 
 
 def with_notices(account: Account, told: Sequence[InterruptionNotice], instances: Sequence[Json], aws: Aws) -> Account:
     """Return the account with EC2's answer to each notice about its instances, and with their scheduled events."""
-    details = {each["InstanceId"]: each for each in instances}
-    modes = {each.id: group.mode for group in account.groups for each in group.instances}
+    details = {instance["InstanceId"]: instance for instance in instances}
+    modes = {instance.id: group.mode for group in account.groups for instance in group.instances}
     # An id that EC2 does not know would fail the whole call.
-    running = [name for name, each in details.items() if get_str(get_map(each, "State"), "Name") == "running"]
+    running = [name for name, instance in details.items() if get_str(get_map(instance, "State"), "Name") == "running"]
     scheduled = _scheduled_events(aws, [name for name in running if modes.get(name) is Mode.SCALE])
 
     def answered(notice: InterruptionNotice) -> InterruptionNotice:
         return replace(notice, confirmation=_ask(aws, notice, details.get(notice.instance), scheduled))
 
     interruption_notices = aws.each(answered, [notice for notice in dict.fromkeys(told) if notice.instance in modes])
-    # EC2's own entry stands for a message that it confirms, and has the time that counts.
+    # EC2's own scheduled event replaces a message that it confirms, and its time is the one used.
     interruption_notices = [
-        each
-        for each in interruption_notices
-        if each.notice_type in WARNINGS or each.confirmation is not Confirmation.CONFIRMED
+        notice
+        for notice in interruption_notices
+        if notice.notice_type in WARNINGS or notice.confirmation is not Confirmation.CONFIRMED
     ]
     listed = (event for events in scheduled.values() for event in events)
     return replace(account, interruption_notices=(*interruption_notices, *listed), events_read=tuple(sorted(scheduled)))
@@ -55,7 +55,7 @@ def _scheduled_events(aws: Aws, ids: Sequence[str]) -> dict[str, list[Interrupti
         try:
             with aws_errors("reading scheduled events"):
                 reply = aws.ec2.describe_instance_status(InstanceIds=batch, IncludeAllInstances=True)
-            found |= {each["InstanceId"]: list(_open_events(each)) for each in reply["InstanceStatuses"]}
+            found |= {status["InstanceId"]: list(_open_events(status)) for status in reply["InstanceStatuses"]}
         except (UnavailableError, InputError) as error:
             logger.warning(f"scheduled events are known only from the queue: {error}")
     return found
@@ -80,7 +80,7 @@ def _ask(
     if notice.notice_type in (NoticeType.RETIREMENT, NoticeType.MAINTENANCE):
         if notice.instance not in scheduled:
             return Confirmation.UNASKED
-        return _shown(any(each.notice_type is notice.notice_type for each in scheduled[notice.instance]))
+        return _shown(any(event.notice_type is notice.notice_type for event in scheduled[notice.instance]))
     if instance is None:
         return Confirmation.UNCONFIRMED
     try:
@@ -102,7 +102,7 @@ def _ask_spot_request(aws: Aws, instance: Json) -> Confirmation:
         return Confirmation.UNASKED
     with aws_errors(f"reading the spot request {name}"):
         requests = aws.ec2.describe_spot_instance_requests(SpotInstanceRequestIds=[name])["SpotInstanceRequests"]
-    codes = [get_str(get_map(each, "Status"), "Code") for each in requests]
+    codes = [get_str(get_map(request, "Status"), "Code") for request in requests]
     # A request that its owner has cancelled no longer follows its instance.
     if not codes or "request-canceled-and-instance-running" in codes:
         return Confirmation.UNASKED

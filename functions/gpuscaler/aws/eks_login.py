@@ -1,4 +1,4 @@
-"""How a function reaches a cluster: EKS's endpoint and token, or a kubeconfig kept as a secret."""
+"""Finds how a function reaches its cluster: EKS's endpoint and token, or a kubeconfig stored as a secret."""
 
 import base64
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ _CLUSTER_HEADER = "x-k8s-aws-id"
 
 
 def eks_endpoint(aws: Aws, cluster: str) -> tuple[str, bytes]:
-    """The server's address and its certificate authority."""
+    """Return the API server's address and its certificate authority."""
     with aws_errors(f"describing the EKS cluster {cluster}"):
         found = aws.eks.describe_cluster(name=cluster)["cluster"]
     authority = found.get("certificateAuthority", {}).get("data")
@@ -24,7 +24,7 @@ def eks_endpoint(aws: Aws, cluster: str) -> tuple[str, bytes]:
 
 
 class EksTokens:
-    """A token is a presigned GetCallerIdentity that names the cluster. Signing is local, so each is made afresh."""
+    """Signs EKS tokens: presigned GetCallerIdentity calls that name the cluster. Signing is local; none is cached."""
 
     def __init__(self, aws: Aws, cluster: str) -> None:
         def name_the_cluster(request: Any, **_: Any) -> None:

@@ -1,4 +1,4 @@
-"""Replies about groups, templates and instances, live or saved, to one view of the account."""
+"""Builds the account from live or saved replies about groups, launch templates and instances."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ from gpuscaler.parsing.text import one_line
 
 @dataclass
 class Replies:
-    """The items of each reply, still as AWS gave them."""
+    """The items of each reply, as AWS returned them."""
 
     groups: list[Json] = field(default_factory=list)
     templates: list[Json] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Replies:
     node_groups: list[Json] = field(default_factory=list)
     activities: list[Json] = field(default_factory=list)
     warmed: dict[str, list[Json]] = field(default_factory=dict)
-    """By group, the instances of its warm pool."""
+    """The instances in each group's warm pool, by group name."""
     reservations: list[Json] = field(default_factory=list)
     refreshes: list[Json] = field(default_factory=list)
     refusals: dict[TemplateRef, str] = field(default_factory=dict)
@@ -68,7 +68,7 @@ def opted_in(groups: Sequence[Json], cluster: str | None) -> list[Json]:
 
 
 def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> Account:
-    details = {str(each.get("InstanceId")): each for each in replies.instances}
+    details = {str(instance.get("InstanceId")): instance for instance in replies.instances}
     groups, unreadable = [], []
     for item in sorted(replies.groups, key=lambda item: str(item.get("AutoScalingGroupName"))):
         try:
@@ -77,7 +77,7 @@ def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> A
             unreadable.append(Unreadable("Group", one_line(str(item.get("AutoScalingGroupName"))), str(error)))
     catalogue = bundled()
     known = {**catalogue.types, **live_types}
-    used = {name for group in groups for name in (*group.types, *(each.type for each in group.instances))}
+    used = {name for group in groups for name in (*group.types, *(instance.type for instance in group.instances))}
     types = {name: kind for name, kind in sorted(known.items()) if name in used or kind.devices}
     prices = {name: catalogue.prices[name] for name in sorted(used | set(types)) if name in catalogue.prices}
     reservations = {name: find_reservation(name, replies.reservations) for name in reservations_in_use(groups)}
@@ -85,7 +85,7 @@ def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> A
 
 
 def node_group_of(group: Json) -> tuple[str, str] | None:
-    """The cluster and the name of the managed node group that owns it."""
+    """Return the cluster and the name of the managed node group that owns the group, if one does."""
     tags = tags_of(group)
     names = tags.get("eks:cluster-name", ""), tags.get("eks:nodegroup-name", "")
     return names if all(names) else None
@@ -93,18 +93,18 @@ def node_group_of(group: Json) -> tuple[str, str] | None:
 
 def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Group:
     name = get_required(item, "AutoScalingGroupName")
-    managed = next((each for each in replies.node_groups if _owns(each, item)), {})
+    managed = next((node_group for node_group in replies.node_groups if _owns(node_group, item)), {})
     launches = [(override, ref, find_version(ref, replies.templates)) for override, ref in template_refs(item)]
     versions = [(ref, version or {}) for _, ref, version in launches]
     templates = [get_map(version, "LaunchTemplateData") for _, version in versions]
     targets = targets_of(item, templates)
     reservation = targets[0] if len(targets) == 1 and not targets[0].startswith("arn:") else ""
     members = (*get_maps(item, "Instances"), *replies.warmed.get(name, ()))
-    instances = [_instance(each, details, versions, reservation) for each in members]
-    suspended = tuple(sorted(get_str(each, "ProcessName") for each in get_maps(item, "SuspendedProcesses")))
+    instances = [_instance(instance, details, versions, reservation) for instance in members]
+    suspended = tuple(sorted(get_str(process, "ProcessName") for process in get_maps(item, "SuspendedProcesses")))
     if {"ReplaceUnhealthy", "Terminate"} & set(suspended):
         # The group will neither end nor replace an instance for its health.
-        instances = [replace(each, healthy=True) for each in instances]
+        instances = [replace(instance, healthy=True) for instance in instances]
     choices = _choices(launches, [*get_strs(managed, "instanceTypes")] or _types_in_use(item, instances), replies)
     bootstraps = [parse_bootstrap(data, managed) for data in choices.values()]
     if node_group_of(item) and not managed:
@@ -131,7 +131,9 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         managed=bool(managed or node_group_of(item)),
         updating=get_str(managed, "status") == "UPDATING",
         refreshing=any(
-            _waits_for_protected(each) for each in replies.refreshes if each.get("AutoScalingGroupName") == name
+            _waits_for_protected(refresh)
+            for refresh in replies.refreshes
+            if refresh.get("AutoScalingGroupName") == name
         ),
         protects_new=get_bool(item, "NewInstancesProtectedFromScaleIn"),
         max_lifetime=timedelta(seconds=min(get_int(item, "MaxInstanceLifetime"), 2**31)) or None,
@@ -139,7 +141,9 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         mixes_markets=_mixes_markets(item),
         reservation=reservation,
         vague_reservation=bool(targets and not reservation),
-        failure=standing_failure([each for each in replies.activities if each.get("AutoScalingGroupName") == name]),
+        failure=standing_failure(
+            [activity for activity in replies.activities if activity.get("AutoScalingGroupName") == name]
+        ),
         suspended=suspended,
         deleting=bool(get_str(item, "Status")) or get_str(managed, "status") == "DELETING",
         weighted=_is_weighted(item),
@@ -153,24 +157,24 @@ def _waits_for_protected(refresh: Json) -> bool:
 
 
 def _owns(node_group: Json, group: Json) -> bool:
-    owned = [each.get("name") for each in get_maps(get_map(node_group, "resources"), "autoScalingGroups")]
+    owned = [owned_group.get("name") for owned_group in get_maps(get_map(node_group, "resources"), "autoScalingGroups")]
     names = node_group.get("clusterName"), node_group.get("nodegroupName")
     return group["AutoScalingGroupName"] in owned or names == node_group_of(group)
 
 
 def _types_in_use(group: Json, instances: Sequence[Instance]) -> list[str]:
     tagged = tags_of(group).get(well_known.LABEL_TAG + well_known.INSTANCE_TYPE)
-    return [tagged] if tagged else sorted({each.type for each in instances} - {""})
+    return [tagged] if tagged else sorted({instance.type for instance in instances} - {""})
 
 
 def _choices(
     launches: Sequence[tuple[str, TemplateRef, Json | None]], stand_ins: Sequence[str], replies: Replies
 ) -> dict[str, Json]:
-    """By instance type, the template data that it is launched with."""
+    """Return the launch template data for each instance type that the group may launch."""
     if any(ref in replies.refusals for _, ref, _ in launches):
         return {}
     data = [(override, get_map(version or {}, "LaunchTemplateData")) for override, _, version in launches]
-    choices = {override or get_str(each, "InstanceType"): each for override, each in data}
+    choices = {override or get_str(template, "InstanceType"): template for override, template in data}
     if all(choices):
         return choices
     return dict.fromkeys(stand_ins, data[0][1]) if launches[0][2] is None else {}
@@ -227,7 +231,7 @@ def _other_addresses(detail: Json) -> tuple[str, ...]:
     addresses = {get_str(detail, key) for key in ("PublicIpAddress", "PublicDnsName", "Ipv6Address")}
     for interface in get_maps(detail, "NetworkInterfaces"):
         addresses |= {get_str(interface, "PrivateIpAddress"), get_str(interface, "PrivateDnsName")}
-        addresses |= {get_str(each, "Ipv6Address") for each in get_maps(interface, "Ipv6Addresses")[:1]}
+        addresses |= {get_str(address, "Ipv6Address") for address in get_maps(interface, "Ipv6Addresses")[:1]}
     return tuple(sorted(addresses - {"", get_str(detail, "PrivateIpAddress"), get_str(detail, "PrivateDnsName")}))
 
 
@@ -255,8 +259,8 @@ def _tags_instances(group: Json, templates: Sequence[Json]) -> bool:
     )
     return propagated or all(
         any(
-            each.get("ResourceType") == "instance" and well_known.CLUSTER_TAG in tags_of(each)
-            for each in get_maps(data, "TagSpecifications")
+            spec.get("ResourceType") == "instance" and well_known.CLUSTER_TAG in tags_of(spec)
+            for spec in get_maps(data, "TagSpecifications")
         )
         for data in templates
     )
@@ -271,5 +275,5 @@ def _mixes_markets(group: Json) -> bool:
 def _is_weighted(group: Json) -> bool:
     overrides = get_maps(get_map(group, "MixedInstancesPolicy", "LaunchTemplate"), "Overrides")
     return get_str(group, "DesiredCapacityType", "units") != "units" or any(
-        get_str(each, "WeightedCapacity", "1") != "1" for each in overrides
+        get_str(override, "WeightedCapacity", "1") != "1" for override in overrides
     )

@@ -1,4 +1,4 @@
-"""The events that foretell the loss of an instance, as their senders tell them. `confirmation.py` asks EC2."""
+"""Parses the events that warn of the loss of an instance. `confirmation.py` checks them with EC2."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -17,7 +17,7 @@ _NOTICE_TYPES = {
 }
 _SCHEDULED = "AWS Health Event", "EC2", "scheduledChange"
 _ENDING = frozenset(("RETIREMENT", "STOP", "TERMINATION"))
-"""The parts of an eventTypeCode, such as AWS_EC2_INSTANCE_STOP_SCHEDULED, by which it ends the instance."""
+"""The parts of an eventTypeCode, such as AWS_EC2_INSTANCE_STOP_SCHEDULED, that mean the instance will end."""
 _LONGEST_CODE = 100
 
 
@@ -25,7 +25,7 @@ def instances_in(event: Json) -> list[str]:
     detail = get_map(event, "detail")
     named = [
         get_str(detail, "instance-id"),
-        *(get_str(each, "entityValue") for each in get_maps(detail, "affectedEntities")),
+        *(get_str(entity, "entityValue") for entity in get_maps(detail, "affectedEntities")),
     ]
     return [name for name in named if name]
 

@@ -1,4 +1,7 @@
-"""Prices, quotas and zone offerings. They are kept in the state and refreshed after acting, so no launch waits."""
+"""Reads prices, quotas and zone offerings.
+
+They are stored in the state and refreshed after acting, so no launch waits.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,7 +37,7 @@ class _Question(NamedTuple):
 def refreshed_facts(
     aws: Aws, groups: Sequence[Group], known: Mapping[str, Fact], now: datetime, in_time: Callable[[], bool]
 ) -> dict[str, Fact]:
-    """The facts that these groups need. One that cannot be had keeps its last good value."""
+    """Refresh the prices, quotas and offerings that the groups need. One that cannot be read keeps its last value."""
     facts, failed = {}, set()
     for key, (api, life, ask) in sorted(_questions(aws, groups, now).items()):
         facts[key] = old = known.get(key, Fact(value=None, next_check=now))
@@ -53,7 +56,7 @@ def refreshed_facts(
 
 def _questions(aws: Aws, groups: Sequence[Group], now: datetime) -> dict[str, _Question]:
     questions = {}
-    for group, name in ((each, name) for each in groups for name in each.types):
+    for group, name in ((owner, name) for owner in groups for name in owner.types):
         questions[price_key(name)] = _Question("on-demand prices", SELDOM, partial(_on_demand_price, aws, name))
         questions[zones_key(name)] = _Question("zone offerings", SELDOM, partial(_zones, aws, name))
         for zone in group.zones if group.spot else ():
@@ -70,7 +73,7 @@ def _zones(aws: Aws, name: str) -> list[str]:
         pages = aws.ec2.get_paginator("describe_instance_type_offerings").paginate(
             LocationType="availability-zone", Filters=[{"Name": "instance-type", "Values": [name]}]
         )
-        return sorted(each["Location"] for page in pages for each in page["InstanceTypeOfferings"])
+        return sorted(offering["Location"] for page in pages for offering in page["InstanceTypeOfferings"])
 
 
 def _quota(aws: Aws, code: str) -> float | None:
@@ -90,14 +93,14 @@ def on_demand_prices(aws: Aws, **terms: str) -> Iterator[tuple[str, float]]:
 
 
 def _hourly_prices(product: str) -> list[tuple[str, float]]:
-    """A product of an unexpected form has no price, and a bundled one stands in."""
+    """Parse a Price List product. One of an unexpected form gives no price, so the bundled price is used."""
     try:
         fields = json.loads(product)
         name = fields["product"]["attributes"]["instanceType"]
         dimensions = [
-            each for term in fields["terms"]["OnDemand"].values() for each in term["priceDimensions"].values()
+            dimension for term in fields["terms"]["OnDemand"].values() for dimension in term["priceDimensions"].values()
         ]
-        return [(name, usd) for each in dimensions if (usd := float(each["pricePerUnit"]["USD"])) > 0]
+        return [(name, usd) for dimension in dimensions if (usd := float(dimension["pricePerUnit"]["USD"])) > 0]
     except (ValueError, KeyError, TypeError, AttributeError):
         return []
 
@@ -114,5 +117,7 @@ def _spot_price(aws: Aws, name: str, zone: str, now: datetime) -> float | None:
             ProductDescriptions=["Linux/UNIX", "Linux/UNIX (Amazon VPC)"],
             StartTime=now,
         )
-        history = [(each["Timestamp"], float(each["SpotPrice"])) for page in pages for each in page["SpotPriceHistory"]]
+        history = [
+            (point["Timestamp"], float(point["SpotPrice"])) for page in pages for point in page["SpotPriceHistory"]
+        ]
     return max(history)[1] if history else None

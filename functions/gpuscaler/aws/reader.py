@@ -1,4 +1,4 @@
-"""Reads the account afresh. Only what cannot change, the facts of an instance type, is remembered."""
+"""Reads the account afresh for each reconcile. Only instance types, which cannot change, are cached."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -37,7 +37,7 @@ class AccountReader:
         self._read_templates(replies)
         self._read_node_groups(replies)
         self._read_warm_pools(replies)
-        ids = [each["InstanceId"] for group in replies.groups for each in group.get("Instances", ())]
+        ids = [instance["InstanceId"] for group in replies.groups for instance in group.get("Instances", ())]
         replies.instances = self._instances(ids)
         self._read_activities(replies)
         self._read_refreshes(replies)
@@ -46,15 +46,18 @@ class AccountReader:
         if missing := sorted({name for group in account.groups for name in group.types} - self._asked):
             self._read_types(missing)
             account = build_account(replies, self._types)
-        reservations = {each.id: each for each in self._aws.each(self._read_reservation, list(account.reservations))}
+        reservations = {
+            reservation.id: reservation
+            for reservation in self._aws.each(self._read_reservation, list(account.reservations))
+        }
         told = [notice for event in notice_events for notice in notices_in(event)]
         return with_notices(replace(account, reservations=reservations), told, replies.instances, self._aws)
 
     def power_of(self, ids: Sequence[str]) -> dict[str, str]:
-        return {each["InstanceId"]: each["State"]["Name"] for each in self._instances(ids)}
+        return {instance["InstanceId"]: instance["State"]["Name"] for instance in self._instances(ids)}
 
     def groups(self, *names: str) -> list[Json]:
-        """The opted-in groups, or those of them that are named."""
+        """Read the groups that have opted in, or only the named ones among them."""
         tagged: FilterTypeDef = {"Name": "tag-key", "Values": [CLUSTER_TAG]}
         with aws_errors("reading the Auto Scaling groups"):
             paginator = self._aws.autoscaling.get_paginator("describe_auto_scaling_groups")
@@ -79,7 +82,7 @@ class AccountReader:
                     reply = ec2.describe_launch_template_versions(Versions=[ref.version], **which)
                 replies.templates.extend(reply["LaunchTemplateVersions"])
             except UnavailableError as error:
-                # A passing failure must stop the reconcile, or a dearer group would be launched in this one's stead.
+                # A transient failure must stop the reconcile, or a more expensive group would launch instead.
                 if not is_lasting(error):
                     raise
                 replies.refusals[ref] = str(error)
@@ -105,7 +108,7 @@ class AccountReader:
         self._aws.each(read, names)
 
     def _read_reservation(self, name: str) -> Reservation:
-        """One to a call, since an id that EC2 has forgotten fails the whole call."""
+        """Read one reservation to a call, since an id that EC2 no longer knows fails the whole call."""
         try:
             with aws_errors(f"reading the reservation {name}"):
                 reply = self._aws.ec2.describe_capacity_reservations(CapacityReservationIds=[name])
@@ -116,25 +119,28 @@ class AccountReader:
         return find_reservation(name, reply["CapacityReservations"], "EC2 does not list it")
 
     def _read_warm_pools(self, replies: Replies) -> None:
-        """A warming instance may register a Node, and only this call tells whose it is."""
+        """Read the warm pools.
+
+        A warming instance may register a Node, and only this call tells which group it is in.
+        """
         for name in (group["AutoScalingGroupName"] for group in replies.groups if group.get("WarmPoolConfiguration")):
             with aws_errors(f"reading the warm pool of group {name}"):
                 pages = self._aws.autoscaling.get_paginator("describe_warm_pool").paginate(AutoScalingGroupName=name)
-                replies.warmed[name] = [each for page in pages for each in page.get("Instances", ())]
+                replies.warmed[name] = [instance for page in pages for instance in page.get("Instances", ())]
 
     def _instances(self, ids: Sequence[str]) -> list[Json]:
         found: list[Json] = []
         with aws_errors("reading the instances"):
             for batch in batches(ids, 200):
-                # A filter, since InstanceIds fails the whole call for an instance too new to be known.
+                # Use a filter, since InstanceIds fails the whole call for an instance too new to be known.
                 pages = self._aws.ec2.get_paginator("describe_instances").paginate(
                     Filters=[{"Name": "instance-id", "Values": batch}]
                 )
-                found += [each for page in pages for held in page["Reservations"] for each in held["Instances"]]
+                found += [instance for page in pages for held in page["Reservations"] for instance in held["Instances"]]
         return found
 
     def _read_activities(self, replies: Replies) -> None:
-        """Only of groups that lack an instance."""
+        """Read the scaling activities of the groups that are short of instances."""
 
         def read(name: str) -> None:
             try:
@@ -145,7 +151,7 @@ class AccountReader:
                 logger.warning(f"a failed launch may go unnoticed for now: {error}")
 
         def is_short(group: Json) -> bool:
-            states = [each["LifecycleState"] for each in group.get("Instances", ())]
+            states = [instance["LifecycleState"] for instance in group.get("Instances", ())]
             return bool(group["DesiredCapacity"] > sum(state.startswith(("InService", "Pending")) for state in states))
 
         self._aws.each(read, [group["AutoScalingGroupName"] for group in replies.groups if is_short(group)])
@@ -165,7 +171,9 @@ class AccountReader:
             except UnavailableError as error:
                 logger.warning(f"an instance refresh may go unnoticed for now: {error}")
 
-        ours = [each for each in replies.groups if each.get("Instances") and tags_of(each).get(MODE_TAG) == Mode.SCALE]
+        ours = [
+            group for group in replies.groups if group.get("Instances") and tags_of(group).get(MODE_TAG) == Mode.SCALE
+        ]
         self._aws.each(read, [group["AutoScalingGroupName"] for group in ours])
 
     def _read_types(self, names: list[str]) -> None:
@@ -175,8 +183,8 @@ class AccountReader:
                     pages = self._aws.ec2.get_paginator("describe_instance_types").paginate(
                         Filters=[{"Name": "instance-type", "Values": batch}]
                     )
-                    found = [parse_instance_type(each) for page in pages for each in page["InstanceTypes"]]
-                    self._types |= {each.name: each for each in found}
+                    found = [parse_instance_type(item) for page in pages for item in page["InstanceTypes"]]
+                    self._types |= {instance_type.name: instance_type for instance_type in found}
         except (UnavailableError, InputError) as error:
             logger.warning(f"using the bundled catalogue: {error}")
             if isinstance(error, UnavailableError) and not is_lasting(error):

@@ -1,4 +1,4 @@
-"""Which reservation a group launches into, and what EC2 says of it."""
+"""Finds the capacity reservations that a group launches into, and parses EC2's description of them."""
 
 from collections.abc import Sequence
 
@@ -12,28 +12,28 @@ _NOT_GIVEN = "it was not given; add the output of ec2 describe-capacity-reservat
 
 
 def targets_of(group: Json, templates: Sequence[Json]) -> tuple[str, ...]:
-    """Ids of reservations, and ARNs of groups of them. A target on the group replaces its templates'."""
+    """Return the targeted reservation ids and resource group ARNs. A target on the group replaces its templates'."""
     target = get_map(group, _SPECIFICATION, _TARGET)
     own = (*get_strs(target, "CapacityReservationIds"), *get_strs(target, "CapacityReservationResourceGroupArns"))
     if own or get_str(get_map(group, _SPECIFICATION), "CapacityReservationPreference") == "none":
         return own
     targets = [get_map(data, _SPECIFICATION, _TARGET) for data in templates]
     named = {
-        get_str(each, "CapacityReservationId") or get_str(each, "CapacityReservationResourceGroupArn")
-        for each in targets
+        get_str(target, "CapacityReservationId") or get_str(target, "CapacityReservationResourceGroupArn")
+        for target in targets
     }
     return tuple(sorted(named)) if any(named) else ()
 
 
 def reservations_in_use(groups: Sequence[Group]) -> list[str]:
-    """An instance stays in its block when its group's template moves on to the next."""
+    """List the reservations that are targeted or hold an instance, which stays in its block if the target changes."""
     targeted = {group.reservation for group in groups}
-    return sorted((targeted | {each.reservation for group in groups for each in group.instances}) - {""})
+    return sorted((targeted | {instance.reservation for group in groups for instance in group.instances}) - {""})
 
 
 def find_reservation(name: str, items: Sequence[Json], why_missing: str = _NOT_GIVEN) -> Reservation:
-    """Of two copies the later counts."""
-    item = next((each for each in reversed(items) if each.get("CapacityReservationId") == name), None)
+    """Parse the named reservation. If it is listed twice, use the later copy."""
+    item = next((reply for reply in reversed(items) if reply.get("CapacityReservationId") == name), None)
     if item is None:
         return Reservation(name, unknown_because=why_missing)
     try:

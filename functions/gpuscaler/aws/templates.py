@@ -1,4 +1,4 @@
-"""What a group launches: its launch templates, and the managed node group that owns it."""
+"""Reads what a group launches from its launch templates and the managed node group that owns it."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def template_ref(spec: Json) -> TemplateRef:
 
 
 def template_refs(group: Json) -> list[tuple[str, TemplateRef]]:
-    """Each launch that the group may make: the type that it overrides, if any, and the template."""
+    """List each launch that the group may make, as the instance type override, if any, and the template."""
     mixed = get_map(group, "MixedInstancesPolicy", "LaunchTemplate")
     base = get_map(mixed, "LaunchTemplateSpecification") or get_map(group, "LaunchTemplate")
     return [
@@ -49,8 +49,8 @@ def find_version(ref: TemplateRef, versions: Sequence[Json]) -> Json | None:
         return ref.version in ("$Latest", get_str(version, "VersionNumber"))
 
     key, value = ("LaunchTemplateId", ref.id) if ref.id else ("LaunchTemplateName", ref.name)
-    matching = [each for each in versions if each.get(key) == value and is_meant(each)]
-    return max(matching, key=lambda each: get_int(each, "VersionNumber"), default=None)
+    matching = [version for version in versions if version.get(key) == value and is_meant(version)]
+    return max(matching, key=lambda version: get_int(version, "VersionNumber"), default=None)
 
 
 def parse_bootstrap(data: Json, node_group: Json) -> NodeBootstrap:
@@ -63,7 +63,7 @@ def parse_bootstrap(data: Json, node_group: Json) -> NodeBootstrap:
         for mapping in get_maps(data, "BlockDeviceMappings")
         if get_str(mapping, "DeviceName") in devices
     ]
-    interfaces = [get_str(each, "InterfaceType") for each in get_maps(data, "NetworkInterfaces")]
+    interfaces = [get_str(interface, "InterfaceType") for interface in get_maps(data, "NetworkInterfaces")]
     return replace(
         bootstrap,
         volume_gib=get_int(node_group, "diskSize") or min(sizes, default=0),
@@ -76,11 +76,11 @@ def _managed(bootstrap: NodeBootstrap, node_group: Json) -> NodeBootstrap:
     image = bootstrap.image or _IMAGES.get(ami.partition("_")[0], Image.UNKNOWN)
     given = [
         Taint(
-            get_required(each, "key"),
-            get_str(each, "value"),
-            _EFFECTS.get(get_str(each, "effect"), get_str(each, "effect")),
+            get_required(taint, "key"),
+            get_str(taint, "value"),
+            _EFFECTS.get(get_str(taint, "effect"), get_str(taint, "effect")),
         )
-        for each in get_maps(node_group, "taints")
+        for taint in get_maps(node_group, "taints")
     ]
     replaced = {(taint.key, taint.effect) for taint in given}
     labels = {

@@ -41,11 +41,13 @@ _SHORTEST_PART = 4
 
 
 class Anonymizer:
+    """Replaces each word with the same placeholder throughout one capture."""
+
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
 
     def recording(self, original: Recording) -> Recording:
-        """With the plan made anew, and the digests that depend on names."""
+        """Return the recording with its names replaced, and with its plan and name-based digests computed again."""
         new = parse_recording(self._value(replace(original, settings=_without_globs(original), plan={}).document()))
         groups = map(self._marked, original.snapshot.account.groups, new.snapshot.account.groups)
         account = replace(new.snapshot.account, groups=tuple(groups))
@@ -53,7 +55,7 @@ class Anonymizer:
         return replace(new, snapshot=snapshot, plan=plan_document(decide(snapshot, new.settings)))
 
     def decides_alike(self, original: Recording, new: Recording) -> bool:
-        """Whether today's code gives both the same actions, verdicts and states, but for the names."""
+        """Return whether today's code gives both recordings the same actions, verdicts and states, apart from names."""
         plan = plan_document(decide(original.snapshot, original.settings))
         return _outline(self._value(plan)) == _outline(new.plan)
 
@@ -67,20 +69,23 @@ class Anonymizer:
     def _state(self, before: Snapshot, new: Snapshot) -> State:
         was, now = self._value(plugin_digest(before.cluster)), plugin_digest(new.cluster)
         learned = {
-            name: each.but(plugins=now) if each.plugins == was else each for name, each in new.state.learned.items()
+            name: learned.but(plugins=now) if learned.plugins == was else learned
+            for name, learned in new.state.learned.items()
         }
         kinds = dict(zip(map(self._value, _kinds(before.cluster)), _kinds(new.cluster), strict=True))
         loads = {
-            name: tuple(each.but(pods={kinds.get(key, key): n for key, n in each.pods.items()}) for each in many)
+            name: tuple(load.but(pods={kinds.get(key, key): n for key, n in load.pods.items()}) for load in many)
             for name, many in new.state.planned_pods.items()
         }
         return new.state.but(learned=learned, planned_pods=loads)
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._value(key): each if _stays(key, each) else self._value(each) for key, each in value.items()}
+            return {
+                self._value(key): inner if _stays(key, inner) else self._value(inner) for key, inner in value.items()
+            }
         if isinstance(value, list | tuple):
-            return [self._value(each) for each in value]
+            return [self._value(inner) for inner in value]
         if isinstance(value, str) and not _TIME.fullmatch(value):
             return WORD.sub(lambda found: self._word(found[0]), value)
         return value
@@ -96,7 +101,7 @@ class Anonymizer:
 
 
 def _without_globs(recording: Recording) -> Settings:
-    """A glob may hold part of a word, which the word's stand-in would not match."""
+    """Expand the settings' globs to one entry for each group, since part of a word would not match a placeholder."""
     settings = recording.settings
     if not settings.groups:
         return settings
@@ -105,7 +110,7 @@ def _without_globs(recording: Recording) -> Settings:
 
 
 def _kinds(cluster: Cluster) -> Iterator[str]:
-    """For each pod that may need a node, the digest by which the state knows its kind."""
+    """Yield the digest of the pod class, as the state stores it, of each pod that may need a node."""
     volumes = Volumes(cluster)
     for pod in cluster.pods:
         if not pod.is_daemon and not isinstance(reach := volumes.reach(pod), Why):
@@ -113,7 +118,7 @@ def _kinds(cluster: Cluster) -> Iterator[str]:
 
 
 def _outline(plan: Json) -> Counter[tuple[str, ...]]:
-    """Without the tags and marks that an action writes, some of which are digests."""
+    """Summarise a plan without its messages or the tags and annotations that it writes, some of which are digests."""
     return Counter(
         tuple(str(value) for key, value in row.items() if key != "message" and isinstance(value, str | int))
         for section in ("actions", "pods", "nodes")
@@ -122,13 +127,13 @@ def _outline(plan: Json) -> Counter[tuple[str, ...]]:
 
 
 def _stays(key: str, value: object) -> bool:
-    """A time zone, and a disk in bytes, which can have as many digits as an account."""
+    """Return whether to keep a value: a time zone, or a size in bytes, which can be as long as an account id."""
     return key == "timeZone" or (key.startswith(RESOURCE_TAG) and isinstance(value, str) and value.isdecimal())
 
 
 @cache
 def _known_part() -> re.Pattern[str]:
-    """With the code that may follow it, as in NvidiaXID79Error."""
+    """Build a pattern for a kept capitalised word and any number that follows it, as in NvidiaXID79Error."""
     known = [word for word in _vocabulary() if word[0].isupper() and len(word) >= _SHORTEST_PART]
     return re.compile(f"(?:{'|'.join(sorted(known, key=len, reverse=True))})(?:[0-9]{{1,4}}(?![0-9]))?")
 

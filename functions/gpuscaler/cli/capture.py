@@ -1,4 +1,4 @@
-"""Saves a live moment, or a stretch of the stack's recordings, as a folder that `replay` takes."""
+"""Saves a live snapshot, or the stack's recordings from a range of time, as a folder that `replay` takes."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -63,6 +63,7 @@ def _warn(message: str) -> None:
 
 
 def stored(aws: Aws, settings: Settings, since: datetime, until: datetime | None) -> Iterator[Recording]:
+    """Yield the recordings in the stack's bucket from that range of time, skipping any that cannot be read."""
     if not settings.cluster:
         raise InputError("--since needs the setting cluster, to find the stack")
     with aws_errors("reading the recordings"):
@@ -72,7 +73,7 @@ def stored(aws: Aws, settings: Settings, since: datetime, until: datetime | None
         pages = aws.s3.get_paginator("list_objects_v2").paginate(
             Bucket=bucket, Prefix=PREFIX, StartAfter=f"{PREFIX}{since:%Y%m%dT%H%M%S}"
         )
-        for key in (each["Key"] for page in pages for each in page.get("Contents", ())):
+        for key in (item["Key"] for page in pages for item in page.get("Contents", ())):
             if until and key >= f"{PREFIX}{until:%Y%m%dT%H%M%S}/":
                 return
             body = aws.s3.get_object(Bucket=bucket, Key=key)["Body"].read()

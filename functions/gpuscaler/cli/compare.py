@@ -1,4 +1,4 @@
-"""A folder of recordings decided again, for people."""
+"""Decides a folder of recordings again, and prints the differences."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from gpuscaler.parsing.fields import get_maps, get_str, rfc3339
 
 
 def print_differences(folder: Path, settings: Settings | None) -> bool:
-    """Returns whether every decision is the same."""
+    """Print the decisions that differ from their recordings. Return True if none does."""
     console, rows, total, changed = make_console(), [], 0, 0
     for recording in recordings_in(folder):
         time, found = rfc3339(recording.snapshot.now), differences(recording, settings)

@@ -1,4 +1,4 @@
-"""One pod's or one node's story, for people."""
+"""Prints why one pod is pending, or why one node is in its state."""
 
 from gpuscaler.cli.plan_tables import make_console, print_table
 from gpuscaler.decide.pipeline import decide
@@ -21,8 +21,10 @@ def print_explanation(subject: str, snapshot: Snapshot, settings: Settings) -> N
 
 def _explain_node(name: str, snapshot: Snapshot, settings: Settings) -> None:
     console, plan = make_console(), decide(snapshot, settings)
-    node = next((each for each in snapshot.cluster.nodes if name in (each.name, each.instance)), None)
-    report = next((each for each in plan.nodes if name in (each.name, each.instance)), None)
+    node = next(
+        (candidate for candidate in snapshot.cluster.nodes if name in (candidate.name, candidate.instance)), None
+    )
+    report = next((row for row in plan.nodes if name in (row.name, row.instance)), None)
     if not report and not node:
         raise InputError(f"there is no node or instance {name}")
     if node and not report and not (report := diagnosis(node, snapshot, settings)):
@@ -35,20 +37,27 @@ def _explain_node(name: str, snapshot: Snapshot, settings: Settings) -> None:
     console.print(one_line(report.why.text, 2000), end="\n\n", soft_wrap=True)
     pods = [pod for pod in snapshot.cluster.pods if pod.node == name and (pod.role or pod.containers)]
     rows = (
-        (pod.key, pod.role, "ready" if pod.ready else "not ready", str(sum(each.restarts for each in pod.containers)))
+        (
+            pod.key,
+            pod.role,
+            "ready" if pod.ready else "not ready",
+            str(sum(container.restarts for container in pod.containers)),
+        )
         for pod in sorted(pods, key=lambda pod: list(Role).index(pod.role))
     )
     print_table(console, ("SYSTEM POD", "PART", "STATE", "RESTARTS"), rows)
-    whys = [each.why for each in plan.findings if each.subject in (f"node/{name}", f"group/{report.group}")]
-    whys += [each.why for each in plan.actions if name in (getattr(each, "node", ""), getattr(each, "instance", ""))]
+    whys = [finding.why for finding in plan.findings if finding.subject in (f"node/{name}", f"group/{report.group}")]
+    whys += [
+        action.why for action in plan.actions if name in (getattr(action, "node", ""), getattr(action, "instance", ""))
+    ]
     print_table(console, ("REASON", "GPUSCALER"), ((why.reason, why.text) for why in whys))
 
 
 def _explain_pod(subject: str, snapshot: Snapshot, settings: Settings) -> None:
     key = subject if "/" in subject else f"default/{subject}"
     console, plan = make_console(), decide(snapshot, settings)
-    pod = next((each for each in snapshot.cluster.pods if each.key == key), None)
-    report = next((each for each in plan.pods if each.name == key), None)
+    pod = next((candidate for candidate in snapshot.cluster.pods if candidate.key == key), None)
+    report = next((row for row in plan.pods if row.name == key), None)
     if report is None:
         if pod is None:
             raise InputError(f"there is no unfinished pod {key}; name one as NAMESPACE/POD")

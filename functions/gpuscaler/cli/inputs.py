@@ -1,4 +1,4 @@
-"""The command line's arguments to settings and a snapshot."""
+"""Turns the command line's arguments into settings and a snapshot."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""The user's own cluster and account: KUBECONFIG and the usual AWS variables."""
+"""Connects to the user's own cluster and account, through KUBECONFIG and the usual AWS variables."""
 
 import os
 from dataclasses import replace

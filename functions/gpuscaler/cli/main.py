@@ -24,7 +24,7 @@ class Output(StrEnum):
 Files = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[FILE]...", help="Saved kubectl or AWS CLI output, manifests, or a recording. None: read live."
+        metavar="[FILE]...", help="Saved kubectl or AWS CLI output, manifests, or a recording. Default: read live."
     ),
 ]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The cluster's settings, as YAML or JSON.")]
@@ -75,13 +75,13 @@ def explain(
 
 @app.command()
 def doctor(config: Config = None) -> None:
-    """Check an installation, and say how to mend each failure. It changes nothing."""
+    """Check an installation, and say how to fix each failure. It changes nothing."""
     from gpuscaler.cli import inputs
     from gpuscaler.cli.doctor.checks import print_checks
 
     with _exit_on_error():
-        sound = print_checks(inputs.read_settings(config), str(config or "settings.yaml"))
-    raise typer.Exit(0 if sound else 1)
+        passed = print_checks(inputs.read_settings(config), str(config or "settings.yaml"))
+    raise typer.Exit(0 if passed else 1)
 
 
 @app.command()
@@ -101,17 +101,17 @@ def cleanup(
     keep_tags: Annotated[
         bool, typer.Option("--keep-tags", help="Leave the node-template tags and the label for Cluster Autoscaler.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Lift protection even if a group then ends work.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Remove protection even if a group then ends work.")] = False,
 ) -> None:
-    """Lift gpuscaler's scale-in protection, taints, annotations, label and tags, for uninstalling."""
+    """Remove gpuscaler's scale-in protection, taints, annotations, label and tags, for uninstalling."""
     from gpuscaler.cli import inputs
     from gpuscaler.cli.live import live_clients
     from gpuscaler.reconcile.cleanup import clean_up
 
     with _exit_on_error():
         clients = live_clients(inputs.read_settings(config))
-        whole = clean_up(clients, typer.echo, dry_run=dry_run, keep_tags=keep_tags, force=force)
-    raise typer.Exit(0 if whole else 1)
+        finished = clean_up(clients, typer.echo, dry_run=dry_run, keep_tags=keep_tags, force=force)
+    raise typer.Exit(0 if finished else 1)
 
 
 @app.command()
@@ -122,7 +122,7 @@ def capture(
     until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
     anonymize: Annotated[bool, typer.Option("--anonymize", help="Replace names, for a public bug report.")] = False,
 ) -> None:
-    """Save this moment, or a stretch of recorded decisions, as a folder that replay takes."""
+    """Save the current state, or a range of recorded decisions, as a folder that replay takes."""
     from gpuscaler.cli import inputs
     from gpuscaler.cli.capture import capture as save
 
@@ -160,14 +160,16 @@ def simulate(
     *,
     config: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Settings. Repeat it to compare.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report with plots.")] = None,
-    types: Annotated[str | None, typer.Option(metavar="A,B", help="Instance types. None: 12 of g4dn and g6.")] = None,
-    slices: Annotated[int, typer.Option(min=1, max=1000, help="Slices to a GPU.")] = 1,
+    types: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Instance types. Default: 12 of g4dn and g6.")
+    ] = None,
+    slices: Annotated[int, typer.Option(min=1, max=1000, help="Slices per GPU.")] = 1,
     days: Annotated[str | None, typer.Option(metavar="FIRST-LAST", help="Only these days, counted from 0.")] = None,
     boot: Annotated[str, typer.Option(metavar="TIME", help="From a launch until the node is Ready.")] = "90s",
     plugin: Annotated[str, typer.Option(metavar="TIME", help="From Ready until it advertises its GPUs.")] = "30s",
     shortage: Annotated[float, typer.Option(min=0, max=1, help="The chance that a type is sold out for an hour.")] = 0,
-    spot_loss: Annotated[float, typer.Option(min=0, max=10, help="Spot interruptions to a node-hour.")] = 0,
-    seed: Annotated[int, typer.Option(help="Of the shortages and the interruptions.")] = 0,
+    spot_loss: Annotated[float, typer.Option(min=0, max=10, help="Spot interruptions per node-hour.")] = 0,
+    seed: Annotated[int, typer.Option(help="The random seed for shortages and interruptions.")] = 0,
 ) -> None:
     """Run a workload through the real decisions in virtual time, and show the bill and the waits."""
     from gpuscaler.cli.simulate import print_simulation, read_conditions

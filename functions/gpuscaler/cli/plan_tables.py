@@ -1,4 +1,4 @@
-"""A plan for people. Every cell is plain text: names come from the cluster, and must not act as markup."""
+"""Prints a plan as tables. Every cell is plain text, since names from the cluster must not act as markup."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,11 +53,11 @@ def print_plan(plan: Plan) -> None:
 
 
 def _group_rows(groups: Iterable[GroupReport]) -> Iterator[tuple[str, ...]]:
-    """A line for each source of the figures."""
+    """Yield a row for each source of a group's predicted resources."""
     for group in groups:
         figures = defaultdict(list)
         for name, value in (
-            sorted(group.node_template.allocatable.items(), key=lambda each: not is_extended(each[0]))
+            sorted(group.node_template.allocatable.items(), key=lambda pair: not is_extended(pair[0]))
             if group.node_template
             else ()
         ):
@@ -71,7 +71,7 @@ def _group_rows(groups: Iterable[GroupReport]) -> Iterator[tuple[str, ...]]:
 
 
 def _pod_rows(plan: Plan) -> list[tuple[str, str, str]]:
-    """Pods that are told the same thing share a row."""
+    """Return the rows of the pod table. Pods with the same verdict and message share a row."""
     alike = defaultdict(list)
     for pod in plan.pods:
         alike[pod.verdict, pod.cause or pod.why.text].append(pod.name)

@@ -1,4 +1,4 @@
-"""A scenario's timeline, for people."""
+"""Runs a scenario and prints its timeline."""
 
 import logging
 import warnings
@@ -14,7 +14,7 @@ from gpuscaler.sim.scenario import FILE, replay
 
 
 def print_replay(folder: Path) -> bool:
-    """Returns whether all that the scenario expects held."""
+    """Print the scenario's timeline. Return True if all of its expectations held."""
     if not (folder / FILE).exists():
         raise InputError(
             f"{folder}: replay takes a folder with a {FILE}, or with recordings still packed as *{SUFFIX}; "

@@ -1,4 +1,4 @@
-"""The setting that keeps room for pods that have not come yet, and its weekly schedule."""
+"""The setting that keeps spare capacity for pods that do not exist yet, and its weekly schedule."""
 
 import re
 from datetime import datetime
@@ -17,7 +17,7 @@ _HOURS = re.compile(r"([01]?[0-9]|2[0-3]):([0-5][0-9]) ?- ?([01]?[0-9]|2[0-3]|24
 
 
 def _days(text: str) -> set[int]:
-    """As `datetime.weekday` numbers them."""
+    """Parse days such as Mon-Fri into the numbers that `datetime.weekday` uses."""
     days = set()
     for span in text.split(","):
         names = [name.strip().capitalize() for name in span.split("-", 1)]
@@ -85,7 +85,7 @@ class Headroom(SettingsModel):
         return {name: value for name, value in asked.items() if value} | {PODS: 1}
 
     def applies(self, now: datetime) -> bool:
-        """By the clock on the wall there. Hours that pass midnight belong to the day on which they start."""
+        """Return whether the schedule covers `now` in its time zone. Hours past midnight belong to the starting day."""
         local = now.astimezone(ZoneInfo(self.time_zone))
         minute, days, (start, end) = 60 * local.hour + local.minute, _days(self.days), _minutes(self.hours)
         if start < end:

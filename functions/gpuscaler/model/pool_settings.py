@@ -1,6 +1,6 @@
-"""What is asked of a pool of GPU groups that the stack makes.
+"""The settings of a pool of GPU groups that the stack creates.
 
-Most of these values end in a node's user data, where a mistake shows only as an instance that never joins.
+Most of these values end up in a node's user data, where a mistake shows only as an instance that never joins.
 """
 
 import re
@@ -73,7 +73,7 @@ Replicas = Annotated[int, Field(ge=2, le=1000)]
 
 
 class JoinSettings(SettingsModel):
-    """What `aws eks describe-cluster` says of the cluster."""
+    """The values that a node needs to join the cluster, from `aws eks describe-cluster`."""
 
     kubernetes_version: Annotated[str, matching(r"1\.\d\d", 'a version in quotes, such as "1.34"')]
     endpoint: Annotated[str, matching(r"https://[\w.:-]+/?" + _CDK_TOKEN, "the API server's https:// address")]
@@ -86,14 +86,14 @@ class JoinSettings(SettingsModel):
 
 
 class SharingSettings(SettingsModel):
-    """Into how many devices each GPU is divided, and by what means."""
+    """The way in which each GPU is shared, and the number of devices that it becomes."""
 
     time_slicing: Replicas | None = None
     mps: Replicas | None = None
     mig: Replicas | None = None
 
     @model_validator(mode="after")
-    def _one_means(self) -> Self:
+    def _exactly_one(self) -> Self:
         if sum(map(bool, (self.time_slicing, self.mps, self.mig))) != 1:
             raise ValueError("give exactly one of timeSlicing, mps and mig")
         return self
@@ -111,7 +111,7 @@ class PoolSettings(SettingsModel):
     taints: list[Annotated[str, matching(_TAINT, "KEY[=VALUE]:EFFECT, such as nvidia.com/gpu=true:NoSchedule")]] = []
     disk_gib: Annotated[int, Field(ge=20, le=16384)] = 100
     max_size: Count = 4
-    """Of each group."""
+    """The maximum size of each group in the pool."""
     max_pods: Annotated[Count, Field(ge=1)] | None = None
     mode: Literal["observe", "assist", "scale"] = "scale"
     image: Literal["bottlerocket", "al2023"] = "bottlerocket"
@@ -122,7 +122,7 @@ class PoolSettings(SettingsModel):
 
     @property
     def node_taints(self) -> list[Taint]:
-        halves = (each.partition(":") for each in self.taints)
+        halves = (taint.partition(":") for taint in self.taints)
         return [Taint(*pair.partition("=")[::2], effect) for pair, _, effect in halves]
 
     @model_validator(mode="after")
@@ -136,6 +136,6 @@ class PoolSettings(SettingsModel):
             )
         if len(set(self.zones.values())) < len(self.zones):
             raise ValueError("two zones have the same subnet, and a subnet is in one zone")
-        if len({(each.key, each.effect) for each in self.node_taints}) < len(self.taints):
+        if len({(taint.key, taint.effect) for taint in self.node_taints}) < len(self.taints):
             raise ValueError("two taints have the same key and effect")
         return self

@@ -23,7 +23,7 @@ ConfigMapName = Annotated[str, Field(pattern=r"^[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z
 
 def _not_zero(span: timedelta) -> timedelta:
     if not span:
-        raise ValueError("with no time at all, no gang could ever be launched")
+        raise ValueError("it must be more than 0, or no gang could ever be launched")
     return span
 
 
@@ -32,6 +32,8 @@ def _as_list(value: object) -> object:
 
 
 class _Timings(SettingsModel):
+    """The settings that can be given for the cluster and overridden for a group."""
+
     startup_timeout: Duration | None = None
     idle_timeout: Duration = timedelta(minutes=5)
     unhealthy_timeout: Duration = timedelta(minutes=10)
@@ -45,6 +47,8 @@ class _Timings(SettingsModel):
 
 
 class GroupSettings(_Timings):
+    """The settings of the groups that one name or glob matches."""
+
     write_tags: bool = True
     headroom: Annotated[
         list[Headroom], BeforeValidator(_as_list, json_schema_input_type=list[Headroom] | Headroom)
@@ -61,12 +65,12 @@ class Settings(_Timings):
     max_concurrent_removals: Count = 10
     groups: dict[str, GroupSettings] = {}
     config_maps: list[ConfigMapName] = []
-    """Those of the device plugin and the MIG manager, where their names are not the usual ones. For RBAC."""
+    """The device plugin's and MIG manager's ConfigMaps, if their names are not the usual ones. RBAC allows them."""
     stack: StackSettings = StackSettings()
     pools: dict[str, PoolSettings] = {}
 
     def for_group(self, name: str) -> GroupSettings:
-        """The cluster's values, then each matching glob in the file's order, then the group's own name."""
+        """Merge a group's settings: the cluster's, then each matching glob's in file order, then its own name's."""
         values = {key: getattr(self, key) for key in _Timings.model_fields}
         for pattern in sorted(self.groups, key=lambda pattern: pattern == name):
             if _covers(pattern, name):
@@ -75,11 +79,11 @@ class Settings(_Timings):
         return GroupSettings.model_construct(**values)
 
     def unmatched(self, names: Sequence[str]) -> list[str]:
-        """The keys under `groups` that reach none of these."""
+        """Return the keys under `groups` that match none of these group names."""
         return [pattern for pattern in self.groups if not any(_covers(pattern, name) for name in names)]
 
     def as_json(self) -> str:
-        """What the functions need, as text that `parse_settings` reads."""
+        """Serialise the settings that the functions need, as text that `parse_settings` reads."""
         return self.model_dump_json(by_alias=True, exclude_unset=True, exclude={"config_maps", "stack", "pools"})
 
 

@@ -1,4 +1,4 @@
-"""What every part of the settings shares: camelCase keys, a suggestion for an unknown one, and the kinds of value."""
+"""Defines what all settings share: camelCase keys, a suggestion for an unknown key, and the types of value."""
 
 import re
 from collections.abc import Mapping

@@ -32,14 +32,14 @@ class NetworkSettings(SettingsModel):
     vpc: Annotated[str, _id_of("vpc")]
     subnets: Annotated[list[_Subnet], Field(min_length=1, max_length=16), AfterValidator(_distinct)]
     cluster_security_group: Annotated[str, _id_of("sg")] | None = None
-    """The group that guards the API server. It gets a rule that admits the functions."""
+    """The API server's security group. It gets a rule that admits the functions."""
     port: Annotated[Count, Field(ge=1, le=65535)] = 443
 
 
 class AlarmSettings(SettingsModel):
     emails: Annotated[list[_Email], AfterValidator(_distinct)] = []
     topics: Annotated[list[_Topic], Field(max_length=4), AfterValidator(_distinct)] = []
-    """Told as well as the stack's own topic. An alarm can have five actions."""
+    """SNS topics that are notified as well as the stack's own. An alarm can have five actions."""
     blocked_for: Duration = timedelta(minutes=30)
     stranded_for: Annotated[Duration, AfterValidator(_within_a_day)] = timedelta(hours=1)
 
@@ -53,6 +53,6 @@ class StackSettings(SettingsModel):
     dashboard: bool = True
     log_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30
     reconcile_memory: _Megabytes = 1769
-    """This buys one whole vCPU."""
+    """Lambda gives one whole vCPU at this size."""
     watch_memory: _Megabytes = 128
-    """Lambda's least, and enough for 200 nodes. This function is always on, so its memory is most of the bill."""
+    """128 is Lambda's minimum, and enough for 200 nodes. The function always runs, so it is most of the bill."""

@@ -1,1 +1,1 @@
-"""Saved kubectl and AWS CLI output, and recordings, as snapshots."""
+"""Builds snapshots from recordings and from saved kubectl and AWS CLI output."""

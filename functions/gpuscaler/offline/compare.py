@@ -1,4 +1,4 @@
-"""Where today's code, or other settings, decide a recorded moment differently."""
+"""Finds where today's code, or other settings, decide a recorded snapshot differently."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from gpuscaler.parsing.fields import Json, get_maps, get_str
 
 _SUBJECTS = {"pods": ("name", "verdict", "group"), "nodes": ("instance", "state")}
 _WORDS = ("reason", "message")
-"""These are not compared: better words are no different decision."""
+"""These fields are not compared, because a reworded message is not a different decision."""
 
 
 def recordings_in(folder: Path) -> Iterator[Recording]:
@@ -25,7 +25,7 @@ def recordings_in(folder: Path) -> Iterator[Recording]:
 
 
 def differences(recording: Recording, settings: Settings | None = None) -> list[tuple[str, str]]:
-    """Pairs of "then" or "now", and a message."""
+    """Decide the recording again. Return ("then", message) or ("now", message) for each row that only one plan has."""
     plan = plan_document(decide(recording.snapshot, settings or recording.settings))
     then, now = _rows(recording.plan, plan), _rows(plan, recording.plan)
     gone, new = [then[key] for key in then if key not in now], [now[key] for key in now if key not in then]
@@ -33,7 +33,7 @@ def differences(recording: Recording, settings: Settings | None = None) -> list[
 
 
 def _rows(plan: Json, other: Json) -> dict[str, Json]:
-    """By what is compared of each. A field that only one of the two plans' actions have is left out."""
+    """Index the plan's rows by their compared fields, leaving out any field that the other plan's actions lack."""
     shared = {get_str(action, "kind"): action.keys() for action in get_maps(other, "actions")}
     rows: dict[str, Json] = {}
     for section in ("actions", *_SUBJECTS):
@@ -45,8 +45,8 @@ def _rows(plan: Json, other: Json) -> dict[str, Json]:
 
 
 def _told_apart(rows: Sequence[Json], others: Sequence[Json]) -> Iterator[str]:
-    """Each row's message, and the fields that differ where the other plan has the same message."""
-    twins = {each["message"]: each for each in others}
+    """Yield each row's message, with the fields that differ if the other plan has a row with the same message."""
+    twins = {other["message"]: other for other in others}
     for row in rows:
         twin = twins.get(row["message"], row)
         values = {key: json.dumps(value, sort_keys=True) for key, value in row.items()}

@@ -1,4 +1,4 @@
-"""Saved kubectl and AWS CLI output, recognised by its content. It goes through the parsers that live replies use."""
+"""Reads saved kubectl and AWS CLI output, recognised by its content, with the parsers that live replies use."""
 
 import json
 import re
@@ -45,7 +45,7 @@ _LAST_KEYS = {
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """At most one byte past the limit, which is enough for `decode` to refuse it."""
+    """Read a file or a pipe up to one byte past the limit, which is enough for `decode` to refuse it."""
     try:
         if path.is_file() and path.stat().st_size > limit:
             raise InputError(f"it is larger than the limit of {limit // 1024:,} KiB")
@@ -56,6 +56,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 class ClusterDump:
+    """The Kubernetes objects, AWS replies and recording that a set of saved files holds."""
+
     def __init__(self, paths: Iterable[Path] = ()) -> None:
         self._objects: dict[tuple[str, str, str], Json] = {}
         self._aws: dict[str, dict[str, Json]] = {key: {} for key in _AWS_LISTS}
@@ -73,13 +75,13 @@ class ClusterDump:
             raise InputError("it is the AWS CLI's table or text output; add --output json")
         if not (found := documents(content)):
             raise InputError("it is empty")
-        for each in found:
-            self.add(each)
+        for parsed in found:
+            self.add(parsed)
 
     def add(self, document: Any, depth: int = 0) -> None:
         if isinstance(document, list) and depth < 2:
-            for each in document:
-                self.add(each, depth + 1)
+            for element in document:
+                self.add(element, depth + 1)
         elif not isinstance(document, dict):
             raise InputError("it is not the JSON or YAML output of kubectl or the AWS CLI")
         elif MARK in document:
@@ -102,7 +104,7 @@ class ClusterDump:
             raise InputError(f"it is not output of kubectl or the AWS CLI that gpuscaler reads (its keys: {keys})")
 
     def objects(self, kind: str) -> list[Json]:
-        return [item for (each, _, _), item in self._objects.items() if each == kind]
+        return [item for (item_kind, _, _), item in self._objects.items() if item_kind == kind]
 
     def aws(self, key: str) -> list[Json]:
         return list(self._aws[key].values())
@@ -154,8 +156,8 @@ class ClusterDump:
         name = str(metadata.get("name") or metadata.get("generateName") or f"?{len(self._objects)}")
         is_manifest = not metadata.get("uid") and (kind in WORKLOADS or (kind == "Pod" and not item.get("status")))
         try:
-            for each in pods_of(kind, item) if is_manifest else ():
-                self._keep(("Pod", str(metadata.get("namespace") or "default"), each["metadata"]["name"]), each)
+            for pod in pods_of(kind, item) if is_manifest else ():
+                self._keep(("Pod", str(metadata.get("namespace") or "default"), pod["metadata"]["name"]), pod)
         except InputError as error:
             raise InputError(f"{kind} {name}: {error}") from None
         if not is_manifest:
@@ -182,20 +184,20 @@ class ClusterDump:
 
 
 def _require_whole(item: Json) -> None:
-    """The API server gives these kinds a spec and, last of all, a status."""
+    """Refuse a Pod or Node that is cut short. The API server gives both a spec and, last of all, a status."""
     if item["kind"] in ("Pod", "Node") and (not item.get("status") if is_applied(item) else "spec" not in item):
         raise InputError(f"it is cut short (truncated): a {item['kind']} in it has no spec or no status")
 
 
 def _recency(item: Json) -> tuple[bool, int, bool, str]:
-    """Of two copies of an object, the later. The order of the files must not matter, so even a tie is broken."""
+    """Rank copies of an object, the latest highest. Ties are broken, so that the order of the files never matters."""
     version = str(item["metadata"].get("resourceVersion", ""))
     bound = isinstance(spec := item.get("spec"), dict) and bool(spec.get("nodeName"))
     return is_applied(item), int(version) if version.isdecimal() and len(version) < 30 else 0, bound, _text(item)
 
 
 def _fullness(item: Json) -> tuple[int, int, str]:
-    """AWS output is not dated. The copy that shows more capacity is the one that cannot cause a second launch."""
+    """Rank copies of an AWS item, which are not dated, by capacity. The largest cannot cause a second launch."""
     desired = item.get("DesiredCapacity")
     return desired if isinstance(desired, int) else 0, len(_text(item)), _text(item)
 

@@ -1,7 +1,7 @@
-"""One decision as a file: what woke it, all that it depended on, and what it was.
+"""Stores one decision as a file: the events that triggered it, its settings and snapshot, and its plan.
 
 The snapshot is written field by field, so renaming or dropping a field of the model needs a new VERSION and a
-migration here. The recordings in events/ hold each released version to that.
+migration here. The recordings in events/ test that every released version still opens.
 """
 
 import gzip
@@ -37,17 +37,18 @@ class Recording:
     settings: Settings
     snapshot: Snapshot
     plan: Json
-    """As `plan --output json` prints it."""
+    """The plan as `plan --output json` prints it."""
 
     @classmethod
     def of(cls, events: Sequence[Json], settings: Settings, snapshot: Snapshot, plan: Plan) -> "Recording":
+        """Build a recording, leaving out tag values and event bodies that could hold secrets."""
         account = replace(snapshot.account, groups=tuple(map(_without_foreign_values, snapshot.account.groups)))
         snapshot = replace(snapshot, account=account)
-        return cls([_without_secrets(each) for each in events], settings, snapshot, plan_document(plan))
+        return cls([_without_secrets(event) for event in events], settings, snapshot, plan_document(plan))
 
     @property
     def name(self) -> str:
-        """Names sort by time."""
+        """Return the file name, which sorts by time."""
         return f"{self.snapshot.now:%Y%m%dT%H%M%S.%fZ}{SUFFIX}"
 
     def document(self) -> dict[str, object]:
@@ -75,15 +76,18 @@ def parse_recording(document: Json) -> Recording:
 
 
 def _without_foreign_values(group: Group) -> Group:
-    """Other tools' tags can hold anything, and matter only in that a group has room for so many."""
+    """Blank the values of other tools' tags. They can hold secrets, and only their number affects a decision."""
     tags = {key: value if key.startswith(_READ_TAGS) else "" for key, value in group.tags.items()}
     return replace(group, tags=FrozenDict(tags))
 
 
 def _without_secrets(event: Json) -> Json:
-    """A pod, an exporter's copy of its annotations, CloudTrail's copy of a request and a hook can all hold them."""
+    """Reduce an event to what identifies it, unless it is a plain AWS event.
+
+    A pod, an exporter's copy of its annotations, a CloudTrail request and a lifecycle hook can all hold secrets.
+    """
     if event.get("source") in _PLAIN_SOURCES and not any(
-        each in get_str(event, "detail-type") for each in _SECRET_TYPES
+        secret_type in get_str(event, "detail-type") for secret_type in _SECRET_TYPES
     ):
         return event
     about = get_map(event, "involvedObject") or get_map(event, "regarding") or get_map(event, "metadata")

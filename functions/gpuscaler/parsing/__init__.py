@@ -1,1 +1,1 @@
-"""Untrusted text and documents in, checked values out. Every reader of a file or a reply starts here."""
+"""Turns untrusted bytes and documents into checked values. Every reader of a file or a reply starts here."""

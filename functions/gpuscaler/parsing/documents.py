@@ -1,4 +1,4 @@
-"""Text to JSON-like documents."""
+"""Parses JSON and YAML text into dicts, lists and scalars."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _BETWEEN = re.compile(r"(?:\s|^---|^#.*)*+", re.MULTILINE)
 
 
 def documents(text: str) -> list[Any]:
-    """Every JSON or YAML document in the text, empty ones aside."""
+    """Return every JSON or YAML document in the text that is not empty."""
     found, decoder, position = [], json.JSONDecoder(), 0
     while (start := _skip(text, position)) < len(text):
         if not _JSON_START.match(text, start):
@@ -33,10 +33,10 @@ def documents(text: str) -> list[Any]:
 
 
 def document(text: str) -> dict[str, Any]:
-    """The one mapping that the text holds; empty text is an empty mapping."""
+    """Return the one mapping that the text holds. Empty text gives an empty mapping."""
     found = documents(text) or [{}]
     if len(found) > 1:
-        repeated = set(found[0]) & set(found[1]) if all(isinstance(each, dict) for each in found) else None
+        repeated = set(found[0]) & set(found[1]) if all(isinstance(value, dict) for value in found) else None
         raise InputError(f"the key {min(repeated)!r} appears twice" if repeated else "it holds several documents")
     if not isinstance(found[0], dict):
         raise InputError("it is not a mapping of keys to values")

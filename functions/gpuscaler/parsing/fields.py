@@ -59,7 +59,7 @@ def get_str_map(parent: Json, key: str) -> dict[str, str]:
 
 
 def get_int(parent: Json, key: str, default: int | None = 0) -> int:
-    """With a default of None the field is required."""
+    """Read a whole number. If `default` is None, the field is required."""
     value = parent.get(key)
     if value is None:
         if default is None:
@@ -84,7 +84,7 @@ def get_bool(parent: Json, key: str, default: bool = False) -> bool:
 
 
 def get_time(parent: Json, key: str) -> datetime | None:
-    """RFC 3339 text, boto3's datetime, or the epoch seconds that version 1 of the AWS CLI prints."""
+    """Read a time from RFC 3339 text, boto3's datetime, or the epoch seconds that version 1 of the AWS CLI prints."""
     value = parent.get(key)
     if value is None or value == "":
         return None

@@ -33,6 +33,8 @@ class _Open:
 
 
 class YamlBuilder:
+    """Builds the documents of one YAML text, within the limits on depth and aliases."""
+
     def __init__(self) -> None:
         self._done: list[Any] = []
         self._open: list[_Open] = []
@@ -109,7 +111,7 @@ class YamlBuilder:
 
 
 def _plain(text: str) -> Any:
-    """Fractions and dates stay text: their readers parse them exactly."""
+    """Convert an unquoted scalar. Fractions and dates stay text, so that their readers can parse them exactly."""
     if len(text) <= 5 and text.lower() in _WORDS:
         return _WORDS[text.lower()]
     return int(text) if _INTEGER.fullmatch(text) else text

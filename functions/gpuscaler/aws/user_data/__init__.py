@@ -1,1 +1,1 @@
-"""User data to a Boot. It is parsed and never run, kept or quoted, since it can hold secrets."""
+"""Parses user data into a NodeBootstrap. User data can hold secrets, so it is never run, stored or quoted."""

@@ -1,4 +1,4 @@
-"""Bottlerocket's TOML settings, which also configure its device plugin."""
+"""Reads Bottlerocket's TOML settings, which also configure its device plugin."""
 
 import tomllib
 from collections.abc import Iterator
@@ -55,9 +55,9 @@ def _read_plugin(plugin: Json, draft: Draft) -> None:
 
 
 def _flattened(table: Json) -> Iterator[tuple[str, str]]:
-    """A key with a dot reads as a nested table unless it was quoted."""
+    """Yield the keys and values of a table, rejoining an unquoted key with a dot, which TOML reads as nested."""
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from ((f"{key}.{inner}", each) for inner, each in get_str_map(table, key).items())
+            yield from ((f"{key}.{inner}", text) for inner, text in get_str_map(table, key).items())
         else:
             yield key, get_str(table, key)

@@ -1,4 +1,4 @@
-"""The kubelet's flags and settings, gathered from whichever format names them."""
+"""Collects the kubelet's flags and settings from any format of user data."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.resources import CPU, MEMORY, MIB, STORAGE, parse_quantity
 
 UNKNOWN = "\0"
-"""Stands for text that only running the script would give."""
+"""The placeholder for text that only running the script would give."""
 
 _NAME = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"(?:[-a-z0-9.]{{1,253}}/)?{_NAME}", re.ASCII)
@@ -29,6 +29,8 @@ _FLAGS = (
 
 @dataclass
 class Draft:
+    """The kubelet settings found so far in one piece of user data."""
+
     image: Image = Image.UNKNOWN
     labels: dict[str, str] = field(default_factory=dict)
     taints: list[Taint] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The NodeConfig documents of Amazon Linux 2023."""
+"""Reads the NodeConfig documents of Amazon Linux 2023."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,10 @@ from gpuscaler.parsing.fields import Json, get_map, get_maps, get_str, get_str_m
 
 
 def read_node_configs(contents: Sequence[str], draft: Draft) -> None:
-    """Later documents add to earlier ones, and any flag beats any config."""
-    specs = [get_map(each, "spec") for content in contents for each in documents(content) if isinstance(each, dict)]
+    """Apply NodeConfig documents to the draft. Later ones add to earlier ones, and any flag overrides any config."""
+    specs = [
+        get_map(parsed, "spec") for content in contents for parsed in documents(content) if isinstance(parsed, dict)
+    ]
     for spec in specs:
         draft.image = Image.AL2023
         draft.set_max_pods(get_str(get_map(spec, "kubelet"), "maxPodsExpression").strip())

@@ -1,4 +1,4 @@
-"""Shell scripts that call bootstrap.sh. Plain variables are followed; what a command would print is unknown."""
+"""Reads shell scripts that call bootstrap.sh. Plain variables are expanded, and a command's output is unknown."""
 
 import re
 import shlex
@@ -22,7 +22,7 @@ _EKSCTL = {"NODE_LABELS": "--node-labels", "NODE_TAINTS": "--register-with-taint
 
 
 class Script:
-    """The variables are kept from one part of the user data to the next."""
+    """Reads shell scripts, keeping their variables from one part of the user data to the next."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
@@ -35,7 +35,7 @@ class Script:
             pending = f"{pending} {line}"[:_LONGEST_LINE]
             try:
                 words = _words(self._expanded(pending))
-            except ValueError:  # A quotation goes on in the next line.
+            except ValueError:  # A quoted string continues on the next line.
                 if len(pending) < _LONGEST_LINE // 4:
                     continue
                 words = []
@@ -59,7 +59,7 @@ class Script:
 
     def _here_document(self, body: str) -> None:
         if "kind: NodeConfig" in body:
-            # YAML cannot carry the usual stand-in, and no label can carry this one.
+            # YAML cannot hold the usual placeholder, and no valid label can hold this one.
             read_node_configs([self._expanded(body).replace(UNKNOWN, "$")], self._draft)
         else:
             for line in map(str.strip, body.splitlines()):

@@ -1,4 +1,4 @@
-"""Base64, gzip and MIME to the parts inside, each given to the reader of its format."""
+"""Unwraps base64, gzip and MIME, and gives each part of the user data to the reader of its format."""
 
 import base64
 import email
@@ -18,7 +18,7 @@ from gpuscaler.parsing.fields import get_maps, get_str
 from gpuscaler.parsing.text import decode
 
 MAX_BYTES = 256 * 1024
-"""Unpacked. EC2 allows 16 KiB as it is stored."""
+"""The limit on unpacked user data. EC2 stores at most 16 KiB, which may be compressed."""
 _MAX_DEPTH = 5
 _MIME = re.compile(r"(content-type|mime-version):", re.IGNORECASE)
 _TOML = re.compile(r"^[ \t]*\[?\"?settings\"?[.\]]", re.MULTILINE)
@@ -45,7 +45,7 @@ def parse_user_data(encoded: str) -> NodeBootstrap:
                 script.read(content)
         read_node_configs(node_configs, draft)
     except InputError:
-        # The parser's own words could quote it.
+        # The parser's own message could quote the user data.
         return NodeBootstrap(
             unreadable=True,
             warnings=("its user data cannot be read: it is not valid YAML, TOML or shell of the expected form",),
@@ -73,7 +73,7 @@ def _unwrapped(data: bytes, depth: int, budget: list[int]) -> Iterator[str]:
         yield from filter(None, [content])
         return
     try:
-        leaves = [each.get_payload(decode=True) for each in email.message_from_string(content).walk()]
+        leaves = [part.get_payload(decode=True) for part in email.message_from_string(content).walk()]
     except (RecursionError, ValueError):
         depth = _MAX_DEPTH
     if depth >= _MAX_DEPTH:
