@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from datetime import timedelta
-from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import (
@@ -60,6 +59,8 @@ class SettingsModel(BaseModel):
         known = {to_camel(name).lower(): to_camel(name) for name in cls.model_fields}
         for key in given:
             if key not in known.values():
+                from difflib import get_close_matches  # Imported here to shorten the cold start.
+
                 nearest = get_close_matches(key[:80].lower(), known, n=1, cutoff=0)[0]
                 raise ValueError(f"unknown key {key[:80]!r}; did you mean {known[nearest]!r}?")
         return {key: value for key, value in given.items() if value is not None}

@@ -1,6 +1,5 @@
 """Reads Bottlerocket's TOML settings, which also configure its device plugin."""
 
-import tomllib
 from collections.abc import Iterator
 
 from gpuscaler.aws.user_data.kubelet_flags import Draft
@@ -12,6 +11,8 @@ from gpuscaler.parsing.fields import Json, get_bool, get_int, get_map, get_str, 
 
 
 def read_settings(content: str, draft: Draft) -> None:
+    import tomllib  # Imported here to shorten the cold start of clusters without Bottlerocket.
+
     try:
         settings = get_map(tomllib.loads(content), "settings")
     except (ValueError, RecursionError):
