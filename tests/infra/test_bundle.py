@@ -43,7 +43,7 @@ def test_compiled_code_is_for_the_functions_architecture_and_python(stack, code)
 def test_dependencies_have_the_versions_that_the_tests_ran_with(code):
     bundled = {each.name: each.version for each in metadata.distributions(path=[str(code)])}
 
-    assert {"boto3", "pydantic"} <= bundled.keys()
+    assert {"boto3", "charset-normalizer", "pydantic"} <= bundled.keys()
     assert bundled == {name: metadata.version(name) for name in bundled}
 
 
@@ -55,13 +55,13 @@ def test_what_only_a_laptop_needs_is_left_out(code):
 
 @pytest.mark.parametrize("function", ["reconcile", "watch"])
 def test_a_handler_imports_from_its_bundle_alone_and_accepts_its_environment(stack, function, tmp_path):
-    # The two packages with arm64 libraries are replaced by this machine's builds of the same versions.
-    for package in ("pydantic_core", "yaml"):
+    # The packages with arm64 libraries are replaced by this machine's builds of the same versions.
+    for package in ("charset_normalizer", "pydantic_core", "yaml"):
         (tmp_path / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
     module, _, name = stack.function(function)["Handler"].rpartition(".")
     script = (
-        f"import sys; sys.path[:0] = sys.argv[1:]; from {module} import {name}, wired; "
-        f"assert callable({name}); assert wired()[0].settings.cluster == 'prod'"
+        f"import sys; sys.path[:0] = sys.argv[1:]; from {module} import {name}, dependencies; "
+        f"assert callable({name}); assert dependencies()[0].settings.cluster == 'prod'"
     )
 
     result = subprocess.run(

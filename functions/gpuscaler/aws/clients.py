@@ -1,11 +1,11 @@
-"""boto3 clients, each with the retries that suit its calls, and their errors in our terms."""
+"""Creates boto3 clients with the retries that suit their calls, and converts their errors to gpuscaler's."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import boto3
 from botocore.config import Config
@@ -30,9 +30,9 @@ R = TypeVar("R")
 RETRIED = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 4})
 ONCE = Config(connect_timeout=3, read_timeout=7, retries={"mode": "standard", "total_max_attempts": 1})
 ONCE_SECONDS = 13
-"""The longest that a call with ONCE takes: to connect, to shake hands, and to be answered."""
+"""The longest that a call with ONCE takes: the connection, the TLS handshake and the reply."""
 
-_PASSING = (
+_TRANSIENT = (
     *("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException", "ResourceContention"),
     *("RequestExpired", "ExpiredToken", "ExpiredTokenException", "AuthFailure", "ScalingActivityInProgress"),
 )
@@ -40,62 +40,59 @@ _PRICING_REGIONS = {"eu": "eu-central-1", "ap": "ap-south-1"}
 
 
 class Aws:
+    """The clients of one boto3 session. Each is created when it is first used."""
+
     def __init__(self, session: boto3.Session | None = None, threads: int = 8) -> None:
         with aws_errors("finding the AWS profile"):
             self.session = session or boto3.Session()
         self._threads = threads
-        self.making = threading.Lock()
-        """Held to make a client: clients are thread-safe, and sessions are not."""
+        self._session_lock = threading.Lock()
+
+    def client(self, service: str, config: Config, region: str | None = None) -> Any:
+        """Create a client under a lock, since clients are thread-safe and sessions are not."""
+        with self._session_lock:
+            return self.session.client(service, region_name=region, config=config)  # type: ignore[call-overload]
 
     @cached_property
     def autoscaling(self) -> "AutoScalingClient":
-        with self.making:
-            return self.session.client("autoscaling", config=RETRIED)
+        return cast("AutoScalingClient", self.client("autoscaling", RETRIED))
 
     @cached_property
     def resizing(self) -> "AutoScalingClient":
-        """Calls that change a size have no token, so the SDK must not repeat them."""
-        with self.making:
-            return self.session.client("autoscaling", config=ONCE)
+        """Return a client that never retries, since calls that change a size have no idempotency token."""
+        return cast("AutoScalingClient", self.client("autoscaling", ONCE))
 
     @cached_property
     def ec2(self) -> "EC2Client":
-        with self.making:
-            return self.session.client("ec2", config=RETRIED)
+        return cast("EC2Client", self.client("ec2", RETRIED))
 
     @cached_property
     def ec2_once(self) -> "EC2Client":
-        with self.making:
-            return self.session.client("ec2", config=ONCE)
+        return cast("EC2Client", self.client("ec2", ONCE))
 
     @cached_property
     def eks(self) -> "EKSClient":
-        with self.making:
-            return self.session.client("eks", config=RETRIED)
+        return cast("EKSClient", self.client("eks", RETRIED))
 
     @cached_property
     def sqs(self) -> "SQSClient":
-        with self.making:
-            return self.session.client("sqs", config=RETRIED)
+        return cast("SQSClient", self.client("sqs", RETRIED))
 
     @cached_property
     def pricing(self) -> "PricingClient":
         region = _PRICING_REGIONS.get((self.session.region_name or "")[:2], "us-east-1")
-        with self.making:
-            return self.session.client("pricing", region_name=region, config=ONCE)
+        return cast("PricingClient", self.client("pricing", ONCE, region))
 
     @cached_property
     def quotas(self) -> "ServiceQuotasClient":
-        with self.making:
-            return self.session.client("service-quotas", config=ONCE)
+        return cast("ServiceQuotasClient", self.client("service-quotas", ONCE))
 
     @cached_property
     def s3(self) -> "S3Client":
-        with self.making:
-            return self.session.client("s3", config=ONCE)
+        return cast("S3Client", self.client("s3", ONCE))
 
     def each(self, call: Callable[[T], R], arguments: Sequence[T]) -> list[R]:
-        """Independent reads, side by side."""
+        """Make one independent read for each argument, in parallel, and return the results in order."""
         if len(arguments) < 2 or self._threads < 2:
             return [call(argument) for argument in arguments]
         with ThreadPoolExecutor(self._threads) as pool:
@@ -104,6 +101,7 @@ class Aws:
 
 @contextmanager
 def aws_errors(what: str) -> Iterator[None]:
+    """Raise RefusedError if AWS rejected the call, and UnavailableError if its outcome is unknown."""
     try:
         yield
     except ClientError as error:
@@ -120,8 +118,8 @@ def aws_errors(what: str) -> Iterator[None]:
 
 
 def is_lasting(error: UnavailableError) -> bool:
-    """Whether asking again would get the same no."""
-    return isinstance(error, RefusedError) and error.code not in _PASSING
+    """Return whether AWS would refuse the same call again."""
+    return isinstance(error, RefusedError) and error.code not in _TRANSIENT
 
 
 def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:

@@ -1,16 +1,20 @@
-"""How a function reaches a cluster: EKS's endpoint and token, or a kubeconfig kept as a secret."""
+"""Finds how a function reaches its cluster: EKS's endpoint and token, or a kubeconfig stored as a secret."""
 
 import base64
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuscaler.aws.clients import RETRIED, Aws, aws_errors
 from gpuscaler.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from types_boto3_secretsmanager import SecretsManagerClient
+    from types_boto3_sts import STSClient
 
 _CLUSTER_HEADER = "x-k8s-aws-id"
 
 
 def eks_endpoint(aws: Aws, cluster: str) -> tuple[str, bytes]:
-    """The server's address and its certificate authority."""
+    """Return the API server's address and its certificate authority."""
     with aws_errors(f"describing the EKS cluster {cluster}"):
         found = aws.eks.describe_cluster(name=cluster)["cluster"]
     authority = found.get("certificateAuthority", {}).get("data")
@@ -20,14 +24,14 @@ def eks_endpoint(aws: Aws, cluster: str) -> tuple[str, bytes]:
 
 
 class EksTokens:
-    """A token is a presigned GetCallerIdentity that names the cluster. Signing is local, so each is made afresh."""
+    """Signs EKS tokens: presigned GetCallerIdentity calls that name the cluster. Signing is local; none is cached."""
 
     def __init__(self, aws: Aws, cluster: str) -> None:
         def name_the_cluster(request: Any, **_: Any) -> None:
             request.headers[_CLUSTER_HEADER] = cluster
 
-        with aws_errors("preparing to sign an EKS token"), aws.making:
-            self._sts = aws.session.client("sts")
+        with aws_errors("preparing to sign an EKS token"):
+            self._sts: STSClient = aws.client("sts", RETRIED)
         self._sts.meta.events.register("before-sign.sts.GetCallerIdentity", name_the_cluster)
 
     def token(self) -> str:
@@ -37,7 +41,8 @@ class EksTokens:
 
 
 def read_secret(aws: Aws, name: str) -> bytes:
-    with aws_errors(f"reading the secret {name}"), aws.making:
+    with aws_errors(f"reading the secret {name}"):
         region = name.split(":")[3] if name.startswith("arn:") else None
-        found = aws.session.client("secretsmanager", region_name=region, config=RETRIED).get_secret_value(SecretId=name)
+        secrets: SecretsManagerClient = aws.client("secretsmanager", RETRIED, region)
+        found = secrets.get_secret_value(SecretId=name)
     return found["SecretString"].encode() if "SecretString" in found else found["SecretBinary"]

@@ -1,11 +1,10 @@
 """Replaces the names in recordings, consistently, so that they can go into a public bug report.
 
-Every word is replaced unless gpuscaler's own code or catalogue has it. Those are the only words that can change a
-decision, so labels still match their selectors, and no list of the fields that hold names can fall out of date.
-The code knows some words by a capitalised part, as it does OutOfcpu and DiskPressure, so those parts stay too.
+Every word is replaced unless kept_words.txt or the catalogue has it. Those are the only words that can change a
+decision or are stored keys, so labels still match their selectors, and no list of the fields that hold names is needed.
+The code recognises some words by a capitalised part, as in OutOfcpu and DiskPressure, so those parts are kept too.
 """
 
-import ast
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +13,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import gpuscaler
 from gpuscaler.aws.catalogue import BUNDLED
 from gpuscaler.decide.pipeline import decide
 from gpuscaler.decide.placement.pod_classes import PodClass
@@ -32,7 +30,10 @@ from gpuscaler.parsing.fields import Json
 from gpuscaler.predict.learning import plugin_digest
 from gpuscaler.schedule.volumes import Volumes
 
-_WORD = re.compile(r"[^\W_]+")
+KEPT_WORDS = Path(__file__).with_name("kept_words.txt")
+"""Written by `make generate`."""
+
+WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,11}([A-Za-z]{1,2}|[hms][0-9hms]+)?|0[xX][0-9A-Fa-f]{8}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+][\d:]+)|-?P(?=.)(\d+[YD])*(T([\d.]+[HMS])+)?")
 _REGION_WORDS = "af ap ca cn eu il me mx sa us gov central east west north south northeast northwest southeast"
@@ -40,11 +41,13 @@ _SHORTEST_PART = 4
 
 
 class Anonymizer:
+    """Replaces each word with the same placeholder throughout one capture."""
+
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
 
     def recording(self, original: Recording) -> Recording:
-        """With the plan made anew, and the digests that depend on names."""
+        """Return the recording with its names replaced, and with its plan and name-based digests computed again."""
         new = parse_recording(self._value(replace(original, settings=_without_globs(original), plan={}).document()))
         groups = map(self._marked, original.snapshot.account.groups, new.snapshot.account.groups)
         account = replace(new.snapshot.account, groups=tuple(groups))
@@ -52,7 +55,7 @@ class Anonymizer:
         return replace(new, snapshot=snapshot, plan=plan_document(decide(snapshot, new.settings)))
 
     def decides_alike(self, original: Recording, new: Recording) -> bool:
-        """Whether today's code gives both the same actions, verdicts and states, but for the names."""
+        """Return whether today's code gives both recordings the same actions, verdicts and states, apart from names."""
         plan = plan_document(decide(original.snapshot, original.settings))
         return _outline(self._value(plan)) == _outline(new.plan)
 
@@ -66,22 +69,25 @@ class Anonymizer:
     def _state(self, before: Snapshot, new: Snapshot) -> State:
         was, now = self._value(plugin_digest(before.cluster)), plugin_digest(new.cluster)
         learned = {
-            name: each.but(plugins=now) if each.plugins == was else each for name, each in new.state.learned.items()
+            name: learned.but(plugins=now) if learned.plugins == was else learned
+            for name, learned in new.state.learned.items()
         }
         kinds = dict(zip(map(self._value, _kinds(before.cluster)), _kinds(new.cluster), strict=True))
         loads = {
-            name: tuple(each.but(pods={kinds.get(key, key): n for key, n in each.pods.items()}) for each in many)
+            name: tuple(load.but(pods={kinds.get(key, key): n for key, n in load.pods.items()}) for load in many)
             for name, many in new.state.planned_pods.items()
         }
         return new.state.but(learned=learned, planned_pods=loads)
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._value(key): each if _stays(key, each) else self._value(each) for key, each in value.items()}
+            return {
+                self._value(key): inner if _stays(key, inner) else self._value(inner) for key, inner in value.items()
+            }
         if isinstance(value, list | tuple):
-            return [self._value(each) for each in value]
+            return [self._value(inner) for inner in value]
         if isinstance(value, str) and not _TIME.fullmatch(value):
-            return _WORD.sub(lambda found: self._word(found[0]), value)
+            return WORD.sub(lambda found: self._word(found[0]), value)
         return value
 
     def _word(self, word: str) -> str:
@@ -95,7 +101,7 @@ class Anonymizer:
 
 
 def _without_globs(recording: Recording) -> Settings:
-    """A glob may hold part of a word, which the word's stand-in would not match."""
+    """Expand the settings' globs to one entry for each group, since part of a word would not match a placeholder."""
     settings = recording.settings
     if not settings.groups:
         return settings
@@ -104,7 +110,7 @@ def _without_globs(recording: Recording) -> Settings:
 
 
 def _kinds(cluster: Cluster) -> Iterator[str]:
-    """For each pod that may need a node, the digest by which the state knows its kind."""
+    """Yield the digest of the pod class, as the state stores it, of each pod that may need a node."""
     volumes = Volumes(cluster)
     for pod in cluster.pods:
         if not pod.is_daemon and not isinstance(reach := volumes.reach(pod), Why):
@@ -112,7 +118,7 @@ def _kinds(cluster: Cluster) -> Iterator[str]:
 
 
 def _outline(plan: Json) -> Counter[tuple[str, ...]]:
-    """Without the tags and marks that an action writes, some of which are digests."""
+    """Summarise a plan without its messages or the tags and annotations that it writes, some of which are digests."""
     return Counter(
         tuple(str(value) for key, value in row.items() if key != "message" and isinstance(value, str | int))
         for section in ("actions", "pods", "nodes")
@@ -121,13 +127,13 @@ def _outline(plan: Json) -> Counter[tuple[str, ...]]:
 
 
 def _stays(key: str, value: object) -> bool:
-    """A time zone, and a disk in bytes, which can have as many digits as an account."""
+    """Return whether to keep a value: a time zone, or a size in bytes, which can be as long as an account id."""
     return key == "timeZone" or (key.startswith(RESOURCE_TAG) and isinstance(value, str) and value.isdecimal())
 
 
 @cache
 def _known_part() -> re.Pattern[str]:
-    """With the code that may follow it, as in NvidiaXID79Error."""
+    """Build a pattern for a kept capitalised word and any number that follows it, as in NvidiaXID79Error."""
     known = [word for word in _vocabulary() if word[0].isupper() and len(word) >= _SHORTEST_PART]
     return re.compile(f"(?:{'|'.join(sorted(known, key=len, reverse=True))})(?:[0-9]{{1,4}}(?![0-9]))?")
 
@@ -135,18 +141,5 @@ def _known_part() -> re.Pattern[str]:
 @cache
 def _vocabulary() -> frozenset[str]:
     catalogue = BUNDLED.read_text(encoding="utf-8")
-    texts = [catalogue, catalogue.lower(), _REGION_WORDS]
-    package = Path(gpuscaler.__file__).parent
-    for path in (
-        each
-        for each in package.rglob("*.py")
-        if each.relative_to(package).parts[0] not in ("cli", "deploy", "sim", "simulate")
-    ):
-        tree = ast.parse(path.read_text(encoding="utf-8"))
-        prose = {each.value for each in ast.walk(tree) if isinstance(each, ast.Expr)}
-        for each in ast.walk(tree):
-            if isinstance(each, ast.Constant) and isinstance(each.value, str) and each not in prose:
-                texts.append(each.value)
-            elif isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name):
-                texts += [each.target.id, re.sub("_(.)", lambda found: found[1].upper(), each.target.id)]
-    return frozenset(_WORD.findall(" ".join(texts)))
+    texts = [catalogue, catalogue.lower(), _REGION_WORDS, KEPT_WORDS.read_text(encoding="utf-8")]
+    return frozenset(WORD.findall(" ".join(texts)))

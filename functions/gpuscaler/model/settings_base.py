@@ -1,14 +1,34 @@
-"""What every part of the settings shares: camelCase keys, a suggestion for an unknown one, and the kinds of value."""
+"""Defines what all settings share: camelCase keys, a suggestion for an unknown key, and the types of value."""
 
+import re
 from collections.abc import Mapping
 from datetime import timedelta
-from difflib import get_close_matches
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
-from gpuscaler.model.formatting import duration, parse_duration
+from gpuscaler.model.formatting import DURATION_PATTERN, duration, parse_duration
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    """Build a validator that requires the whole value to match `pattern`, and otherwise says what was `expected`."""
+
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"it should be {expected}")
+        return value
+
+    return AfterValidator(check)
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -21,7 +41,9 @@ def _duration(value: Any) -> timedelta:
     return parse_duration(str(value) if isinstance(value, str | int | float) else type(value).__name__)
 
 
-Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(duration)]
+_DURATION_SCHEMA = WithJsonSchema({"anyOf": [{"type": "string", "pattern": f"^({DURATION_PATTERN})$"}, {"const": 0}]})
+
+Duration = Annotated[timedelta, BeforeValidator(_duration), PlainSerializer(duration), _DURATION_SCHEMA]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
 
@@ -37,6 +59,8 @@ class SettingsModel(BaseModel):
         known = {to_camel(name).lower(): to_camel(name) for name in cls.model_fields}
         for key in given:
             if key not in known.values():
+                from difflib import get_close_matches  # Imported here to shorten the cold start.
+
                 nearest = get_close_matches(key[:80].lower(), known, n=1, cutoff=0)[0]
                 raise ValueError(f"unknown key {key[:80]!r}; did you mean {known[nearest]!r}?")
         return {key: value for key, value in given.items() if value is not None}

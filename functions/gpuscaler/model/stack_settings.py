@@ -1,25 +1,15 @@
 """The settings that only the CDK stack reads. What CloudFormation would refuse halfway through is refused here."""
 
-import re
 from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from gpuscaler.model.settings_base import Count, Duration, SettingsModel
-
-
-def _shaped(pattern: str, what: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"it should be {what}")
-        return value
-
-    return AfterValidator(check)
+from gpuscaler.model.settings_base import Count, Duration, SettingsModel, matching
 
 
 def _id_of(prefix: str) -> AfterValidator:
-    return _shaped(rf"{prefix}-[0-9a-f]{{8}}([0-9a-f]{{9}})?", f"an id like {prefix}-0123456789abcdef0")
+    return matching(rf"{prefix}-[0-9a-f]{{8}}([0-9a-f]{{9}})?", f"an id like {prefix}-0123456789abcdef0")
 
 
 def _distinct(values: list[str]) -> list[str]:
@@ -33,8 +23,8 @@ def _within_a_day(span: timedelta) -> timedelta:
 
 
 _Subnet = Annotated[str, _id_of("subnet")]
-_Email = Annotated[str, _shaped(r"[^@\s,;]+@[^@\s,;]+\.[^@\s,;]+", "one e-mail address")]
-_Topic = Annotated[str, _shaped(r"arn:[a-z-]+:sns:[a-z\d-]+:\d{12}:[\w-]{1,256}", "the ARN of a standard SNS topic")]
+_Email = Annotated[str, matching(r"[^@\s,;]+@[^@\s,;]+\.[^@\s,;]+", "one e-mail address")]
+_Topic = Annotated[str, matching(r"arn:[a-z-]+:sns:[a-z\d-]+:\d{12}:[\w-]{1,256}", "the ARN of a standard SNS topic")]
 _Megabytes = Annotated[int, Field(ge=128, le=10240)]
 
 
@@ -42,27 +32,27 @@ class NetworkSettings(SettingsModel):
     vpc: Annotated[str, _id_of("vpc")]
     subnets: Annotated[list[_Subnet], Field(min_length=1, max_length=16), AfterValidator(_distinct)]
     cluster_security_group: Annotated[str, _id_of("sg")] | None = None
-    """The group that guards the API server. It gets a rule that admits the functions."""
+    """The API server's security group. It gets a rule that admits the functions."""
     port: Annotated[Count, Field(ge=1, le=65535)] = 443
 
 
 class AlarmSettings(SettingsModel):
     emails: Annotated[list[_Email], AfterValidator(_distinct)] = []
     topics: Annotated[list[_Topic], Field(max_length=4), AfterValidator(_distinct)] = []
-    """Told as well as the stack's own topic. An alarm can have five actions."""
+    """SNS topics that are notified as well as the stack's own. An alarm can have five actions."""
     blocked_for: Duration = timedelta(minutes=30)
     stranded_for: Annotated[Duration, AfterValidator(_within_a_day)] = timedelta(hours=1)
 
 
 class StackSettings(SettingsModel):
-    account: Annotated[str, _shaped(r"\d{12}", "an account's 12 digits, in quotes")] | None = None
-    region: Annotated[str, _shaped(r"[a-z]+(-[a-z]+)+-\d+", "a region like eu-west-1")] | None = None
+    account: Annotated[str, matching(r"\d{12}", "an account's 12 digits, in quotes")] | None = None
+    region: Annotated[str, matching(r"[a-z]+(-[a-z]+)+-\d+", "a region like eu-west-1")] | None = None
     network: NetworkSettings | None = None
     alarms: AlarmSettings = AlarmSettings()
     recording_days: Annotated[Count, Field(ge=1)] = 30
     dashboard: bool = True
     log_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30
     reconcile_memory: _Megabytes = 1769
-    """This buys one whole vCPU."""
+    """Lambda gives one whole vCPU at this size."""
     watch_memory: _Megabytes = 128
-    """Lambda's least, and enough for 200 nodes. This function is always on, so its memory is most of the bill."""
+    """128 is Lambda's minimum, and enough for 200 nodes. The function always runs, so it is most of the bill."""
