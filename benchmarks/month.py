@@ -17,14 +17,13 @@ from typing import Any
 import highspy
 
 from benchmarks.packing import peers
-from gpuscaler.binpack.problem import Bin
 from gpuscaler.cli.simulate import read_jobs
 from gpuscaler.errors import InputError
 from gpuscaler.model.settings import Settings, parse_settings
 from gpuscaler.simulate.offers import DEFAULT_TYPES, Offer, Size, fits, offers_of
 from gpuscaler.simulate.outcome import bill, figures, wait
 from gpuscaler.simulate.scaler import Scaler
-from gpuscaler.simulate.world import HOUR, Conditions, Machine, Policy, Task, World
+from gpuscaler.simulate.world import HOUR, Conditions, Policy, TraceInstance, TracePod, TraceWorld
 
 IDLE = Settings().idle_timeout.total_seconds()
 SCAN = 10
@@ -38,9 +37,9 @@ COLUMNS = (
 class Peer:
     """What both do: every ten seconds, launch for the pods that no node on its way will hold, and remove nodes."""
 
-    def __init__(self, world: World, evicts: bool) -> None:
+    def __init__(self, world: TraceWorld, evicts: bool) -> None:
         self.world, self.evicts = world, evicts
-        self.bins = {Bin(each.room, each.price, 10_000): each for each in world.offers}
+        self.bins = peers.bins_of(world.offers)
         self._scanning = False
         self._changed = 0.0
 
@@ -63,12 +62,12 @@ class Peer:
     def shrink(self) -> None:
         raise NotImplementedError
 
-    def homeless(self, tasks: Sequence[Task], machines: Iterable[Machine]) -> list[Size]:
+    def homeless(self, pods: Sequence[TracePod], instances: Iterable[TraceInstance]) -> list[Size]:
         """What is left after a first fit, most CPU first."""
-        if not tasks:
+        if not pods:
             return []
-        rooms, left = [each.free for each in machines if not each.tainted and each.free[0]], []
-        for size in sorted((task.size for task in tasks), key=lambda size: size[1:], reverse=True):
+        rooms, left = [each.free for each in instances if not each.tainted and each.free[0]], []
+        for size in sorted((pod.size for pod in pods), key=lambda size: size[1:], reverse=True):
             index = next((index for index, room in enumerate(rooms) if fits(size, room)), None)
             if index is None:
                 left.append(size)
@@ -76,19 +75,19 @@ class Peer:
                 rooms[index] = tuple(map(sub, rooms[index], size))
         return left
 
-    def stranded(self, machine: Machine) -> list[Size]:
-        others = (each for each in self.world.machines.values() if each.usable and each is not machine)
-        return self.homeless(machine.tasks, others)
+    def stranded(self, instance: TraceInstance) -> list[Size]:
+        others = (each for each in self.world.instances.values() if each.usable and each is not instance)
+        return self.homeless(instance.pods, others)
 
 
 class Karpenter(Peer):
-    def __init__(self, world: World, evicts: bool, small_first: bool = False) -> None:
+    def __init__(self, world: TraceWorld, evicts: bool, small_first: bool = False) -> None:
         super().__init__(world, evicts)
         small = [[each for each, offer in self.bins.items() if offer.gpus == 1]] if small_first else []
         self._pools = [*small, list(self.bins)]
-        self._replacing: tuple[Machine, Machine] | None = None
+        self._replacing: tuple[TraceInstance, TraceInstance] | None = None
         self._refused = 0.0
-        self._kept: dict[Machine, float] = {}
+        self._kept: dict[TraceInstance, float] = {}
 
     def notice(self, urgent: bool) -> None:
         super().notice(urgent)
@@ -98,7 +97,7 @@ class Karpenter(Peer):
 
     def grow(self) -> None:
         if self.world.now >= self._refused + 1:
-            for each in peers.karpenter(self.homeless(self.world.waiting, self.world.machines.values()), *self._pools):
+            for each in peers.karpenter(self.homeless(self.world.waiting, self.world.instances.values()), *self._pools):
                 self.world.launch(self.bins[each])
 
     def shrink(self) -> None:
@@ -107,55 +106,55 @@ class Karpenter(Peer):
         if self._replacing and self._replacing[1].usable:
             world.end(self._replacing[0])
             self._replacing = None
-        calm = [each for each in world.machines.values() if each.usable and world.now - each.changed >= IDLE]
-        for machine in calm:
-            if not machine.tasks:
-                world.end(machine)
+        calm = [each for each in world.instances.values() if each.usable and world.now - each.changed >= IDLE]
+        for instance in calm:
+            if not instance.pods:
+                world.end(instance)
         if not self.evicts or self._replacing or world.waiting:
             return
-        for machine in sorted((each for each in calm if each.tasks), key=lambda each: len(each.tasks)):
-            if self._kept.get(machine, -1) > self._changed:
+        for instance in sorted((each for each in calm if each.pods), key=lambda each: len(each.pods)):
+            if self._kept.get(instance, -1) > self._changed:
                 continue
-            fresh = peers.karpenter(self.stranded(machine), *self._pools)
+            fresh = peers.karpenter(self.stranded(instance), *self._pools)
             if not fresh:
-                world.end(machine)
+                world.end(instance)
                 return
-            if len(fresh) == 1 and fresh[0].price < machine.offer.price and (new := world.launch(self.bins[fresh[0]])):
-                machine.tainted, self._replacing = True, (machine, new)
+            if len(fresh) == 1 and fresh[0].price < instance.offer.price and (new := world.launch(self.bins[fresh[0]])):
+                instance.tainted, self._replacing = True, (instance, new)
                 return
-            self._kept[machine] = world.now
+            self._kept[instance] = world.now
 
 
 class ClusterAutoscaler(Peer):
-    def __init__(self, world: World, evicts: bool) -> None:
+    def __init__(self, world: TraceWorld, evicts: bool) -> None:
         super().__init__(world, evicts)
-        self._unneeded: dict[Machine, float] = {}
+        self._unneeded: dict[TraceInstance, float] = {}
 
     def grow(self) -> None:
         world = self.world
-        if any(world.now - task.since >= 30 for task in world.waiting):
-            for each in peers.cluster_autoscaler(self.homeless(world.waiting, world.machines.values()), [*self.bins]):
+        if any(world.now - pod.since >= 30 for pod in world.waiting):
+            for each in peers.cluster_autoscaler(self.homeless(world.waiting, world.instances.values()), [*self.bins]):
                 world.launch(self.bins[each])
 
     def shrink(self) -> None:
         now = self.world.now
-        unneeded = filter(self._is_unneeded, self.world.machines.values())
+        unneeded = filter(self._is_unneeded, self.world.instances.values())
         self._unneeded = {each: self._unneeded.get(each, now) for each in unneeded}
-        for machine, since in self._unneeded.items():
-            if now - since >= IDLE and self._is_unneeded(machine):
-                self.world.end(machine)
+        for instance, since in self._unneeded.items():
+            if now - since >= IDLE and self._is_unneeded(instance):
+                self.world.end(instance)
 
-    def _is_unneeded(self, machine: Machine) -> bool:
-        if not machine.tasks:
-            return machine.usable
-        return self.evicts and 2 * machine.free[0] > machine.offer.room[0] and not self.stranded(machine)
+    def _is_unneeded(self, instance: TraceInstance) -> bool:
+        if not instance.pods:
+            return instance.usable
+        return self.evicts and 2 * instance.free[0] > instance.offer.room[0] and not self.stranded(instance)
 
 
-OURS: dict[str, Callable[[World], Policy]] = {
+OURS: dict[str, Callable[[TraceWorld], Policy]] = {
     "gpuscaler": partial(Scaler, settings=Settings()),
     "gpuscaler, steerPods: false": partial(Scaler, settings=parse_settings(b"steerPods: false")),
 }
-MODELS: dict[str, Callable[[World], Policy]] = {
+MODELS: dict[str, Callable[[TraceWorld], Policy]] = {
     "Karpenter, empty nodes only": partial(Karpenter, evicts=False),
     "Karpenter, consolidating": partial(Karpenter, evicts=True),
     "Karpenter, one-GPU types first, empty only": partial(Karpenter, evicts=False, small_first=True),
@@ -165,11 +164,11 @@ MODELS: dict[str, Callable[[World], Policy]] = {
 }
 
 
-def lower_bound(tasks: Sequence[Task], offers: Sequence[Offer]) -> float:
+def lower_bound(pods: Sequence[TracePod], offers: Sequence[Offer]) -> float:
     """The cheapest node-hours that hold the pod-hours, if a pod could run at any time on any type that it fits."""
     hours: dict[Size, float] = defaultdict(float)
-    for task in tasks:
-        hours[task.size] += task.job.duration / HOUR
+    for pod in pods:
+        hours[pod.size] += pod.job.duration / HOUR
     highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
     highs.setOptionValue("output_flag", False)
     shares = {(size, each): highs.addVariable() for size in hours for each in offers if fits(size, each.room)}
@@ -200,18 +199,18 @@ def main() -> None:
         offers, runs, seconds = offers_of(DEFAULT_TYPES, slices), {}, {}
         print(f"\n{slices} to a GPU\n| | {' | '.join(map(str.strip, COLUMNS))} | CPU seconds |")
         for name, policy in (OURS | MODELS).items():
-            runs[name] = world = World(jobs, offers, Conditions(slices, most_allocated=given.most_allocated))
+            runs[name] = world = TraceWorld(jobs, offers, Conditions(slices, most_allocated=given.most_allocated))
             began = time.process_time()
             world.run(policy(world))
             seconds[name] = time.process_time() - began
-            if world.finished < len(world.tasks):
-                raise SystemExit(f"{name} left {len(world.tasks) - world.finished} pods unfinished")
+            if world.finished < len(world.pods):
+                raise SystemExit(f"{name} left {len(world.pods) - world.finished} pods unfinished")
             print(
                 f"| {name} | {' | '.join(map(figures(world).__getitem__, COLUMNS))} | {seconds[name]:.0f} |", flush=True
             )
         ours, best = runs["gpuscaler"], min(MODELS, key=lambda name: bill(runs[name]))
-        bound = lower_bound(ours.tasks, offers)
-        print(f"{len(ours.tasks):,} pods, and {ours.too_large} that fit no type. Lower bound ${bound:,.2f}")
+        bound = lower_bound(ours.pods, offers)
+        print(f"{len(ours.pods):,} pods, and {ours.too_large} that fit no type. Lower bound ${bound:,.2f}")
         print(f"gpuscaler costs {bill(ours) / bill(runs[best]):.3f} of the cheapest model ({best}); the aim is {AIM}")
         met &= bill(ours) <= AIM * bill(runs[best]) and wait(ours, 0.95) <= wait(runs[best], 0.95)
         met &= seconds["gpuscaler"] <= MOST_SECONDS

@@ -11,12 +11,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.packing.bursts import Request, burst, read_trace, synthetic
-from benchmarks.packing.peers import Size, cluster_autoscaler, karpenter
-from benchmarks.packing.settling import OldestFirst, Scheduler, kube_scheduler, settle, settle_peer
+from benchmarks.packing.bursts import burst, read_requests, synthetic
+from benchmarks.packing.kube_scheduler import KubeScheduler, kube_scheduler
+from benchmarks.packing.peers import bins_of, cluster_autoscaler, karpenter
+from benchmarks.packing.settling import Settling, pending_burst, settle_peer
 from benchmarks.packing.solver import solve
-from benchmarks.packing.world import TYPES, World
 from gpuscaler.binpack.problem import Bin
+from gpuscaler.simulate.offers import DEFAULT_TYPES, Size, offers_of
+from gpuscaler.simulate.workload import Job
 from rig.control_plane import NoControlPlaneError
 
 TARGETS = {"planned": (1.03, 1.05), "holding": (1.10, 1.10)}
@@ -24,17 +26,18 @@ TARGETS = {"planned": (1.03, 1.05), "holding": (1.10, 1.10)}
 
 
 def measure(
-    pods: Sequence[Request], slices: int, scheduler: Scheduler, options: argparse.Namespace
+    pods: Sequence[Job], slices: int, scheduler: KubeScheduler | None, solver_seconds: float
 ) -> dict[str, float]:
-    """Costs, as multiples of the solver's best."""
-    began = time.process_time()
-    world = World(pods, slices)
-    seconds, (items, bins), sizes = time.process_time() - began, world.problem(), list(world.sizes.values())
-    if not items:
+    """Return the facts of one burst, and its costs as multiples of the solver's best."""
+    offers = offers_of(DEFAULT_TYPES, slices)
+    world, bins = pending_burst(pods, offers, slices), list(bins_of(offers))
+    if not (sizes := [pod.size for pod in world.waiting]):
         sys.exit("no instance type can hold any pod of a burst")
-    solved, planned = solve(items, bins, options.solver_seconds), sum(world.prices[group] for group in world.coming)
-    settled = settle(world, scheduler, seed=len(pods), patient=options.patient, staged=options.staged)
-    one_gpu = [each for each, gpus in zip(bins, TYPES.values(), strict=True) if gpus == 1]
+    settling, began = Settling(world), time.process_time()
+    planned = settling.reconcile()
+    seconds = time.process_time() - began
+    solved, settled = solve(sizes, bins, solver_seconds), settling.settle(len(pods), scheduler)
+    one_gpu = list(bins_of([offer for offer in offers if offer.gpus == 1]))
     costs = {
         "bound": solved.bound,
         "planned": planned,
@@ -48,8 +51,8 @@ def measure(
     }
     for name, plan in peers.items():
         costs[name] = sum(each.price for each in plan(sizes))
-        costs[f"{name} h."] = settle_peer(world.sizes, plan, seed=len(pods))
-    facts = {"pods": len(sizes), "slices": slices, "shapes": len(items), "rounds": settled.rounds}
+        costs[f"{name} h."] = settle_peer(pending_burst(pods, offers, slices), plan, seed=len(pods))
+    facts = {"pods": len(sizes), "slices": slices, "shapes": len(set(sizes)), "rounds": settled.rounds}
     return facts | {"seconds": seconds, "USD/h": solved.best} | {k: cost / solved.best for k, cost in costs.items()}
 
 
@@ -60,8 +63,6 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="each picks a burst of every size")
     parser.add_argument("--solver-seconds", type=float, default=3, help="for the solver's last step (default: 3)")
     parser.add_argument("--model", action="store_true", help="settle on a model of the scheduler, not the real one")
-    parser.add_argument("--patient", action="store_true", help="plan again only once a round of nodes has joined")
-    parser.add_argument("--staged", action="store_true", help="let one-GPU nodes join before larger ones")
     options = parser.parse_args()
     if min(options.sizes) < 1 or not options.solver_seconds > 0:
         parser.error("--sizes and --solver-seconds must be above 0")
@@ -70,15 +71,15 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     options, rows = parse(), list[dict[str, float]]()
-    trace = read_trace(options.trace) if options.trace else synthetic()
+    trace = read_requests(options.trace) if options.trace else synthetic()
     bursts = [burst(trace, size, seed) for size in options.sizes for seed in options.seeds]
     with ExitStack() as running:
         try:
-            scheduler = OldestFirst() if options.model else running.enter_context(kube_scheduler())
+            scheduler = None if options.model else running.enter_context(kube_scheduler())
         except NoControlPlaneError as error:
             sys.exit(f"{error}, or pass --model")
         for pods, slices in ((pods, slices) for pods in bursts for slices in (1, 4)):
-            rows.append(measure(pods, slices, scheduler, options))
+            rows.append(measure(pods, slices, scheduler, options.solver_seconds))
             if len(rows) == 1:
                 print(*(f"{name:>9}" for name in rows[0]))
             print(*(f"{x:9}" if isinstance(x, int) else f"{x:9.3f}" for x in rows[-1].values()), flush=True)

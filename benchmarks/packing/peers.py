@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import add, le
+from operator import add
 
 from gpuscaler.binpack.problem import Bin
+from gpuscaler.simulate.offers import Offer, Size, fits
 
-Size = tuple[int, ...]
 _CPU, _MEMORY = 1, 2
 
 
-def fits(size: Size, room: Size) -> bool:
-    return all(map(le, size, room))
+def bins_of(offers: Sequence[Offer]) -> dict[Bin, Offer]:
+    """Return the offers as the solver and the peers' models see them: with the same room and prices."""
+    return {Bin(offer.room, offer.price, offer.group.maximum): offer for offer in offers}
 
 
 @dataclass

@@ -5,6 +5,7 @@ which also prove a bound that no fleet can beat. It starts from the packer's col
 often worse than the packer, which would flatter the ratio.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import inf
@@ -12,12 +13,12 @@ from typing import Any, NamedTuple
 
 import highspy
 
-from benchmarks.packing.peers import fits
 from gpuscaler.binpack.fleet import Fleet
 from gpuscaler.binpack.pack import pack
 from gpuscaler.binpack.problem import Bin, Item
 from gpuscaler.binpack.relaxation import relax
 from gpuscaler.binpack.task import Effort, PackingTask
+from gpuscaler.simulate.offers import Size, fits
 
 _Load = tuple[int, ...]
 _MAX_LISTED = 15_000
@@ -29,8 +30,9 @@ class Solved(NamedTuple):
     bound: float
 
 
-def solve(items: Sequence[Item], bins: Sequence[Bin], seconds: float) -> Solved:
-    """`seconds` limits the last step, the search for a whole number of each column."""
+def solve(pods: Sequence[Size], bins: Sequence[Bin], seconds: float) -> Solved:
+    """Find the cheapest nodes for the pods. `seconds` limits the last step, the search for whole numbers of nodes."""
+    items = [Item(size, count, frozenset(range(len(bins)))) for size, count in Counter(pods).items()]
     master = _highs()
     for item in items:
         master.addRow(item.count, inf, 0, [], [])

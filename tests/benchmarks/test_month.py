@@ -6,13 +6,13 @@ from benchmarks.month import MODELS, lower_bound
 from gpuscaler.simulate.offers import offers_of
 from gpuscaler.simulate.outcome import bill
 from gpuscaler.simulate.workload import Job
-from gpuscaler.simulate.world import Conditions, World
+from gpuscaler.simulate.world import Conditions, TraceWorld
 
 HOURS = 3600
 
 
 def run(model, jobs, types):
-    world = World(jobs, offers_of(types, 1), Conditions())
+    world = TraceWorld(jobs, offers_of(types, 1), Conditions())
     world.run(MODELS[model](world))
     return world
 
@@ -21,9 +21,9 @@ def run(model, jobs, types):
 def test_a_lone_job_gets_one_node_which_goes_after_the_idle_timeout(model):
     world = run(model, [Job(0, HOURS, 1, 500, 1024)], ["g4dn.xlarge"])
 
-    [machine] = world.history
-    assert 120 + HOURS + 300 <= machine.ended - machine.launched <= 120 + HOURS + 330
-    assert lower_bound(world.tasks, world.offers) == pytest.approx(0.526)
+    [instance] = world.history
+    assert 120 + HOURS + 300 <= instance.ended - instance.launched <= 120 + HOURS + 330
+    assert lower_bound(world.pods, world.offers) == pytest.approx(0.526)
 
 
 @pytest.mark.parametrize("model", MODELS)

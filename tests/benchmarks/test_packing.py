@@ -1,26 +1,34 @@
 import pytest
 
-from benchmarks.packing.bursts import Request, read_trace
-from benchmarks.packing.peers import cluster_autoscaler, karpenter
-from benchmarks.packing.settling import OldestFirst, settle
+from benchmarks.packing.bursts import read_requests
+from benchmarks.packing.peers import bins_of, cluster_autoscaler, karpenter
+from benchmarks.packing.settling import Settling, pending_burst
 from benchmarks.packing.solver import solve
-from benchmarks.packing.world import World
+from gpuscaler.simulate.offers import DEFAULT_TYPES, offers_of
+from gpuscaler.simulate.workload import Job
 
-SMALL, LARGE = Request(1, 1000, 3000, 6000), Request(1, 1000, 14_000, 20_000)
+SMALL, LARGE = Job(0, 60, 1, 3000, 6000), Job(0, 60, 1, 14_000, 20_000)
+
+
+def planned(*jobs):
+    world = pending_burst(jobs, offers_of(DEFAULT_TYPES, slices=1), slices=1)
+    settling = Settling(world)
+    settling.reconcile()
+    return world, settling
 
 
 def test_the_model_of_karpenter_buys_one_big_node_where_two_small_ones_are_cheapest():
-    world = World([SMALL] * 2, slices=1)
-    (items, bins), pods = world.problem(), list(world.sizes.values())
+    world, _ = planned(SMALL, SMALL)
+    bins, pods = list(bins_of(world.offers)), [pod.size for pod in world.waiting]
 
-    assert world.first.launches == {"g4dn.xlarge": 2}
-    assert solve(items, bins, seconds=5).best == pytest.approx(2 * 0.526)
+    assert [instance.offer.name for instance in world.history] == ["g4dn.xlarge"] * 2
+    assert solve(pods, bins, seconds=5).best == pytest.approx(2 * 0.526)
     assert [each.price for each in karpenter(pods, bins)] == [3.912]
     assert [each.capacity[:2] for each in cluster_autoscaler(pods, bins)] == [(1, 3920)] * 2
 
 
 def test_a_large_pod_whose_node_was_taken_by_a_small_one_gets_another_in_one_more_round():
-    outcomes = {settle(World([SMALL, LARGE], slices=1), OldestFirst(), seed) for seed in range(6)}
+    outcomes = {planned(SMALL, LARGE)[1].settle(seed) for seed in range(6)}
 
     assert sorted((round(each.holding, 3), round(each.launched, 3), each.rounds) for each in outcomes) == [
         (1.730, 1.730, 1),
@@ -32,4 +40,4 @@ def test_a_trace_in_another_format_is_refused_in_one_line(tmp_path):
     (path := tmp_path / "trace.csv").write_text("name,cpus\na,1\n")
 
     with pytest.raises(SystemExit, match="has no column 'creation_time'"):
-        read_trace(path)
+        read_requests(path)

@@ -7,7 +7,7 @@ from gpuscaler.simulate.offers import offers_of
 from gpuscaler.simulate.outcome import bill, figures, means, wait
 from gpuscaler.simulate.scaler import Scaler
 from gpuscaler.simulate.workload import Job
-from gpuscaler.simulate.world import Conditions, World
+from gpuscaler.simulate.world import Conditions, TraceWorld
 
 T4 = 0.526
 
@@ -23,7 +23,7 @@ def busy_hour():
 
 def run(jobs, settings="{}", types=("g4dn.xlarge",), policy=Scaler, **conditions):
     given = Conditions(**conditions)
-    world = World(jobs, offers_of(types, given.slices, given.spot_loss > 0), given)
+    world = TraceWorld(jobs, offers_of(types, given.slices, given.spot_loss > 0), given)
     world.run(policy(world, parse_settings(settings.encode())))
     return world
 
@@ -43,8 +43,8 @@ def test_a_longer_idle_timeout_trades_money_for_waiting():
     jobs = [job(0, 60), job(1200, 60)]
     short, long = run(jobs), run(jobs, "idleTimeout: 30m")
 
-    assert [task.waited for task in short.tasks] == [121, 121]
-    assert [task.waited for task in long.tasks] == [121, 0]
+    assert [pod.waited for pod in short.pods] == [121, 121]
+    assert [pod.waited for pod in long.pods] == [121, 0]
     assert bill(long) > bill(short)
 
 
@@ -67,7 +67,7 @@ def test_steering_or_a_scheduler_that_fills_nodes_lets_an_empty_one_go():
 def test_a_cost_limit_makes_jobs_take_turns():
     world = run([job(), job()], "maxHourlyCost: 0.6")
 
-    assert [task.waited for task in world.tasks] == [121, 3721]
+    assert [pod.waited for pod in world.pods] == [121, 3721]
 
 
 def test_jobs_that_never_run_or_fit_no_type_are_counted():
@@ -106,7 +106,7 @@ def test_passing_over_quiet_ticks_changes_nothing():
     class EveryMinute(Scaler):
         def _woken(self, time, urgent):
             self._due.remove((time, urgent))
-            self._reconcile()
+            self.reconcile()
             self._tick_after(time)
 
     assert figures(run(busy_hour(), slices=4)) == figures(run(busy_hour(), slices=4, policy=EveryMinute))
@@ -122,5 +122,5 @@ def test_headroom_buys_a_later_job_its_wait_and_ends_with_the_last_job():
 
     plain, ready = run(jobs), run(jobs, headroom)
 
-    assert (plain.tasks[1].waited, ready.tasks[1].waited) == (121, 0)
+    assert (plain.pods[1].waited, ready.pods[1].waited) == (121, 0)
     assert bill(ready) - bill(plain) == pytest.approx(T4 * 0.6, abs=T4 * 0.1)

@@ -20,7 +20,7 @@ from gpuscaler.simulate.outcome import figures
 from gpuscaler.simulate.report import report
 from gpuscaler.simulate.scaler import Scaler
 from gpuscaler.simulate.workload import MAX_TRACE_BYTES, Job, read_trace, within
-from gpuscaler.simulate.world import Conditions, World
+from gpuscaler.simulate.world import Conditions, TraceWorld
 
 
 def read_conditions(slices: int, boot: str, plugin: str, shortage: float, spot_loss: float, seed: int) -> Conditions:
@@ -52,8 +52,8 @@ def print_simulation(
     runs, scalers = {}, {}
     for config in configs or (None,):
         name, settings = one_line(str(config or "defaults")), read_settings(config)
-        runs[name] = world = World(jobs, offers, given)
-        if not world.tasks:
+        runs[name] = world = TraceWorld(jobs, offers, given)
+        if not world.pods:
             raise InputError(f"{trace}: no job fits any of the instance types; name larger ones with --types")
         try:
             scalers[name] = Scaler(world, settings)
@@ -62,7 +62,7 @@ def print_simulation(
     errors = Console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
         for name, world in runs.items():
-            world.run(scalers[name], _advancing(bar, bar.add_task(escape(name), total=len(world.tasks))))
+            world.run(scalers[name], _advancing(bar, bar.add_task(escape(name), total=len(world.pods))))
     about = (
         f"{pluralize(len(jobs), 'GPU job')} on {pluralize(len(offers), 'instance type')} at list prices, "
         f"{pluralize(given.slices, 'slice')} a GPU. Boot {given.boot:g}s, plugin {given.plugin:g}s, "

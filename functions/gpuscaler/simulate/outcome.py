@@ -6,20 +6,20 @@ from dataclasses import astuple
 from datetime import timedelta
 
 from gpuscaler.model.formatting import duration
-from gpuscaler.simulate.world import World
+from gpuscaler.simulate.world import TraceWorld
 
 
-def bill(world: World) -> float:
+def bill(world: TraceWorld) -> float:
     return float(sum(astuple(world.spending)))
 
 
-def wait(world: World, share: float) -> float:
+def wait(world: TraceWorld, share: float) -> float:
     """The longest that this share of the pods waited, in all, by nearest rank."""
-    waits = sorted(task.waited for task in world.tasks)
+    waits = sorted(pod.waited for pod in world.pods)
     return waits[max(0, math.ceil(share * len(waits)) - 1)]
 
 
-def figures(world: World) -> dict[str, str]:
+def figures(world: TraceWorld) -> dict[str, str]:
     total, spent = bill(world), world.spending
 
     def share(dollars: float) -> str:
@@ -34,13 +34,13 @@ def figures(world: World) -> dict[str, str]:
         "  nodes starting": share(spent.starting),
         "  empty nodes": share(spent.empty),
         "  spare GPUs of busy nodes": share(spent.spare),
-        "Wait, mean": span(sum(task.waited for task in world.tasks) / len(world.tasks)),
+        "Wait, mean": span(sum(pod.waited for pod in world.pods) / len(world.pods)),
         "Wait, median": span(wait(world, 0.5)),
         "Wait, 95th percentile": span(wait(world, 0.95)),
         "Wait, longest": span(wait(world, 1)),
         "Nodes launched": f"{len(world.history):,}",
         "Pods finished": f"{world.finished:,}",
-        "Pods never finished": f"{len(world.tasks) - world.finished:,}",
+        "Pods never finished": f"{len(world.pods) - world.finished:,}",
         "Pods too large for any type": f"{world.too_large:,}",
         "Evictions": f"{world.evicted:,}",
         "Restarts after spot loss": f"{world.interrupted:,}",

@@ -6,7 +6,7 @@ from html import escape
 
 from gpuscaler.simulate.outcome import figures, means, wait
 from gpuscaler.simulate.workload import DAY
-from gpuscaler.simulate.world import HOUR, World
+from gpuscaler.simulate.world import HOUR, TraceWorld
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _STEPS = 200
@@ -27,7 +27,7 @@ Line = tuple[str, Sequence[float]]
 """A colour, and values at even steps."""
 
 
-def report(title: str, about: str, runs: Mapping[str, World]) -> str:
+def report(title: str, about: str, runs: Mapping[str, TraceWorld]) -> str:
     worlds = list(runs.values())
     coloured = [(_COLOURS[index % len(_COLOURS)], world) for index, world in enumerate(worlds)]
     begin = worlds[0].began
@@ -42,7 +42,7 @@ def report(title: str, about: str, runs: Mapping[str, World]) -> str:
             lines.append((colour, means(spans, begin, end, _STEPS)))
         return lines
 
-    asked = ((task.job.start, task.job.start + task.job.duration, task.job.gpus) for task in worlds[0].tasks)
+    asked = ((pod.job.start, pod.job.start + pod.job.duration, pod.job.gpus) for pod in worlds[0].pods)
     waits = [(colour, [wait(world, rank / 100) for rank in range(100)]) for colour, world in coloured]
     plots = (
         _plot("Demand: GPUs asked for", [("#57606a", means(asked, begin, end, _STEPS))], *time),
@@ -63,7 +63,7 @@ def report(title: str, about: str, runs: Mapping[str, World]) -> str:
     )
 
 
-def _table(runs: Mapping[str, World]) -> str:
+def _table(runs: Mapping[str, TraceWorld]) -> str:
     columns = [figures(world) for world in runs.values()]
     head = "".join(f"<th>{escape(name)}</th>" for name in runs)
     rows = (f"<tr><th>{row}</th>{''.join(f'<td>{each[row]}</td>' for each in columns)}</tr>" for row in columns[0])

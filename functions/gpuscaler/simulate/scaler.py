@@ -22,7 +22,7 @@ from gpuscaler.model.formatting import duration
 from gpuscaler.model.frozen import FrozenDict, V
 from gpuscaler.model.group import Group, Instance
 from gpuscaler.model.node import Condition, Node
-from gpuscaler.model.plan import Verdict
+from gpuscaler.model.plan import Plan, Verdict
 from gpuscaler.model.pod import Owner, Pod, PodRequirements
 from gpuscaler.model.resources import NVIDIA_GPU
 from gpuscaler.model.settings import GroupSettings, Settings
@@ -30,7 +30,7 @@ from gpuscaler.model.snapshot import Account, Cluster, Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.parsing.fields import rfc3339
 from gpuscaler.simulate.offers import DIMENSIONS, EPOCH, ZONE
-from gpuscaler.simulate.world import Machine, Task, World
+from gpuscaler.simulate.world import TraceInstance, TracePod, TraceWorld
 
 TICK = 60
 _REACTION = 1
@@ -38,7 +38,7 @@ _SPARSE = Taint(well_known.SPARSE_TAINT, "true", "PreferNoSchedule")
 
 
 class Scaler:
-    def __init__(self, world: World, settings: Settings) -> None:
+    def __init__(self, world: TraceWorld, settings: Settings) -> None:
         self._world, self._state = world, State()
         self._offers = {offer.name: offer for offer in world.offers}
         self._timings = {name: settings.for_group(name) for name in self._offers}
@@ -49,15 +49,14 @@ class Scaler:
         self._settings = settings.model_copy(update={"groups": groups, "dry_run": False})
         self._undelivered = dict.fromkeys(self._offers, 0)
         self._failures: dict[str, Failure] = {}
-        self._instances: dict[Machine, Instance] = {}
-        self._nodes: dict[Machine, Node] = {}
-        self._pods: dict[Task, Pod] = {}
-        self._idle_until: dict[Machine, float] = {}
+        self._instances: dict[TraceInstance, Instance] = {}
+        self._nodes: dict[TraceInstance, Node] = {}
+        self._pods: dict[TracePod, Pod] = {}
+        self._idle_until: dict[TraceInstance, float] = {}
         self._due: set[tuple[float, bool]] = set()
-        self._last_fullness: dict[Machine, bool] = {}
+        self._last_fullness: dict[TraceInstance, bool] = {}
         self._settled = True
         self._keeps_headroom = any(each.headroom for each in self._timings.values())
-        self.decisions = 0
 
     def notice(self, urgent: bool) -> None:
         self._settled = False
@@ -77,31 +76,31 @@ class Scaler:
     def _woken(self, time: float, urgent: bool) -> None:
         self._due.remove((time, urgent))
         if urgent or (self._world.waiting and not self._settled) or self._has_chores():
-            self._reconcile()
+            self.reconcile()
 
     def _has_chores(self) -> bool:
         if self._keeps_headroom or any(self._undelivered.values()) or self._fullness() != self._last_fullness:
             return True
         return any(
             each.tainted
-            or (each in self._idle_until) == bool(each.tasks)
+            or (each in self._idle_until) == bool(each.pods)
             or (each in self._idle_until and self._idle_until[each] <= self._world.now)
-            for each in self._world.machines.values()
+            for each in self._world.instances.values()
             if each.usable
         )
 
-    def _fullness(self) -> dict[Machine, bool]:
+    def _fullness(self) -> dict[TraceInstance, bool]:
         """Of each node with a free device, whether it is under half used."""
-        roomy = (each for each in self._world.machines.values() if each.usable and each.free[0])
+        roomy = (each for each in self._world.instances.values() if each.usable and each.free[0])
         return {each: 2 * each.free[0] > each.offer.room[0] for each in roomy}
 
-    def _reconcile(self) -> None:
+    def reconcile(self) -> Plan:
+        """Decide on the world as it is now, carry out the actions, and return the plan."""
         self._last_fullness = self._fullness()
-        if self._keeps_headroom and self._world.finished == len(self._world.tasks):
+        if self._keeps_headroom and self._world.finished == len(self._world.pods):
             groups = {name: each.model_copy(update={"headroom": []}) for name, each in self._settings.groups.items()}
             self._settings, self._keeps_headroom = self._settings.model_copy(update={"groups": groups}), False
         plan = decide(self._snapshot(), self._settings)
-        self.decisions += 1
         self._state = self._state.but(**plan.memory)
         self._settled = all(pod.verdict in (Verdict.LAUNCH, Verdict.WAIT) for pod in plan.pods)
         for action in plan.actions:
@@ -109,6 +108,7 @@ class Scaler:
         self._deliver()
         if not self._settled or self._has_chores():
             self._tick_after(self._world.now)
+        return plan
 
     def _deliver(self) -> None:
         """As a group does, it tries again for what it lacks. EC2's event about a new failure rings the bell."""
@@ -128,61 +128,65 @@ class Scaler:
             case Cancel():
                 self._undelivered[action.group] -= action.count
             case PatchNode():
-                self._mark(self._world.machines[action.node], action.labels, action.annotations)
+                self._mark(self._world.instances[action.node], action.labels, action.annotations)
             case Untaint():
-                machine = self._world.machines[action.node]
-                self._nodes[machine] = replace(self._nodes[machine], taints=())
+                instance = self._world.instances[action.node]
+                self._nodes[instance] = replace(self._nodes[instance], taints=())
                 self._mark(
-                    machine, FrozenDict(), FrozenDict(dict.fromkeys((well_known.LEAVING_SINCE, well_known.IDLE_SINCE)))
+                    instance, FrozenDict(), FrozenDict(dict.fromkeys((well_known.LEAVING_SINCE, well_known.IDLE_SINCE)))
                 )
-                self._world.reopen(machine)
+                self._world.reopen(instance)
             case SetSparseTaint():
-                self._world.machines[action.node].shunned = action.away
+                self._world.instances[action.node].shunned = action.away
             case Remove():
-                self._remove(self._world.machines[action.instance], action)
+                self._remove(self._world.instances[action.instance], action)
             case Tag():
                 pass
             case _:
                 raise GpuscalerError(f"the simulation has no model of this step: {action.why.message}")
 
-    def _remove(self, machine: Machine, move: Remove) -> None:
+    def _remove(self, instance: TraceInstance, move: Remove) -> None:
         now = self._world.now
         if move.step is Step.TAINT:
-            machine.tainted = True
+            instance.tainted = True
             taint = Taint(well_known.LEAVING_TAINT, move.purpose, "NoSchedule")
-            self._nodes[machine] = replace(self._nodes[machine], taints=(taint,))
-            self._mark(machine, FrozenDict(), FrozenDict({well_known.LEAVING_SINCE: rfc3339(_moment(now))}))
+            self._nodes[instance] = replace(self._nodes[instance], taints=(taint,))
+            self._mark(instance, FrozenDict(), FrozenDict({well_known.LEAVING_SINCE: rfc3339(_moment(now))}))
             self._wake(now + TAINT_SEEN.total_seconds() + 1, True)
         elif move.step is Step.EVICT:
-            self._world.evict(machine)
+            self._world.evict(instance)
         elif move.step is Step.TERMINATE:
-            self._world.end(machine)
+            self._world.end(instance)
             self._undelivered[move.group] += not move.decrement
 
-    def _mark(self, machine: Machine, labels: FrozenDict[str | None], annotations: FrozenDict[str | None]) -> None:
-        node = self._nodes[machine]
-        self._nodes[machine] = replace(
+    def _mark(
+        self, instance: TraceInstance, labels: FrozenDict[str | None], annotations: FrozenDict[str | None]
+    ) -> None:
+        node = self._nodes[instance]
+        self._nodes[instance] = replace(
             node, labels=_patched(node.labels, labels), annotations=_patched(node.annotations, annotations)
         )
         if annotations.get(well_known.IDLE_SINCE):
-            until = self._world.now // 1 + self._timings[machine.offer.name].idle_timeout.total_seconds()
-            self._idle_until[machine] = until
+            until = self._world.now // 1 + self._timings[instance.offer.name].idle_timeout.total_seconds()
+            self._idle_until[instance] = until
             self._tick_after(max(self._world.now, until - 0.5))
         elif well_known.IDLE_SINCE in annotations:
-            self._idle_until.pop(machine, None)
+            self._idle_until.pop(instance, None)
 
     def _snapshot(self) -> Snapshot:
         world, catalogue = self._world, bundled()
-        machines = world.machines.values()
-        tasks = [*world.waiting, *(task for each in machines for task in each.tasks)]
-        self._pods = {task: self._pod(task) for task in tasks}
-        self._instances = {each: self._instances.get(each) or _instance(each) for each in machines}
+        instances = world.instances.values()
+        pods = [*world.waiting, *(trace_pod for each in instances for trace_pod in each.pods)]
+        self._pods = {trace_pod: self._pod(trace_pod) for trace_pod in pods}
+        self._instances = {each: self._instances.get(each) or _described(each) for each in instances}
         self._nodes = {
-            each: self._node(each) for each in machines if world.now >= each.launched + world.conditions.boot
+            each: self._node(each)
+            for each in instances
+            if each.usable or world.now >= each.launched + world.conditions.boot
         }
         interruption_notices = tuple(
             InterruptionNotice(each.id, NoticeType.INTERRUPTION, _moment(each.warned))
-            for each in machines
+            for each in instances
             if each.warned
         )
         account = Account(
@@ -195,42 +199,47 @@ class Scaler:
         return Snapshot(_moment(world.now), cluster, account, self._state)
 
     def _group(self, name: str) -> Group:
-        instances = tuple(each for each in self._instances.values() if each.type == name)
-        desired = len(instances) + self._undelivered[name]
+        members = tuple(each for each in self._instances.values() if each.type == name)
+        desired = len(members) + self._undelivered[name]
         # No group of the model picks a victim, so each is born protected and there is no protection to keep up.
         failure = self._failures.get(name)
-        return replace(
-            self._offers[name].group, desired=desired, instances=instances, failure=failure, protects_new=True
-        )
+        return replace(self._offers[name].group, desired=desired, instances=members, failure=failure, protects_new=True)
 
-    def _node(self, machine: Machine) -> Node:
-        node_template = machine.offer.node_template
-        if not (node := self._nodes.get(machine)):
-            joined = _moment(machine.launched + self._world.conditions.boot)
+    def _node(self, instance: TraceInstance) -> Node:
+        node_template = instance.offer.node_template
+        if not (node := self._nodes.get(instance)):
+            joined = _moment(min(self._world.now, instance.launched + self._world.conditions.boot))
             bare = _patched(node_template.allocatable, {NVIDIA_GPU: None})
-            labels = FrozenDict({**node_template.labels, well_known.HOSTNAME: machine.id})
+            labels = FrozenDict({**node_template.labels, well_known.HOSTNAME: instance.id})
             ready = (Condition("Ready", "True", since=joined),)
-            node = Node(machine.id, machine.id, labels=labels, allocatable=bare, conditions=ready, created=joined)
-        if machine.shunned != (_SPARSE in node.taints):
+            node = Node(instance.id, instance.id, labels=labels, allocatable=bare, conditions=ready, created=joined)
+        if instance.shunned != (_SPARSE in node.taints):
             node = replace(node, taints=tuple(sorted(set(node.taints) ^ {_SPARSE})))
-        if machine.usable and NVIDIA_GPU not in node.allocatable:
+        if instance.usable and NVIDIA_GPU not in node.allocatable:
             node = replace(node, allocatable=node_template.allocatable, capacity=node_template.allocatable)
         return node
 
-    def _pod(self, task: Task) -> Pod:
-        name, host = f"job-{task.number:07}-{task.restarts}", task.machine.id if task.machine else ""
-        pod = self._pods.get(task)
+    def _pod(self, trace_pod: TracePod) -> Pod:
+        name, host = (
+            f"job-{trace_pod.number:07}-{trace_pod.restarts}",
+            trace_pod.instance.id if trace_pod.instance else "",
+        )
+        pod = self._pods.get(trace_pod)
         if not pod or pod.name != name:
-            requests = FrozenDict({key: amount for key, amount in zip(DIMENSIONS, task.size, strict=True) if amount})
-            requirements, owner = (
-                PodRequirements(requests, FrozenDict({NVIDIA_GPU: task.size[0]})),
-                Owner("Job", f"job-{task.number}"),
+            requests = FrozenDict(
+                {key: amount for key, amount in zip(DIMENSIONS, trace_pod.size, strict=True) if amount}
             )
-            pod = Pod("trace", name, requirements, name, owner=owner, created=_moment(task.since), unschedulable=True)
+            requirements, owner = (
+                PodRequirements(requests, FrozenDict({NVIDIA_GPU: trace_pod.size[0]})),
+                Owner("Job", f"job-{trace_pod.number}"),
+            )
+            pod = Pod(
+                "trace", name, requirements, name, owner=owner, created=_moment(trace_pod.since), unschedulable=True
+            )
         return pod if pod.node == host else replace(pod, node=host, phase="Running", ready=True, unschedulable=False)
 
 
-def _refuse_what_is_not_modelled(settings: GroupSettings, world: World) -> None:
+def _refuse_what_is_not_modelled(settings: GroupSettings, world: TraceWorld) -> None:
     if settings.scale_down == "stop":
         raise InputError("scaleDown: stop cannot be simulated")
     timeout = startup_timeout(settings, None)
@@ -238,14 +247,14 @@ def _refuse_what_is_not_modelled(settings: GroupSettings, world: World) -> None:
         raise InputError(f"no node would start within the startupTimeout of {duration(timeout)}")
 
 
-def _instance(machine: Machine) -> Instance:
-    group = machine.offer.group
+def _described(instance: TraceInstance) -> Instance:
+    group = instance.offer.group
     return Instance(
-        machine.id,
+        instance.id,
         group.name,
         ZONE,
         power="running",
-        launched=_moment(machine.launched),
+        launched=_moment(instance.launched),
         spot=group.spot,
         protected=True,
     )

@@ -37,7 +37,7 @@ class Conditions:
 
 
 @dataclass(eq=False)
-class Task:
+class TracePod:
     """A job's pod."""
 
     number: int
@@ -47,12 +47,12 @@ class Task:
     since: float
     """When it last began to wait, or to run."""
     waited: float = 0
-    machine: "Machine | None" = None
+    instance: "TraceInstance | None" = None
     restarts: int = 0
 
 
 @dataclass(eq=False)
-class Machine:
+class TraceInstance:
     id: str
     offer: Offer
     launched: float
@@ -65,7 +65,7 @@ class Machine:
     """Whether it has a taint that is only a preference. That outweighs the scores of its resources."""
     warned: float | None = None
     ended: float | None = None
-    tasks: list[Task] = field(default_factory=list)
+    pods: list[TracePod] = field(default_factory=list)
 
 
 @dataclass
@@ -84,137 +84,141 @@ class Policy(Protocol):
         """Something has changed. It is urgent if a pod was refused, or EC2 gave a warning."""
 
 
-class World:
+class TraceWorld:
     def __init__(self, jobs: Sequence[Job], offers: Sequence[Offer], conditions: Conditions) -> None:
         self.offers, self.conditions = offers, conditions
-        tasks = [Task(n, job, _size(job, conditions.slices), job.duration, job.start) for n, job in enumerate(jobs)]
-        self.tasks = [task for task in tasks if any(fits(task.size, offer.room) for offer in offers)]
-        self.too_large = len(tasks) - len(self.tasks)
+        pods = [TracePod(n, job, _size(job, conditions.slices), job.duration, job.start) for n, job in enumerate(jobs)]
+        self.pods = [pod for pod in pods if any(fits(pod.size, offer.room) for offer in offers)]
+        self.too_large = len(pods) - len(self.pods)
         self.now = self.began = min(job.start for job in jobs)
-        self.machines: dict[str, Machine] = {}
-        self.history: list[Machine] = []
-        self.waiting: list[Task] = []
+        self.instances: dict[str, TraceInstance] = {}
+        self.history: list[TraceInstance] = []
+        self.waiting: list[TracePod] = []
         self.spending = Spending()
         self.finished = self.evicted = self.interrupted = 0
         self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
+        self._notify: Callable[[bool], None] = lambda urgent: None
         self._chance = random.Random(conditions.seed)
         self._last_work = max(job.start for job in jobs)
 
     def run(self, policy: Policy, progress: Callable[[int], object] = lambda finished: None) -> None:
         """Until nothing more happens, or a day after the last pod that could run has ended."""
-        self._policy, self._progress = policy, progress
-        for task in self.tasks:
-            self.at(task.job.start, partial(self._submit, task))
+        self._notify, self._progress = policy.notice, progress
+        for pod in self.pods:
+            self.at(pod.job.start, partial(self.submit, pod))
         while self._events and self._events[0][0] <= self._last_work + DAY:
-            if self.finished == len(self.tasks) and not self.machines:
+            if self.finished == len(self.pods) and not self.instances:
                 break
             self.now, _, happen = heapq.heappop(self._events)
             happen()
-        for machine in list(self.machines.values()):
-            self.end(machine)
-        for task in self.waiting:
-            task.waited += self.now - task.since
+        for instance in list(self.instances.values()):
+            self.end(instance)
+        for pod in self.waiting:
+            pod.waited += self.now - pod.since
 
     def at(self, time: float, happen: Callable[[], object]) -> None:
         heapq.heappush(self._events, (time, next(self._order), happen))
 
-    def launch(self, offer: Offer) -> Machine | None:
+    def launch(self, offer: Offer) -> TraceInstance | None:
         """None in a shortage, which strikes the same hours whatever the policy."""
         given = self.conditions
         if given.shortage and random.Random(f"{given.seed} {offer.name} {self.now // HOUR}").random() < given.shortage:
             return None
-        machine = Machine(f"i-{len(self.history):017x}", offer, self.now, offer.room, self.now)
-        self.machines[machine.id] = machine
-        self.history.append(machine)
-        self.at(usable := self.now + given.boot + given.plugin, partial(self._advertise, machine))
+        instance = TraceInstance(f"i-{len(self.history):017x}", offer, self.now, offer.room, self.now)
+        self.instances[instance.id] = instance
+        self.history.append(instance)
+        self.at(usable := self.now + given.boot + given.plugin, partial(self.advertise, instance))
         if given.spot_loss:
-            self.at(usable + self._chance.expovariate(given.spot_loss) * HOUR, partial(self._warn, machine))
-        return machine
+            self.at(usable + self._chance.expovariate(given.spot_loss) * HOUR, partial(self._warn, instance))
+        return instance
 
-    def end(self, machine: Machine) -> None:
-        if machine.ended is None:
-            self.evict(machine)
-            self._charge(machine)
-            machine.ended = self.now
-            del self.machines[machine.id]
-            self._policy.notice(False)
+    def end(self, instance: TraceInstance) -> None:
+        if instance.ended is None:
+            self.evict(instance)
+            self._charge(instance)
+            instance.ended = self.now
+            del self.instances[instance.id]
+            self._notify(False)
 
-    def evict(self, machine: Machine) -> None:
-        machine.tainted = True
-        for task in list(machine.tasks):
-            self._unbind(task, machine)
-            task.left -= self.now - task.since
-            task.restarts += 1
-            self.evicted += machine.warned is None
-            self.interrupted += machine.warned is not None
-            self._submit(task)
+    def evict(self, instance: TraceInstance) -> None:
+        instance.tainted = True
+        for pod in list(instance.pods):
+            self._unbind(pod, instance)
+            pod.left -= self.now - pod.since
+            pod.restarts += 1
+            self.evicted += instance.warned is None
+            self.interrupted += instance.warned is not None
+            self.submit(pod)
 
-    def reopen(self, machine: Machine) -> None:
-        machine.tainted = False
-        self._fill(machine)
+    def reopen(self, instance: TraceInstance) -> None:
+        instance.tainted = False
+        self._fill(instance)
 
-    def _submit(self, task: Task) -> None:
-        task.since = self.now
-        able = [each for each in self.machines.values() if _takes(each, task)]
+    def submit(self, pod: TracePod) -> None:
+        """Bind the pod to the best-scored node that has room for it, or leave it pending."""
+        pod.since = self.now
+        able = [each for each in self.instances.values() if _takes(each, pod)]
         if able:
             pick = min if self.conditions.most_allocated else max
             preferred = [each for each in able if not each.shunned] or able
-            self._bind(task, pick(preferred, key=lambda each: _room_left(each, task)))
+            self.bind(pod, pick(preferred, key=lambda each: _room_left(each, pod)))
         else:
-            self.waiting.append(task)
-        self._policy.notice(not able)
+            self.waiting.append(pod)
+        self._notify(not able)
 
-    def _fill(self, machine: Machine) -> None:
-        for task in self.waiting:
-            if _takes(machine, task):
-                self._bind(task, machine)
-        self.waiting = [task for task in self.waiting if not task.machine]
-        self._policy.notice(False)
+    def _fill(self, instance: TraceInstance) -> None:
+        for pod in self.waiting:
+            if not pod.instance and _takes(instance, pod):
+                self.bind(pod, instance)
+        self.waiting = [pod for pod in self.waiting if not pod.instance]
+        self._notify(False)
 
-    def _bind(self, task: Task, machine: Machine) -> None:
-        self._charge(machine)
-        machine.tasks.append(task)
-        machine.free = tuple(map(sub, machine.free, task.size))
-        task.waited += self.now - task.since
-        task.machine, task.since = machine, self.now
-        self._last_work = max(self._last_work, self.now + task.left)
-        self.at(self.now + task.left, partial(self._finish, task, task.restarts))
+    def bind(self, pod: TracePod, instance: TraceInstance) -> None:
+        """Start the pod on the instance, and schedule its end."""
+        self._charge(instance)
+        instance.pods.append(pod)
+        instance.free = tuple(map(sub, instance.free, pod.size))
+        pod.waited += self.now - pod.since
+        pod.instance, pod.since = instance, self.now
+        self._last_work = max(self._last_work, self.now + pod.left)
+        self.at(self.now + pod.left, partial(self._finish, pod, pod.restarts))
 
-    def _unbind(self, task: Task, machine: Machine) -> None:
-        self._charge(machine)
-        machine.tasks.remove(task)
-        machine.free = tuple(map(add, machine.free, task.size))
-        task.machine = None
+    def _unbind(self, pod: TracePod, instance: TraceInstance) -> None:
+        self._charge(instance)
+        instance.pods.remove(pod)
+        instance.free = tuple(map(add, instance.free, pod.size))
+        pod.instance = None
 
-    def _finish(self, task: Task, restarts: int) -> None:
-        if (machine := task.machine) and task.restarts == restarts:
-            self._unbind(task, machine)
+    def _finish(self, pod: TracePod, restarts: int) -> None:
+        if (instance := pod.instance) and pod.restarts == restarts:
+            self._unbind(pod, instance)
             self.finished += 1
             self._progress(self.finished)
-            self._fill(machine)
+            self._fill(instance)
 
-    def _advertise(self, machine: Machine) -> None:
-        if machine.ended is None:
-            self._charge(machine)
-            machine.usable = True
-            self._fill(machine)
+    def advertise(self, instance: TraceInstance) -> None:
+        """Make the GPUs of the instance usable, and bind the pending pods that fit, oldest first."""
+        if instance.ended is None:
+            self._charge(instance)
+            instance.usable = True
+            self._fill(instance)
 
-    def _warn(self, machine: Machine) -> None:
-        if machine.ended is None:
-            machine.warned = self.now
-            self.at(self.now + SPOT_NOTICE, partial(self.end, machine))
-            self._policy.notice(True)
+    def _warn(self, instance: TraceInstance) -> None:
+        if instance.ended is None:
+            instance.warned = self.now
+            self.at(self.now + SPOT_NOTICE, partial(self.end, instance))
+            self._notify(True)
 
-    def _charge(self, machine: Machine) -> None:
-        cost = machine.offer.price * (self.now - machine.changed) / HOUR
-        machine.changed = self.now
-        if not machine.usable:
+    def _charge(self, instance: TraceInstance) -> None:
+        cost = instance.offer.price * (self.now - instance.changed) / HOUR
+        instance.changed = self.now
+        if not instance.usable:
             self.spending.starting += cost
-        elif not machine.tasks:
+        elif not instance.pods:
             self.spending.empty += cost
         else:
-            spare = machine.free[0] / machine.offer.room[0]
+            spare = instance.free[0] / instance.offer.room[0]
             self.spending.spare += cost * spare
             self.spending.held += cost * (1 - spare)
 
@@ -223,10 +227,10 @@ def _size(job: Job, slices: int) -> Size:
     return job.devices(slices), job.cpu_milli, job.memory_mib * MIB, 1
 
 
-def _takes(machine: Machine, task: Task) -> bool:
-    return machine.usable and not machine.tainted and fits(task.size, machine.free)
+def _takes(instance: TraceInstance, pod: TracePod) -> bool:
+    return instance.usable and not instance.tainted and fits(pod.size, instance.free)
 
 
-def _room_left(machine: Machine, task: Task) -> float:
+def _room_left(instance: TraceInstance, pod: TracePod) -> float:
     """By default the scheduler scores CPU and memory alone."""
-    return sum((machine.free[each] - task.size[each]) / machine.offer.room[each] for each in (1, 2))
+    return sum((instance.free[each] - pod.size[each]) / instance.offer.room[each] for each in (1, 2))
