@@ -84,14 +84,13 @@ def _install_dependencies(folder: Path, constraints: Path) -> None:
         *("--python", sys.executable, "--python-version", PYTHON, "--python-platform", _PLATFORM),
         *("--only-binary", ":all:", "--constraint", str(constraints), "--target", str(folder), *_requirements()),
     ]
-    # The package index is asked only for what uv has not cached.
-    for attempt in ([*command, "--offline"], command):
-        result = subprocess.run(attempt, capture_output=True, text=True, errors="replace", check=False)
-        if result.returncode == 0:
-            # Scripts name this machine's interpreter, and Lambda runs none.
-            shutil.rmtree(folder / "bin", ignore_errors=True)
-            return
-    raise UnavailableError(f"uv could not fetch the functions' dependencies for arm64: {one_line(result.stderr, 600)}")
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise UnavailableError(
+            f"uv could not fetch the functions' dependencies for arm64: {one_line(result.stderr, 600)}"
+        )
+    # Scripts name this machine's interpreter, and Lambda runs none.
+    shutil.rmtree(folder / "bin", ignore_errors=True)
 
 
 def _compile(folder: Path) -> None:
