@@ -19,7 +19,7 @@ from gpuscaler.deploy import rbac
 from gpuscaler.errors import InputError
 from gpuscaler.model.permissions import kubernetes_group
 from gpuscaler.model.settings import Settings
-from gpuscaler.offline.recording import PREFIX
+from gpuscaler.model.well_known import RECORDINGS_PREFIX
 from gpuscaler_cdk import bundle, permissions, waivers
 from gpuscaler_cdk.alarms import Alarms
 from gpuscaler_cdk.dashboard import add_dashboard
@@ -138,7 +138,7 @@ class Gpuscaler(Construct):
             self._target,
             queue_arn=self.queue.queue_arn,
             dead_letters_arn=self.dead_letters.queue_arn,
-            recordings_arn=self.recordings.arn_for_objects(f"{PREFIX}*"),
+            recordings_arn=self.recordings.arn_for_objects(f"{RECORDINGS_PREFIX}*"),
             logs_arn=log_group.log_group_arn,
         ):
             role.add_to_policy(statement)

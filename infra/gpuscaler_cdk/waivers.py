@@ -7,7 +7,7 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_s3 as s3
 
-from gpuscaler.offline.recording import PREFIX
+from gpuscaler.model.well_known import RECORDINGS_PREFIX
 from gpuscaler_cdk.target import Target
 
 
@@ -32,7 +32,7 @@ def for_policy(policy: iam.Policy, target: Target, recordings: s3.Bucket) -> Non
     """A wildcard that is not named here stays a finding."""
     bucket = Stack.of(policy).resolve(cast(s3.CfnBucket, recordings.node.default_child).logical_id)
     wildcards = {
-        f"<{bucket}.Arn>/{PREFIX}*": "Each recording has a name of its own.",
+        f"<{bucket}.Arn>/{RECORDINGS_PREFIX}*": "Each recording has a name of its own.",
         "*": "IAM cannot limit these reads, or the network interfaces that Lambda makes in a VPC, to a resource.",
         _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"): "Limited to opted-in groups by their tags.",
         _arn("ec2", "instance/*"): "Limited to the cluster's instances by their tag.",

@@ -12,9 +12,9 @@ from gpuscaler.decide.pipeline import decide
 from gpuscaler.errors import InputError
 from gpuscaler.model.formatting import pluralize
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.well_known import stack_name
+from gpuscaler.model.well_known import RECORDINGS_PREFIX, stack_name
 from gpuscaler.offline.dump import MAX_FILE_BYTES
-from gpuscaler.offline.recording import PREFIX, Recording, parse_recording
+from gpuscaler.offline.recording import Recording, parse_recording
 from gpuscaler.parsing.documents import document
 from gpuscaler.parsing.fields import rfc3339
 from gpuscaler.parsing.text import decode, one_line
@@ -73,10 +73,10 @@ def stored(aws: Aws, settings: Settings, since: datetime, until: datetime | None
         if not (bucket := outputs.get("RecordingBucket")):
             raise InputError("the stack has no bucket of recordings; deploy it again")
         pages = aws.s3.get_paginator("list_objects_v2").paginate(
-            Bucket=bucket, Prefix=PREFIX, StartAfter=f"{PREFIX}{since:%Y%m%dT%H%M%S}"
+            Bucket=bucket, Prefix=RECORDINGS_PREFIX, StartAfter=f"{RECORDINGS_PREFIX}{since:%Y%m%dT%H%M%S}"
         )
         for key in (each["Key"] for page in pages for each in page.get("Contents", ())):
-            if until and key >= f"{PREFIX}{until:%Y%m%dT%H%M%S}/":
+            if until and key >= f"{RECORDINGS_PREFIX}{until:%Y%m%dT%H%M%S}/":
                 return
             body = aws.s3.get_object(Bucket=bucket, Key=key)["Body"].read()
             try:

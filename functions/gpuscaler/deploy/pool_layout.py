@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuscaler.decide.upkeep.template_tags import MAX_TAGS
 from gpuscaler.deploy import pool_user_data
 from gpuscaler.deploy.pool_types import pick_types
 from gpuscaler.errors import InputError
 from gpuscaler.model import well_known
 from gpuscaler.model.group import InstanceType
 from gpuscaler.model.pool_settings import NAME, POOL_LABEL, PoolSettings
+from gpuscaler.model.well_known import MAX_TAGS
 
 MAX_GROUPS = 500
 MAX_RESOURCES = 500

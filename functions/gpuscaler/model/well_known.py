@@ -4,6 +4,7 @@ import re
 from hashlib import sha256
 
 NAMESPACE = "gpuscaler"
+RECORDINGS_PREFIX = "recordings/"
 
 CLUSTER_TAG = "gpuscaler:cluster"
 MODE_TAG = "gpuscaler:mode"
@@ -14,6 +15,8 @@ TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template/"
 RESOURCE_TAG = TEMPLATE_TAG + "resources/"
 LABEL_TAG = TEMPLATE_TAG + "label/"
 TAINT_TAG = TEMPLATE_TAG + "taint/"
+MAX_TAGS = 50
+"""The most tags that AWS allows on an Auto Scaling group."""
 
 HOSTNAME = "kubernetes.io/hostname"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"

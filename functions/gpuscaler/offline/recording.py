@@ -23,7 +23,7 @@ from gpuscaler.parsing.fields import Json, get_int, get_map, get_maps, get_str
 
 MARK = "gpuscalerRecording"
 VERSION = 1
-PREFIX, SUFFIX = "recordings/", ".json.gz"
+SUFFIX = ".json.gz"
 
 _PLAIN_SOURCES = ("aws.autoscaling", "aws.ec2", "aws.events", "aws.health")
 _SECRET_TYPES = ("CloudTrail", "Lifecycle Action")

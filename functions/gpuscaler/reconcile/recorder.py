@@ -9,7 +9,8 @@ from gpuscaler.model.digests import digest
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Snapshot
-from gpuscaler.offline.recording import PREFIX, Recording
+from gpuscaler.model.well_known import RECORDINGS_PREFIX
+from gpuscaler.offline.recording import Recording
 from gpuscaler.parsing.fields import Json
 from gpuscaler.reconcile.clients import Clients
 
@@ -46,7 +47,7 @@ class Recorder:
                 recording = Recording.of(self._events, clients.settings, snapshot, plan)
                 with aws_errors("storing a recording"):
                     clients.aws.s3.put_object(
-                        Bucket=clients.bucket, Key=PREFIX + recording.name, Body=recording.packed()
+                        Bucket=clients.bucket, Key=RECORDINGS_PREFIX + recording.name, Body=recording.packed()
                     )
             except Exception as error:  # Nothing here is worth a retry of the reconcile.
                 logger.warning(f"a decision was not recorded: {error}")

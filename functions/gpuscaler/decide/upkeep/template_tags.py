@@ -15,10 +15,10 @@ from gpuscaler.model.own_tags import mark_for, own_tags
 from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import format_quantity, is_accelerator, is_extended, parse_quantity
+from gpuscaler.model.well_known import MAX_TAGS
 from gpuscaler.model.why import Why
 from gpuscaler.predict.draft import HARDWARE, NODE, TAG, TEMPLATE
 
-MAX_TAGS = 50
 MAX_KEY = 128
 
 _NOT_WORTH_A_TAG = (
