@@ -26,7 +26,7 @@ NATIVE_PACKAGES = ("pydantic_core", "yaml")
 
 
 def run(statement: str, path: list[Path], *flags: str) -> subprocess.CompletedProcess[str]:
-    """In a new interpreter that sees only the standard library and `path`. It prints the seconds of CPU."""
+    """Run a statement in a new interpreter that sees only the standard library and `path`, and prints its CPU time."""
     script = (
         "import sys, time; sys.path[:0] = sys.argv[1:]; began = time.process_time(); "
         f"{statement}; print(time.process_time() - began)"
@@ -46,11 +46,11 @@ def stand_ins(folder: Path) -> Path:
 
 
 def milliseconds_by_package(path: list[Path], runs: int) -> Counter[str]:
-    """By the clock, so each module counts with its best run."""
+    """Measure import time by package. It is wall time, so each module counts with its best run."""
     best: dict[str, int] = {}
     for _ in range(runs):
         for line in run(HANDLER, path, "-X", "importtime").stderr.splitlines()[1:]:
-            own, _, module = (each.strip() for each in line.removeprefix("import time:").split("|"))
+            own, _, module = (cell.strip() for cell in line.removeprefix("import time:").split("|"))
             best[module] = min(int(own), best.get(module, sys.maxsize))
     micros: Counter[str] = Counter()
     for module, own_micros in best.items():
@@ -71,14 +71,14 @@ def main() -> int:
     with TemporaryDirectory() as scratch:
         code = bundle.build(Path(scratch))
         zipped = Path(shutil.make_archive(f"{scratch}/code", "zip", code)).stat().st_size / 1e6
-        largest = sorted(((megabytes(each), each.name) for each in code.iterdir()), reverse=True)[:5]
+        largest = sorted(((megabytes(entry), entry.name) for entry in code.iterdir()), reverse=True)[:5]
         print(f"Bundle: {megabytes(code):.1f} MB, {zipped:.1f} MB zipped")
         print("  " + ", ".join(f"{name} {size:.1f}" for size, name in largest))
 
         path = [stand_ins(Path(scratch, "native")), code]
         statements = (LIBRARIES, LIBRARIES_IN_USE, HANDLER)
         # In turns, so that a busy spell falls on all three.
-        rounds = [[float(run(each, path).stdout) for each in statements] for _ in range(runs)]
+        rounds = [[float(run(statement, path).stdout) for statement in statements] for _ in range(runs)]
         libraries, in_use, handler = map(min, zip(*rounds, strict=True))
         print(f"Import, CPU time, best of {runs}:")
         print(f"  the reconcile handler          {handler * 1000:4.0f} ms")

@@ -36,7 +36,7 @@ class Run:
 
 
 def measure(cluster: Cluster, account: Account, scaler: Process, name: str) -> Run:
-    """Submits one pod, and leaves it running on its new node."""
+    """Submit one pod, and leave it running on its new node."""
     time.sleep(QUIET_SECONDS)
     resizes = len(account.resizes())
     with cluster.watch(PODS) as pods:

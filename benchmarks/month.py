@@ -35,7 +35,7 @@ COLUMNS = (
 
 
 class Peer:
-    """What both do: every ten seconds, launch for the pods that no node on its way will hold, and remove nodes."""
+    """What both models share: every ten seconds they launch for pods that no upcoming node holds, and remove nodes."""
 
     def __init__(self, world: TraceWorld, evicts: bool) -> None:
         self.world, self.evicts = world, evicts
@@ -62,11 +62,11 @@ class Peer:
     def shrink(self) -> None:
         raise NotImplementedError
 
-    def homeless(self, pods: Sequence[TracePod], instances: Iterable[TraceInstance]) -> list[Size]:
-        """What is left after a first fit, most CPU first."""
+    def unplaced(self, pods: Sequence[TracePod], instances: Iterable[TraceInstance]) -> list[Size]:
+        """Return the sizes of the pods that a first fit, most CPU first, leaves without a node."""
         if not pods:
             return []
-        rooms, left = [each.free for each in instances if not each.tainted and each.free[0]], []
+        rooms, left = [other.free for other in instances if not other.tainted and other.free[0]], []
         for size in sorted((pod.size for pod in pods), key=lambda size: size[1:], reverse=True):
             index = next((index for index, room in enumerate(rooms) if fits(size, room)), None)
             if index is None:
@@ -75,15 +75,15 @@ class Peer:
                 rooms[index] = tuple(map(sub, rooms[index], size))
         return left
 
-    def stranded(self, instance: TraceInstance) -> list[Size]:
-        others = (each for each in self.world.instances.values() if each.usable and each is not instance)
-        return self.homeless(instance.pods, others)
+    def displaced(self, instance: TraceInstance) -> list[Size]:
+        others = (other for other in self.world.instances.values() if other.usable and other is not instance)
+        return self.unplaced(instance.pods, others)
 
 
 class Karpenter(Peer):
     def __init__(self, world: TraceWorld, evicts: bool, small_first: bool = False) -> None:
         super().__init__(world, evicts)
-        small = [[each for each, offer in self.bins.items() if offer.gpus == 1]] if small_first else []
+        small = [[bin_type for bin_type, offer in self.bins.items() if offer.gpus == 1]] if small_first else []
         self._pools = [*small, list(self.bins)]
         self._replacing: tuple[TraceInstance, TraceInstance] | None = None
         self._refused = 0.0
@@ -97,25 +97,31 @@ class Karpenter(Peer):
 
     def grow(self) -> None:
         if self.world.now >= self._refused + 1:
-            for each in peers.karpenter(self.homeless(self.world.waiting, self.world.instances.values()), *self._pools):
-                self.world.launch(self.bins[each])
+            for chosen in peers.karpenter(
+                self.unplaced(self.world.waiting, self.world.instances.values()), *self._pools
+            ):
+                self.world.launch(self.bins[chosen])
 
     def shrink(self) -> None:
-        """Empty nodes; then one node whose pods fit on the others, with at most one new and cheaper node."""
+        """Remove the empty nodes, and then one node whose pods fit on the others, with at most one new and cheaper
+        node.
+        """
         world = self.world
         if self._replacing and self._replacing[1].usable:
             world.end(self._replacing[0])
             self._replacing = None
-        calm = [each for each in world.instances.values() if each.usable and world.now - each.changed >= IDLE]
+        calm = [other for other in world.instances.values() if other.usable and world.now - other.changed >= IDLE]
         for instance in calm:
             if not instance.pods:
                 world.end(instance)
         if not self.evicts or self._replacing or world.waiting:
             return
-        for instance in sorted((each for each in calm if each.pods), key=lambda each: len(each.pods)):
+        for instance in sorted(
+            (instance for instance in calm if instance.pods), key=lambda instance: len(instance.pods)
+        ):
             if self._kept.get(instance, -1) > self._changed:
                 continue
-            fresh = peers.karpenter(self.stranded(instance), *self._pools)
+            fresh = peers.karpenter(self.displaced(instance), *self._pools)
             if not fresh:
                 world.end(instance)
                 return
@@ -133,13 +139,15 @@ class ClusterAutoscaler(Peer):
     def grow(self) -> None:
         world = self.world
         if any(world.now - pod.since >= 30 for pod in world.waiting):
-            for each in peers.cluster_autoscaler(self.homeless(world.waiting, world.instances.values()), [*self.bins]):
-                world.launch(self.bins[each])
+            for chosen in peers.cluster_autoscaler(
+                self.unplaced(world.waiting, world.instances.values()), [*self.bins]
+            ):
+                world.launch(self.bins[chosen])
 
     def shrink(self) -> None:
         now = self.world.now
         unneeded = filter(self._is_unneeded, self.world.instances.values())
-        self._unneeded = {each: self._unneeded.get(each, now) for each in unneeded}
+        self._unneeded = {instance: self._unneeded.get(instance, now) for instance in unneeded}
         for instance, since in self._unneeded.items():
             if now - since >= IDLE and self._is_unneeded(instance):
                 self.world.end(instance)
@@ -147,7 +155,7 @@ class ClusterAutoscaler(Peer):
     def _is_unneeded(self, instance: TraceInstance) -> bool:
         if not instance.pods:
             return instance.usable
-        return self.evicts and 2 * instance.free[0] > instance.offer.room[0] and not self.stranded(instance)
+        return self.evicts and 2 * instance.free[0] > instance.offer.room[0] and not self.displaced(instance)
 
 
 OURS: dict[str, Callable[[TraceWorld], Policy]] = {
@@ -165,19 +173,21 @@ MODELS: dict[str, Callable[[TraceWorld], Policy]] = {
 
 
 def lower_bound(pods: Sequence[TracePod], offers: Sequence[Offer]) -> float:
-    """The cheapest node-hours that hold the pod-hours, if a pod could run at any time on any type that it fits."""
+    """Return the cost of the cheapest node-hours that hold the pod-hours, if a pod could run at any time on any type
+    that it fits.
+    """
     hours: dict[Size, float] = defaultdict(float)
     for pod in pods:
         hours[pod.size] += pod.job.duration / HOUR
     highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
     highs.setOptionValue("output_flag", False)
-    shares = {(size, each): highs.addVariable() for size in hours for each in offers if fits(size, each.room)}
+    shares = {(size, offer): highs.addVariable() for size in hours for offer in offers if fits(size, offer.room)}
     for size, total in hours.items():
-        highs.addConstr(sum(shares[size, each] for each in offers if (size, each) in shares) == total)
+        highs.addConstr(sum(shares[size, offer] for offer in offers if (size, offer) in shares) == total)
     for offer in offers:
         bought = highs.addVariable(obj=offer.price)
         for dimension, room in enumerate(offer.room):
-            used = (share * (size[dimension] / room) for (size, each), share in shares.items() if each is offer)
+            used = (share * (size[dimension] / room) for (size, holder), share in shares.items() if holder is offer)
             highs.addConstr(sum(used) - bought <= 0)
     highs.run()
     return float(highs.getObjectiveValue())

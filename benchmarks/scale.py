@@ -79,7 +79,7 @@ def node(instance: str, kind: str) -> Object:
 
 
 def dump(nodes: int) -> list[Object]:
-    """Twenty running pods to a node, and ten pending ones, of a hundred shapes."""
+    """Build a dump with twenty running and ten pending pods for each node, in a hundred sizes."""
     chance = random.Random(nodes)
     shapes = [
         {
@@ -99,10 +99,10 @@ def dump(nodes: int) -> list[Object]:
             node(instance, kind),
             pod(f"train-{index}", "train", "Job", small | {"nvidia.com/gpu": "1"}, instance),
         ]
-        items += [pod(f"agent{each}-{index}", f"agent{each}", "DaemonSet", small, instance) for each in range(5)]
-        items += [pod(f"web{each}-{index}", f"web{each}", "ReplicaSet", small, instance) for each in range(14)]
-        for each, shape in enumerate(chance.choices(range(SHAPES), k=10)):
-            items.append(pod(f"job{shape}-{index}-{each}", f"job{shape}", "Job", shapes[shape]))
+        items += [pod(f"agent{number}-{index}", f"agent{number}", "DaemonSet", small, instance) for number in range(5)]
+        items += [pod(f"web{number}-{index}", f"web{number}", "ReplicaSet", small, instance) for number in range(14)]
+        for number, shape in enumerate(chance.choices(range(SHAPES), k=10)):
+            items.append(pod(f"job{shape}-{index}-{number}", f"job{shape}", "Job", shapes[shape]))
     groups = [
         {
             "AutoScalingGroupName": kind,
@@ -127,7 +127,7 @@ def dump(nodes: int) -> list[Object]:
 
 
 def measure(*command: str) -> tuple[float, float]:
-    """The least CPU seconds of some runs, and the most MiB."""
+    """Run a command several times, and return the least CPU seconds and the most MiB."""
     usages = []
     for _ in range(RUNS):
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
@@ -135,7 +135,7 @@ def measure(*command: str) -> tuple[float, float]:
         if status:
             raise SystemExit(f"{command[0]} failed")
         usages.append(usage)
-    return min(each.ru_utime + each.ru_stime for each in usages), max(each.ru_maxrss for each in usages) / 1024
+    return min(usage.ru_utime + usage.ru_stime for usage in usages), max(usage.ru_maxrss for usage in usages) / 1024
 
 
 def main() -> None:

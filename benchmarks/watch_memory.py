@@ -28,9 +28,9 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 
 
 def node(index: int) -> Json:
-    """With the 50 images that a kubelet reports at most, and as many labels as feature discovery gives."""
-    labels = {f"feature.node.kubernetes.io/cpu-cpuid.FLAG{each}": "true" for each in range(100)}
-    names = [f"registry.example/team/image-{each}" for each in range(50)]
+    """Build a Node with the 50 images that a kubelet reports at most, and as many labels as feature discovery gives."""
+    labels = {f"feature.node.kubernetes.io/cpu-cpuid.FLAG{number}": "true" for number in range(100)}
+    names = [f"registry.example/team/image-{number}" for number in range(50)]
     images = [{"names": [f"{name}@sha256:{index:064}", f"{name}:v1"], "sizeBytes": 10**9} for name in names]
     labels["node.kubernetes.io/instance-type"] = "g4dn.xlarge"
     return {"metadata": {"name": f"node-{index}", "labels": labels}, "status": {"images": images}}
@@ -38,7 +38,7 @@ def node(index: int) -> Json:
 
 def pod(index: int) -> Json:
     made = gpu_pod(f"pod-{index}")
-    made["spec"]["containers"][0]["env"] = [{"name": f"SETTING_{each}", "value": "x" * 40} for each in range(40)]
+    made["spec"]["containers"][0]["env"] = [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range(40)]
     return made
 
 
@@ -63,8 +63,8 @@ def main() -> None:
             list(threads.map(partial(cluster.create, PODS), map(pod, range(had[1], pods))))
             had = nodes, pods
             peak = int(subprocess.check_output([sys.executable, "-c", FUNCTION], env=environment))
-            each = len(json.dumps(cluster.get(f"{NODES}/node-0"))) / 1024
-            print(f"{nodes} nodes of {each:.0f} KiB, {pods} pending pods: {peak / 1024:.0f} MiB", flush=True)
+            node_kib = len(json.dumps(cluster.get(f"{NODES}/node-0"))) / 1024
+            print(f"{nodes} nodes of {node_kib:.0f} KiB, {pods} pending pods: {peak / 1024:.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def add_stacks(app: App) -> list[GpuscalerStack]:
 def _settings_paths(app: App) -> list[Path]:
     given = app.node.try_get_context("config") or ""
     names = given if isinstance(given, list) else str(given).split(",")
-    if paths := [Path(name).expanduser() for each in names if (name := str(each).strip())]:
+    if paths := [Path(name).expanduser() for entry in names if (name := str(entry).strip())]:
         return paths
     # The CDK CLI sets this variable, and does not tell the app whether it is about to deploy.
     if "CDK_CLI_VERSION" in os.environ:

@@ -22,7 +22,7 @@ RIG_AGENT = "test-rig"
 @dataclass(frozen=True)
 class Call:
     arrived: float
-    """By `time.time`."""
+    """When the call arrived, by `time.time`."""
     action: str
     parameters: dict[str, str]
 
@@ -39,7 +39,7 @@ class Account:
         self.sqs = session.client("sqs", endpoint_url=endpoint, config=config)
 
     def environment(self) -> dict[str, str]:
-        """What sends another process's AWS calls here, and nowhere else."""
+        """Return the variables that send another process's AWS calls here, and nowhere else."""
         return {
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_ACCESS_KEY_ID": "testing",
@@ -60,7 +60,7 @@ class Account:
         zones: Sequence[str] = (f"{REGION}a",),
         tags: Mapping[str, str] | None = None,
     ) -> None:
-        """A group that gpuscaler may scale, unless `tags` say otherwise."""
+        """Create a group that gpuscaler may scale, unless `tags` say otherwise."""
         self.ec2.create_launch_template(
             LaunchTemplateName=f"{name}-nodes",
             LaunchTemplateData={"ImageId": "ami-12345678", "InstanceType": instance_type},  # type: ignore[typeddict-item]
@@ -77,19 +77,19 @@ class Account:
         )
 
     def launched(self) -> list[str]:
-        """The type of every instance there has been, terminated ones too."""
+        """Return the type of every instance, including terminated ones."""
         reservations = self.ec2.describe_instances()["Reservations"]
-        return sorted(instance["InstanceType"] for each in reservations for instance in each["Instances"])
+        return sorted(instance["InstanceType"] for reservation in reservations for instance in reservation["Instances"])
 
     def calls(self) -> list[Call]:
-        """What other processes have asked so far."""
+        """Return the calls that other processes have made so far."""
         whole_lines = self._calls.read_text().split("\n")[:-1]
         return [Call(**json.loads(line)) for line in whole_lines]
 
     def resizes(self) -> list[tuple[str, int]]:
-        """Every SetDesiredCapacity so far, as the group and its new size."""
+        """Return every SetDesiredCapacity so far, as the group and its new size."""
         asked = (call.parameters for call in self.calls() if call.action == "SetDesiredCapacity")
-        return [(each["AutoScalingGroupName"], int(each["DesiredCapacity"])) for each in asked]
+        return [(request["AutoScalingGroupName"], int(request["DesiredCapacity"])) for request in asked]
 
     def empty(self) -> None:
         urllib3.request("POST", f"{self.endpoint}/moto-api/reset", timeout=30)

@@ -48,7 +48,7 @@ class Cluster:
         return self.send("POST", path, body)
 
     def apply(self, manifest: Json) -> Json:
-        """Creates or updates an object of any kind whose plural is regular."""
+        """Create or update an object of any kind whose plural is regular."""
         version, metadata = manifest["apiVersion"], manifest["metadata"]
         api = f"/apis/{version}" if "/" in version else f"/api/{version}"
         scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
@@ -64,7 +64,7 @@ class Cluster:
         return self.send("PATCH", path, body, "application/merge-patch+json")
 
     def delete(self, path: str) -> None:
-        """Deletes an object or a whole collection, with no grace period."""
+        """Delete an object or a whole collection, with no grace period."""
         self.send("DELETE", f"{path}?gracePeriodSeconds=0&propagationPolicy=Background")
 
     def send(self, method: str, path: str, body: Json | None = None, content_type: str = "application/json") -> Json:
@@ -76,7 +76,7 @@ class Cluster:
 
     @contextmanager
     def watch(self, path: str) -> Iterator[Iterator[Json]]:
-        """Each later state of the objects of a collection."""
+        """Yield each later state of the objects of a collection."""
         version = self.get(path)["metadata"]["resourceVersion"]
         url = f"{self._server}{path}?watch=true&resourceVersion={version}"
         reply = self._pool.request("GET", url, headers=self._headers, preload_content=False)
@@ -94,7 +94,7 @@ class Cluster:
             return False
 
     def empty(self) -> None:
-        """Deletes what a test may have made."""
+        """Delete what a test may have made."""
         for namespace in self.items(NAMESPACES):
             name = namespace["metadata"]["name"]
             if name == "default" or name not in _BUILT_IN_NAMESPACES:

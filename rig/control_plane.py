@@ -35,22 +35,22 @@ class ControlPlane:
     server: str
     authority: Path
     token: str
-    """The administrator's."""
+    """The administrator's token."""
     eks_endpoint: str
 
     def connect(self) -> Cluster:
         return Cluster(self.server, self.authority, self.token)
 
     def token_of(self, role: str) -> str:
-        """An EKS token, for a role that may do only what RBAC grants to its groups."""
+        """Return an EKS token for a role that may do only what RBAC grants to its groups."""
         return eks.token_of(role)
 
     def environment_of(self, role: str) -> dict[str, str]:
-        """What lets a function find this cluster and sign its own tokens, as it does on EKS."""
+        """Return the variables that let a function find this cluster and sign its own tokens, as it does on EKS."""
         return {"AWS_ENDPOINT_URL_EKS": self.eks_endpoint, "AWS_ACCESS_KEY_ID": eks.access_key_of(role)}
 
     def kubeconfig(self, user: Json | None = None, authority: bytes | None = None) -> str:
-        """A self-contained kubeconfig: the administrator's, unless told otherwise."""
+        """Return a self-contained kubeconfig: the administrator's, unless told otherwise."""
         trusted = base64.b64encode(authority or self.authority.read_bytes()).decode()
         return _kubeconfig(
             {"server": self.server, "certificate-authority-data": trusted}, user or {"token": self.token}
@@ -71,7 +71,7 @@ def _kubeconfig(cluster: Json, user: Json) -> str:
 
 @contextmanager
 def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) -> Iterator[ControlPlane]:
-    """With `controllers`, DaemonSets, ReplicaSets and disruption budgets work too."""
+    """Run a control plane. With `controllers`, DaemonSets, ReplicaSets and disruption budgets work too."""
     client_port, peer_port, api_port = free_ports(3)
     etcd, peer = f"http://{LOOPBACK}:{client_port}", f"http://{LOOPBACK}:{peer_port}"
     server, authority = f"https://{LOOPBACK}:{api_port}", folder / "apiserver.crt"
@@ -125,7 +125,10 @@ def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) ->
 
 
 def _next_revision(etcd: str) -> int:
-    """Writes a key. An API server that starts after this has no memory of version 1, and answers 410 Gone for it."""
+    """Write a key to etcd.
+
+    An API server that starts after this has no memory of version 1, and answers 410 Gone for it.
+    """
     key = base64.b64encode(b"rig").decode()
     try:
         reply = urllib3.request("POST", f"{etcd}/v3/kv/put", json={"key": key}, retries=False, timeout=10)

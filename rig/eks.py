@@ -42,7 +42,7 @@ def access_key_of(role: str) -> str:
 
 
 def token_of(role: str, cluster: str = CLUSTER) -> str:
-    """As `aws eks get-token` makes one."""
+    """Make a token as `aws eks get-token` does."""
     url = f"https://{LOOPBACK}/?Action=GetCallerIdentity&Version=2011-06-15"
     request = AWSRequest("GET", url, {_HEADER: cluster})
     SigV4QueryAuth(Credentials(access_key_of(role), _SECRET_KEY), "sts", REGION, expires=60).add_auth(request)
@@ -50,7 +50,9 @@ def token_of(role: str, cluster: str = CLUSTER) -> str:
 
 
 def role_behind(token: str) -> str | None:
-    """None unless it is a fresh GetCallerIdentity that a known role signed for this cluster."""
+    """Return the token's role, or None unless the token is a fresh GetCallerIdentity that a known role signed for this
+    cluster.
+    """
     if not token.startswith(_PREFIX) or "=" in token or len(token) > _MAX_BYTES:
         return None
     try:
@@ -71,7 +73,10 @@ def role_behind(token: str) -> str | None:
 
 
 def _signature(host: str, query: dict[str, str], scope: str) -> str:
-    """Signature Version 4. The cluster's name is in no URL, so only a token signed for this one comes out the same."""
+    """Compute Signature Version 4.
+
+    The cluster's name is in no URL, so only a token signed for this one comes out the same.
+    """
     canonical = (
         *("GET", "/", urlencode(sorted(query.items()), quote_via=quote)),
         *(f"host:{host}", f"{_HEADER}:{CLUSTER}", "", query["X-Amz-SignedHeaders"], sha256().hexdigest()),
@@ -85,7 +90,7 @@ def _signature(host: str, query: dict[str, str], scope: str) -> str:
 
 @contextmanager
 def eks_service(api_server: str, authority: Path) -> Iterator[str]:
-    """Its address."""
+    """Serve the model of EKS, and yield its address."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:

@@ -52,7 +52,9 @@ def take_queue(handler: Handler, url: str) -> None:
         ]
         if not records:
             continue
-        failed = {each["itemIdentifier"] for each in handler({"Records": records}, Context())["batchItemFailures"]}
+        failed = {
+            failure["itemIdentifier"] for failure in handler({"Records": records}, Context())["batchItemFailures"]
+        }
         for record in records:
             if record["messageId"] not in failed:
                 sqs.delete_message(QueueUrl=url, ReceiptHandle=record["receiptHandle"])

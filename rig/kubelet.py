@@ -1,4 +1,4 @@
-"""Plays kubelet, device plugin and cloud controller for every instance of the account's Auto Scaling groups."""
+"""A fake kubelet, device plugin and cloud controller for every instance of the account's Auto Scaling groups."""
 
 import threading
 import time
@@ -18,7 +18,7 @@ _HEARTBEAT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class NodeBootstrap:
+class Boot:
     """How one instance comes up. Delays are in seconds, and None is never."""
 
     joins_after: float | None = 0
@@ -33,7 +33,7 @@ class _Machine:
     name: str
     node: Json
     devices: Mapping[str, int]
-    boot: NodeBootstrap
+    boot: Boot
     launched: float = field(default_factory=time.monotonic)
     joined: float | None = None
     advertised: bool = False
@@ -57,11 +57,11 @@ class Kubelet:
         self,
         cluster: Cluster,
         account: Account,
-        boot: Callable[[str], NodeBootstrap] = lambda group: NodeBootstrap(),
+        boot: Callable[[str], Boot] = lambda group: Boot(),
         *,
         removes_nodes: bool = True,
     ) -> None:
-        """`boot` is asked once for each new instance, with the name of its group."""
+        """Prepare the thread. `boot` is called once for each new instance, with the name of its group."""
         self._cluster, self._account, self._boot, self._removes_nodes = cluster, account, boot, removes_nodes
         self._machines: dict[str, _Machine] = {}
         self._hardware = cache(lambda name: account.ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"])
@@ -80,7 +80,7 @@ class Kubelet:
             raise self._error
 
     def advertise(self, node: str) -> None:
-        """Starts the node's device plugin now, whatever its `Boot` says."""
+        """Start the node's device plugin now, whatever its `Boot` says."""
         machine = next(machine for machine in list(self._machines.values()) if machine.name == node)
         devices = {resource: str(count) for resource, count in machine.devices.items()}
         self._cluster.patch(f"{NODES}/{node}/status", {"status": {"capacity": devices, "allocatable": devices}})
@@ -104,7 +104,7 @@ class Kubelet:
         for group in self._account.autoscaling.describe_auto_scaling_groups()["AutoScalingGroups"]:
             tags = {tag["Key"]: tag["Value"] for tag in group["Tags"]}
             for instance in (
-                each["InstanceId"] for each in group["Instances"] if each["LifecycleState"] == "InService"
+                item["InstanceId"] for item in group["Instances"] if item["LifecycleState"] == "InService"
             ):
                 in_service.add(instance)
                 if instance not in self._machines:

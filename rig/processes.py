@@ -20,7 +20,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def eventually(what: str, probe: Callable[[], T | None], timeout: float = 30) -> T:
-    """The first true value that `probe` gives."""
+    """Poll `probe`, and return its first true value."""
     deadline = time.monotonic() + timeout
     while not (value := probe()):
         if time.monotonic() > deadline:
@@ -47,7 +47,7 @@ class Process:
         return self._log.read_text(errors="replace")
 
     def wait_until(self, what: str, probe: Callable[[], T | None], timeout: float = 60) -> T:
-        """As `eventually`, but gives up at once if this process ends, and shows what it last wrote."""
+        """Poll as `eventually` does, but give up at once if this process ends, and show what it last wrote."""
 
         def while_alive() -> T | None:
             if self._child.poll() is not None:
@@ -61,7 +61,7 @@ class Process:
             raise
 
     def interrupt(self) -> int:
-        """Presses Ctrl-C, and gives the exit status."""
+        """Send SIGINT, and return the exit status."""
         self._child.send_signal(signal.SIGINT)
         return self._child.wait(timeout=20)
 

@@ -15,7 +15,10 @@ GPUSCALER = Path(sys.executable).with_name("gpuscaler")
 
 
 def environment(account: Account, kubeconfig: str, folder: Path) -> dict[str, str]:
-    """Nothing else is inherited, so the developer's own cluster, account and proxy are out of reach."""
+    """Return gpuscaler's whole environment.
+
+    Nothing else is inherited, so the developer's own cluster, account and proxy are out of reach.
+    """
     (folder / "user.kubeconfig").write_text(kubeconfig)
     return account.environment() | {
         "KUBECONFIG": str(folder / "user.kubeconfig"),
@@ -25,14 +28,14 @@ def environment(account: Account, kubeconfig: str, folder: Path) -> dict[str, st
 
 
 def last_reconcile(cluster: Cluster) -> datetime:
-    """When the last reconcile that ran to its end began."""
+    """Return when the last reconcile that ran to its end began."""
     stored = cluster.items(f"{NAMESPACES}/gpuscaler/configmaps?fieldSelector=metadata.name=state")
     finished = json.loads(stored[0]["data"]["state.json"]).get("finished") if stored else None
     return datetime.fromisoformat(finished["began"]) if finished else datetime.min.replace(tzinfo=UTC)
 
 
 def reconcile_again(cluster: Cluster, scaler: Process) -> None:
-    """Wakes a running gpuscaler with a pod that no group could hold, and waits for a whole reconcile."""
+    """Wake a running gpuscaler with a pod that no group could hold, and wait for a whole reconcile."""
     rung, name = datetime.now(UTC), f"too-big-{secrets.token_hex(4)}"
     cluster.create(PODS, gpu_pod(name, gpus=64))
     scaler.wait_until("another reconcile has finished", lambda: last_reconcile(cluster) > rung)

@@ -49,9 +49,9 @@ def main() -> None:
         items = json.loads(arguments.types.read_bytes())["InstanceTypes"]
     else:
         items = [
-            each
+            item
             for page in aws.ec2.get_paginator("describe_instance_types").paginate()
-            for each in page["InstanceTypes"]
+            for item in page["InstanceTypes"]
         ]
     if arguments.prices:
         rows = csv.DictReader(arguments.prices.read_text(encoding="utf-8-sig").splitlines())
@@ -60,7 +60,7 @@ def main() -> None:
         prices = dict(on_demand_prices(aws))
 
     old = bundled()
-    types = {**old.types, **{each.name: each for each in map(parse_instance_type, items)}}
+    types = {**old.types, **{parsed.name: parsed for parsed in map(parse_instance_type, items)}}
     write(Catalogue(types, {**old.prices, **prices}), arguments.date, arguments.output)
 
 

@@ -50,7 +50,7 @@ def measure(
         "CA": lambda waiting: cluster_autoscaler(waiting, bins),
     }
     for name, plan in peers.items():
-        costs[name] = sum(each.price for each in plan(sizes))
+        costs[name] = sum(chosen.price for chosen in plan(sizes))
         costs[f"{name} h."] = settle_peer(pending_burst(pods, offers, slices), plan, seed=len(pods))
     facts = {"pods": len(sizes), "slices": slices, "shapes": len(set(sizes)), "rounds": settled.rounds}
     return facts | {"seconds": seconds, "USD/h": solved.best} | {k: cost / solved.best for k, cost in costs.items()}
@@ -84,8 +84,8 @@ def main() -> None:
                 print(*(f"{name:>9}" for name in rows[0]))
             print(*(f"{x:9}" if isinstance(x, int) else f"{x:9.3f}" for x in rows[-1].values()), flush=True)
     columns = {name: [row[name] for row in rows] for name in list(rows[0])[6:]}
-    print(f"{'mean':>59}", *(f"{fmean(each):9.3f}" for each in columns.values()))
-    print(f"{'worst':>59}", *(f"{(min if name == 'bound' else max)(each):9.3f}" for name, each in columns.items()))
+    print(f"{'mean':>59}", *(f"{fmean(column):9.3f}" for column in columns.values()))
+    print(f"{'worst':>59}", *(f"{(min if name == 'bound' else max)(column):9.3f}" for name, column in columns.items()))
     if missed := [n for n, (mean, worst) in TARGETS.items() if fmean(columns[n]) > mean or max(columns[n]) > worst]:
         sys.exit(f"Over its target: {', '.join(missed)}.")
 

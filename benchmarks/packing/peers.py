@@ -23,13 +23,13 @@ class _Claim:
 
     def admit(self, size: Size) -> bool:
         used = tuple(map(add, self.used, size))
-        if types := [each for each in self.types if fits(used, each.capacity)]:
+        if types := [bin_type for bin_type in self.types if fits(used, bin_type.capacity)]:
             self.used, self.types, self.pods = used, types, self.pods + 1
         return bool(types)
 
 
 def karpenter(pods: Sequence[Size], *pools: Sequence[Bin]) -> list[Bin]:
-    """A pod joins the emptiest planned node for which any type still fits, or opens one in the first pool that can.
+    """Put each pod on the emptiest planned node for which any type still fits, or on a new node of the first pool.
 
     Each node is then bought as the cheapest of the types that are left to it.
     """
@@ -39,11 +39,11 @@ def karpenter(pods: Sequence[Size], *pools: Sequence[Bin]) -> list[Bin]:
         if not any(claim.admit(size) for claim in claims):
             fresh = (_Claim((0,) * len(size), pool) for pool in pools)
             claims.append(next(claim for claim in fresh if claim.admit(size)))
-    return [min(claim.types, key=lambda each: each.price) for claim in claims]
+    return [min(claim.types, key=lambda bin_type: bin_type.price) for claim in claims]
 
 
 def cluster_autoscaler(pods: Sequence[Size], groups: Sequence[Bin]) -> list[Bin]:
-    """Each loop packs what it can into each group, and grows the one that wastes least CPU and memory."""
+    """Pack what fits into each group, over and over, and each time grow the group that wastes least CPU and memory."""
     bought: list[Bin] = []
     while pods:
         options = []

@@ -1,4 +1,7 @@
-"""What wakes a person, and the topic that tells them. Each alarm has an entry under its name in docs/runbook.md."""
+"""The CloudWatch alarms, and the SNS topic that they notify.
+
+Each alarm has an entry under its name in docs/runbook.md.
+"""
 
 from datetime import timedelta
 from math import ceil
@@ -140,7 +143,7 @@ class Alarms(Construct):
         periods: int = 1,
         missing: cloudwatch.TreatMissingData = _Missing.IGNORE,
     ) -> cloudwatch.IAlarm:
-        """By default an alarm keeps its state without data: that reconciles have stopped is no sign of recovery."""
+        """Create an alarm. By default it keeps its state without data, since stopped reconciles are no recovery."""
         alarm = cloudwatch.Alarm(
             self,
             name,

@@ -32,7 +32,7 @@ _CAN_COMPILE = sys.implementation.cache_tag == "cpython-{}{}".format(*_VERSION)
 
 
 def build(outdir: Path, source: Path = SOURCE) -> Path:
-    """A folder that holds the bundle, named by a digest of all that went into it. `outdir` keeps the latest."""
+    """Build the bundle, and return its folder, which is named by a digest of its inputs. `outdir` keeps the latest."""
     cache = outdir / ".gpuscaler-bundle"
     bundle = cache / _digest(source)
     if bundle.exists():

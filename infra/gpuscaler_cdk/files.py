@@ -15,6 +15,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
+    """Put the file's path before the message of any InputError."""
     try:
         yield
     except InputError as error:
@@ -22,6 +23,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def load_settings(path: str | Path) -> Settings:
+    """Read a settings file, and check that it names a cluster that a stack can serve."""
     file = Path(path).expanduser()
     with blaming(file):
         try:
@@ -33,7 +35,10 @@ def load_settings(path: str | Path) -> Settings:
 
 
 def stacks_in(paths: Sequence[Path]) -> dict[str, tuple[Path, Settings]]:
-    """By stack id, which is the stack's name unless clusters in different regions share a name."""
+    """Load the settings files, by stack id.
+
+    The id is the stack's name unless clusters in different regions share a name.
+    """
     files = {file.resolve(): file for path in paths for file in _files_in(path)}
     found = [(file, load_settings(file)) for file in files.values()]
     for (first, one), (second, other) in combinations(found, 2):
@@ -49,7 +54,7 @@ def stacks_in(paths: Sequence[Path]) -> dict[str, tuple[Path, Settings]]:
 def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES and each.name[0] != ".")
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.name[0] != ".")
     if not files:
         raise InputError(f"{path}: the folder holds no .yaml, .yml or .json file")
     return files

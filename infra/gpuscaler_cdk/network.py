@@ -1,4 +1,4 @@
-"""The way to an API server that the internet cannot reach. It takes ids as given, so a synth looks nothing up."""
+"""The VPC access to a private API server. It takes ids as given, so a synth looks nothing up."""
 
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
@@ -59,7 +59,7 @@ class Network(Construct):
 
 
 def _ways_out(settings: NetworkSettings) -> list[ec2.CfnSecurityGroup.EgressProperty]:
-    """HTTPS may go anywhere, since AWS's APIs have no fixed addresses."""
+    """Return the egress rules. HTTPS may go anywhere, since AWS's APIs have no fixed addresses."""
     ways = {_HTTPS: None, settings.port: None if settings.port == _HTTPS else settings.cluster_security_group}
     return [
         ec2.CfnSecurityGroup.EgressProperty(

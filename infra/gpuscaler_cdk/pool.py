@@ -22,7 +22,10 @@ _Template = ec2.CfnLaunchTemplate
 
 
 class GpuPool(Construct):
-    """`id` is the pool's name: it goes into the names of its groups and the label `gpuscaler/pool`."""
+    """The groups of one pool.
+
+    `id` is the pool's name, which goes into the names of its groups and the label `gpuscaler/pool`.
+    """
 
     def __init__(self, scope: Construct, id: str, *, cluster: str, settings: PoolSettings) -> None:
         try:
@@ -126,18 +129,21 @@ def _waive(resource: Construct, rule: str, reason: str) -> None:
 
 
 def _check_room(layout: PoolLayout, stack: Stack) -> None:
-    """Against what the app holds so far. CDK itself refuses a stack that grows too large after this."""
-    resources = [each for each in stack.node.root.node.find_all() if isinstance(each, CfnResource)]
-    groups = [each for each in resources if isinstance(each, CfnAutoScalingGroup)]
+    """Check AWS's limits against what the app holds so far.
+
+    CDK itself refuses a stack that grows too large after this.
+    """
+    resources = [child for child in stack.node.root.node.find_all() if isinstance(child, CfnResource)]
+    groups = [resource for resource in resources if isinstance(resource, CfnAutoScalingGroup)]
     layout.check_room(
-        other_groups=sum(each.stack.environment == stack.environment for each in groups),
-        other_resources=sum(each.stack is stack for each in resources),
+        other_groups=sum(group.stack.environment == stack.environment for group in groups),
+        other_resources=sum(resource.stack is stack for resource in resources),
     )
 
 
 @jsii.implements(IValidation)
 class _RoomForTags:
-    """Tags of the app and the stack reach a group only at synthesis."""
+    """A check of a group's number of tags, made at synthesis, when the tags of the app and the stack reach it."""
 
     def __init__(self, name: str, layout: PoolLayout, group: CfnAutoScalingGroup) -> None:
         self._name, self._layout, self._group = name, layout, group

@@ -29,7 +29,7 @@ def for_recordings(bucket: s3.Bucket) -> None:
 
 
 def for_policy(policy: iam.Policy, target: Target, recordings: s3.Bucket) -> None:
-    """A wildcard that is not named here stays a finding."""
+    """Waive the policy's known wildcards. A wildcard that is not named here stays a finding."""
     bucket = Stack.of(policy).resolve(cast(s3.CfnBucket, recordings.node.default_child).logical_id)
     wildcards = {
         f"<{bucket}.Arn>/{RECORDINGS_PREFIX}*": "Each recording has a name of its own.",
@@ -44,5 +44,5 @@ def for_policy(policy: iam.Policy, target: Target, recordings: s3.Bucket) -> Non
 
 
 def _arn(service: str, resource: str) -> str:
-    """As cdk-nag writes it in a finding."""
+    """Format an ARN as cdk-nag writes it in a finding."""
     return f"arn:<AWS::Partition>:{service}:<AWS::Region>:<AWS::AccountId>:{resource}"

@@ -9,7 +9,7 @@ import pytest
 
 from rig.account import CLUSTER
 from rig.cluster import NODES, PODS, gpu_pod, is_running
-from rig.kubelet import Kubelet, NodeBootstrap
+from rig.kubelet import Boot, Kubelet
 from rig.processes import Process
 from rig.product import reconcile_again
 
@@ -54,7 +54,7 @@ def test_a_pod_whose_plugin_is_late_reaches_the_queue_and_gets_one_node(function
     watch, reconcile = functions
     events, dead_letters = queues
 
-    with Kubelet(cluster, account, lambda group: NodeBootstrap(advertises_after=None)) as kubelet:
+    with Kubelet(cluster, account, lambda group: Boot(advertises_after=None)) as kubelet:
         cluster.create(PODS, gpu_pod("asr"))
         watch.wait_until("it sends a message", lambda: any(call.action == "SendMessage" for call in account.calls()))
         (node,) = reconcile.wait_until("a node joins", lambda: cluster.items(NODES))

@@ -14,7 +14,7 @@ from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.run import reconcile_since
 from rig.account import CLUSTER
 from rig.cluster import NAMESPACES, NODES, PODS, gpu_pod, is_running
-from rig.kubelet import Kubelet, NodeBootstrap
+from rig.kubelet import Boot, Kubelet
 from rig.processes import eventually
 
 pytestmark = pytest.mark.xdist_group("e2e")
@@ -49,10 +49,10 @@ def warnings_about(cluster, name):
 
 def test_a_node_that_never_advertises_is_replaced_and_the_pod_runs(reconcile_until, cluster, account):
     account.add_group("t4", "g4dn.xlarge")
-    bootstraps = iter([NodeBootstrap(advertises_after=None)])
+    bootstraps = iter([Boot(advertises_after=None)])
 
     # With no cloud controller, a Node goes only if gpuscaler deletes it.
-    with Kubelet(cluster, account, lambda group: next(bootstraps, NodeBootstrap()), removes_nodes=False):
+    with Kubelet(cluster, account, lambda group: next(bootstraps, Boot()), removes_nodes=False):
         cluster.create(PODS, gpu_pod("train"))
         (broken,) = reconcile_until("a node joins", lambda: cluster.items(NODES))
         reconcile_until("the pod runs", lambda: is_running(cluster.get(f"{PODS}/train")))

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from rig.cluster import NODES, PODS, gpu_pod, is_running
-from rig.kubelet import Kubelet, NodeBootstrap
+from rig.kubelet import Boot, Kubelet
 from rig.processes import Process
 from rig.product import GPUSCALER, environment, reconcile_again
 
@@ -22,7 +22,7 @@ def start(plane, rbac, account, tmp_path):
 
 
 def test_a_pod_whose_plugin_is_late_gets_one_node_of_the_cheapest_group(start, cluster, account):
-    with Kubelet(cluster, account, lambda group: NodeBootstrap(advertises_after=None)) as kubelet:
+    with Kubelet(cluster, account, lambda group: Boot(advertises_after=None)) as kubelet:
         scaler = start()
         reconcile_again(cluster, scaler)
         cluster.create(PODS, gpu_pod("asr"))

@@ -1,4 +1,4 @@
-"""The problem as it stood before the nodes on their way were bought.
+"""The packing problem as it was before the upcoming nodes were launched.
 
 Fitting items into exactly the nodes that were bought for them is much harder than choosing those nodes was. But the
 packer is deterministic, so posing the earlier problem again finds the earlier packing.
@@ -12,7 +12,7 @@ from gpuscaler.binpack.task import PackingTask
 
 
 def origins_of(task: PackingTask) -> dict[int, int]:
-    """For each paid bin, the cheapest one for sale that is just like it. Empty unless all have one."""
+    """Map each paid bin to the cheapest identical bin for sale. Return nothing unless every paid bin has one."""
     origins, accepted = {}, set(task.homes)
     for paid in (b for b in task.by_price if not task.prices[b]):
         alike = [
@@ -29,6 +29,7 @@ def origins_of(task: PackingTask) -> dict[int, int]:
 
 
 def unbought(task: PackingTask, origins: dict[int, int]) -> PackingTask:
+    """Return the problem in which the paid bins are for sale again."""
     bins = list(task.bins)
     for paid, origin in origins.items():
         bins[origin] = replace(bins[origin], limit=bins[origin].limit + bins[paid].limit)
@@ -43,6 +44,7 @@ def unbought(task: PackingTask, origins: dict[int, int]) -> PackingTask:
 
 
 def on_paid_nodes(task: PackingTask, origins: dict[int, int], earlier: Fleet) -> Fleet:
+    """Apply the earlier packing to the paid bins, and to new bins where those run out."""
     fleet = Fleet(task)
     for b, load in earlier.patterns():
         paid = (paid for paid, origin in origins.items() if origin == b and fleet.available(paid) > 0)

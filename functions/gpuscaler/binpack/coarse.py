@@ -1,4 +1,4 @@
-"""Too many different items for the linear program are gathered into classes, each as large as its largest member."""
+"""Classes of items, for when the linear program cannot take them all. A class is as large as its largest item."""
 
 from collections import defaultdict
 from heapq import heapify, heappop, heappush
@@ -10,7 +10,7 @@ from gpuscaler.binpack.task import PackingTask
 
 
 def classes_of(fleet: Fleet, most: int) -> list[list[int]] | None:
-    """At most `most` classes of the waiting items. None if they differ in too many ways other than size."""
+    """Split the waiting items into at most `most` classes. Return None if too many differ other than in size."""
     task = fleet.task
     offered = frozenset(b for b in task.by_price if fleet.available(b) > 0)
     alike = defaultdict(list)
@@ -23,7 +23,7 @@ def classes_of(fleet: Fleet, most: int) -> list[list[int]] | None:
     serial = count()
 
     def entry(members: list[int]) -> tuple[float, int, int, list[int]]:
-        """Led by the room that rounding up would waste, in the dimension where that is most."""
+        """Build a class's heap entry, keyed by the most room that rounding up would waste in any dimension."""
         counts, wastes = [fleet.left[item] for item in members], []
         for d, column in enumerate(sizes):
             parts = [column[item] for item in members]
@@ -43,7 +43,7 @@ def classes_of(fleet: Fleet, most: int) -> list[list[int]] | None:
 
 
 def coarsened(fleet: Fleet, classes: list[list[int]]) -> Fleet:
-    """An empty fleet with an item for each class, and the room that `fleet` leaves."""
+    """Return an empty fleet with an item for each class, and the room that `fleet` leaves."""
     task = fleet.task
     items = [
         Item(
@@ -55,18 +55,20 @@ def coarsened(fleet: Fleet, classes: list[list[int]]) -> Fleet:
         )
         for members in classes
     ]
-    bins = [Bin(each.capacity, each.price, fleet.available(b)) for b, each in enumerate(task.bins)]
+    bins = [Bin(bin_type.capacity, bin_type.price, fleet.available(b)) for b, bin_type in enumerate(task.bins)]
     coarse = Fleet(PackingTask(items, bins, task.limits))
     coarse.spare = list(fleet.spare)
     return coarse
 
 
 def refine(fleet: Fleet, classes: list[list[int]], coarse: Fleet) -> None:
-    """Adds the nodes of the coarse fleet, with members in place of their classes."""
+    """Add the nodes of the coarse fleet to `fleet`, with items in place of their classes."""
     items = fleet.task.items
     members = [
-        iter([item for item in sorted(each, key=lambda item: items[item].queue[:1]) for _ in range(fleet.left[item])])
-        for each in classes
+        iter(
+            [item for item in sorted(indexes, key=lambda item: items[item].queue[:1]) for _ in range(fleet.left[item])]
+        )
+        for indexes in classes
     ]
     for b, load in coarse.patterns():
         fleet.open(b, tuple((next(members[index]), 1) for index, times in load for _ in range(times)))

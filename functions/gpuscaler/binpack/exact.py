@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuscaler.binpack.fleet import Fleet, Score, shortfall
-from gpuscaler.binpack.task import Effort, Pattern, PlannedPods
+from gpuscaler.binpack.task import Effort, Load, Pattern
 
 _Answer = tuple[Score, tuple[Pattern, ...]]
 
@@ -13,7 +13,7 @@ class _OutOfEffortError(Exception):
 
 
 def exactly(fleet: Fleet, effort: Effort) -> tuple[Pattern, ...] | None:
-    """The best nodes for what `fleet` leaves, or None if the effort does not suffice to tell."""
+    """Return the best nodes for the items that `fleet` leaves, or None if the effort runs out first."""
     try:
         return _Search(fleet.rest(), effort).best()[1]
     except _OutOfEffortError:
@@ -27,7 +27,7 @@ class _Search:
         most = sum(fleet.left)
         self._scarce = [b for b in self._task.by_price if 0 < fleet.room[b] < most]
         self._binding = [
-            k for k, spare in enumerate(fleet.spare) if spare < most * max(each[k] for each in self._task.weights)
+            k for k, spare in enumerate(fleet.spare) if spare < most * max(weights[k] for weights in self._task.weights)
         ]
         self._ample = {b for b in self._task.by_price if fleet.room[b] >= most and not self._binding}
         self._nothing = shortfall(self._task, [0] * len(fleet.left))
@@ -46,7 +46,7 @@ class _Search:
         return self._answers[state]
 
     def _place(self, waiting: list[int]) -> _Answer:
-        """The first item is on some node, which may as well be full; or else no more of it are served."""
+        """Try the first waiting item on every full load of every bin, and try leaving it unserved."""
         fleet, task, first = self._fleet, self._task, waiting[0]
         best: _Answer | None = None
         for b in task.by_price:
@@ -73,10 +73,10 @@ class _Search:
         left[item] = count
         return (tuple(map(int.__add__, own, missing)), cost), patterns
 
-    def _full_loads(self, b: int, items: list[int]) -> Iterator[PlannedPods]:
-        """Those that hold the first item, and to which nothing can be added."""
+    def _full_loads(self, b: int, items: list[int]) -> Iterator[Load]:
+        """Yield the loads that hold the first item, and to which nothing can be added."""
         task, left, guard = self._task, self._fleet.left, self._task.guard
-        partial: list[tuple[int, PlannedPods, tuple[int, ...]]] = [(task.capacities[b], (), ())]
+        partial: list[tuple[int, Load, tuple[int, ...]]] = [(task.capacities[b], (), ())]
         for item in items:
             size, most, least, longer = task.sizes[item], left[item], int(item == items[0]), []
             for free, load, passed in partial:

@@ -11,7 +11,7 @@ _TRIES = 1_000_000
 
 
 def first_fit(fleet: Fleet, *, provision: bool = True) -> None:
-    """Places what is waiting, by priority and largest first: on a node of the fleet, or else on a new one."""
+    """Place the waiting items, by priority and largest first: on a node of the fleet, or else on a new one."""
     task, waiting = fleet.task, fleet.waiting()
     if not waiting:
         return
@@ -37,7 +37,9 @@ def first_fit(fleet: Fleet, *, provision: bool = True) -> None:
 
 
 def tidy(fleet: Fleet) -> None:
-    """Moves what it can from bought nodes to paid ones, and gives each load the cheapest bin that holds it."""
+    """Move what fits from new nodes to nodes that are already paid for, and give each load the cheapest bin that holds
+    it.
+    """
     task = fleet.task
     if any(not task.prices[b] for b in task.by_price):
         _use_paid_room(fleet)
@@ -56,7 +58,7 @@ def tidy(fleet: Fleet) -> None:
 
 
 def _use_paid_room(fleet: Fleet) -> None:
-    """Lets the items of bought nodes wait again, fits them to the paid nodes alone, and leaves the rest in place."""
+    """Take the items off the new nodes, fit them to the paid nodes alone, and leave the rest in place."""
     task = fleet.task
     bought = sorted((node for node in fleet.nodes if task.prices[node.bin]), key=lambda node: len(node.contents))
     before, rest = list(fleet.left), fleet.left
@@ -82,7 +84,7 @@ def _keep_only(fleet: Fleet, node: OpenBin, unplaced: list[int]) -> None:
 
 
 def _best_buy(fleet: Fleet, item: int, offered: Iterable[int]) -> tuple[int, int] | None:
-    """The bin that costs least for each of the item, and how many it takes."""
+    """Return the bin with the lowest price for one of this item, and how many of the item it holds."""
     task, best, most = fleet.task, None, fleet.left[item]
     for b in offered:
         if b in task.homes[item]:
@@ -95,7 +97,7 @@ def _best_buy(fleet: Fleet, item: int, offered: Iterable[int]) -> tuple[int, int
 
 
 def _largest_first(task: PackingTask, items: list[int]) -> list[int]:
-    scale = [1 / max(1, *parts) for parts in zip(*(each.capacity for each in task.bins), strict=True)]
+    scale = [1 / max(1, *parts) for parts in zip(*(bin_type.capacity for bin_type in task.bins), strict=True)]
 
     def rank(index: int) -> tuple[int, float]:
         item = task.items[index]

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from math import fsum
 from operator import mul
 
-from gpuscaler.binpack.task import Effort, PackingTask, PlannedPods
+from gpuscaler.binpack.task import Effort, Load, PackingTask
 
 _STEPS = 400
 
 
 class Knapsack:
-    """It folds the dimensions into one weight, and learns from each load which of them are scarce."""
+    """A search that folds the dimensions into one weight, and learns from each load which of them are scarce."""
 
     def __init__(self, task: PackingTask, b: int, left: Sequence[int]) -> None:
         self._task, self._bin, self._left = task, b, left
@@ -23,8 +23,8 @@ class Knapsack:
         }
         self._scarcity = [1 / len(capacity)] * len(capacity)
 
-    def best(self, values: Mapping[int, float], above: float, effort: Effort) -> PlannedPods:
-        """The best load found that is worth more than `above`, or an empty one."""
+    def best(self, values: Mapping[int, float], above: float, effort: Effort) -> Load:
+        """Return the best load found that is worth more than `above`, or an empty load."""
         weights = {
             item: fsum(map(mul, shares, self._scarcity))
             for item, shares in self._shares.items()
@@ -38,7 +38,7 @@ class Knapsack:
         return self._search(order, [values[item] for item in order], [weights[item] for item in order], above, effort)
 
     def _learn(self, order: Sequence[int]) -> None:
-        """Whatever the best items would overfill, if the one weight were all that counted, weighs more next time."""
+        """Raise the weight of the dimensions that the best items would overfill if only the folded weight counted."""
         used, room = [0.0] * len(self._scarcity), 1.0
         for item in order:
             weight = fsum(map(mul, self._shares[item], self._scarcity))
@@ -47,12 +47,12 @@ class Knapsack:
             if (room := room - count * weight) < 1e-9:
                 break
         raised = [max(0.01, old * (1 + min(2.0, use))) for old, use in zip(self._scarcity, used, strict=True)]
-        self._scarcity = [each / fsum(raised) for each in raised]
+        self._scarcity = [scarcity / fsum(raised) for scarcity in raised]
 
     def _search(
         self, order: Sequence[int], values: Sequence[float], weights: Sequence[float], best: float, effort: Effort
-    ) -> PlannedPods:
-        """Depth first, densest first, leaving a branch once even its densest item could not beat the best."""
+    ) -> Load:
+        """Search depth first, densest item first. Leave a branch once its densest item could not beat the best."""
         guard, end, steps = self._task.guard, len(order), _STEPS + len(order)
         sizes, left = [self._task.sizes[item] for item in order], [self._left[item] for item in order]
         density = [value / weight for value, weight in zip(values, weights, strict=True)]

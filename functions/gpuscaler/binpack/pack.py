@@ -16,13 +16,13 @@ from gpuscaler.binpack.task import Effort, PackingTask
 _EFFORT = 3_000_000
 _EXACT_EFFORT = 1_000_000
 _EXACT_ITEMS, _EXACT_SUBSETS = 24, 256
-_MAX_SHAPES, _MAX_PAID_BINS = 80, 60
-"""Each is a row of the linear program."""
+_MAX_DISTINCT_ITEMS, _MAX_PAID_BINS = 80, 60
+"""Each distinct item and each paid bin is a row of the linear program."""
 _MAX_PRIORITIES = 4
 
 
 def pack(items: Sequence[Item], bins: Sequence[Bin], limits: Sequence[Limit] = ()) -> list[Fill]:
-    """Higher priority is served first, then as many as can be, then the earliest in the queue; then cost decides."""
+    """Pack the items. Prefer higher priority, then more items, then the earliest in the queue, then lower cost."""
     if not items or not bins:
         return []
     task = PackingTask(items, bins, limits)
@@ -51,13 +51,13 @@ def _best(task: PackingTask) -> Fleet:
 
 
 def _cheap(start: Fleet, effort: Effort) -> Fleet:
-    """Shrinks the problem to a size that the search can take, and searches."""
+    """Shrink the problem to a size that the search can take, and search it."""
     fleet, task = start.rest(), start.task
     if sum(not task.prices[b] for b in task.by_price) > _MAX_PAID_BINS:
         first_fit(fleet, provision=False)
-    if 0 < len(fleet.waiting()) <= _MAX_SHAPES:
+    if 0 < len(fleet.waiting()) <= _MAX_DISTINCT_ITEMS:
         fleet.add(search(fleet, effort).patterns())
-    elif classes := classes_of(fleet, _MAX_SHAPES):
+    elif classes := classes_of(fleet, _MAX_DISTINCT_ITEMS):
         effort.left //= 2
         refine(fleet, classes, search(coarsened(fleet, classes), effort))
     first_fit(fleet)
@@ -66,7 +66,7 @@ def _cheap(start: Fleet, effort: Effort) -> Fleet:
 
 
 def _by_priority(start: Fleet) -> Fleet:
-    """Admits one priority at a time. What was served so far may be packed anew, but never gives way."""
+    """Admit one priority at a time. Items that are already served may be repacked, but are never dropped."""
     task, fleet = start.task, start.rest()
     wanted = [0] * len(start.left)
     fleet.left = list(wanted)
@@ -87,7 +87,7 @@ def _by_priority(start: Fleet) -> Fleet:
 
 
 def _within(start: Fleet, wanted: Sequence[int], fleet: Fleet) -> Fleet:
-    """The same nodes, measured against another demand."""
+    """Return the same nodes, measured against another demand."""
     other = start.rest()
     other.left = list(wanted)
     other.add(fleet.patterns())

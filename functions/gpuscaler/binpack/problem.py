@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 @dataclass(frozen=True, slots=True)
 class Bin:
+    """A kind of node, of which at most `limit` can be used."""
+
     capacity: tuple[int, ...]
     price: float
     """Zero for a node that is paid for already."""
@@ -14,6 +16,8 @@ class Bin:
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """A number of interchangeable pods."""
+
     size: tuple[int, ...]
     count: int
     bins: frozenset[int]
@@ -21,7 +25,7 @@ class Item:
     priority: int = 0
     """Where not everything can be packed, higher priority is served first."""
     queue: tuple[int, ...] = ()
-    """For each of them, its place in the queue from which the scheduler will fill the nodes as they arrive."""
+    """The place of each of these items in the queue from which the scheduler will fill the nodes as they arrive."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +34,7 @@ class Limit:
 
     amount: float
     weights: tuple[float, ...]
-    """What one of each bin takes of it."""
+    """How much of the amount one of each bin uses."""
 
 
 class Fill(NamedTuple):

@@ -14,21 +14,21 @@ from gpuscaler.binpack.simplex import Column, Simplex
 from gpuscaler.binpack.task import Effort, Pattern, clipped
 
 _WORTH_ADDING = 1.002
-_PATIENCE = 3
-"""Rounds without a new pattern before it stops. The knapsacks try other weights in each."""
+_MAX_IDLE_ROUNDS = 3
+"""Rounds without a new pattern before the search stops. The knapsacks try other weights in each."""
 
 
 @dataclass(frozen=True, slots=True)
 class Relaxed:
     used: list[tuple[Pattern, float]]
-    """With how many of each, most first."""
+    """The patterns in use, with how many of each, most first."""
     worth: dict[int, float]
     """What one more of each item would cost."""
     known: list[Pattern]
 
 
 def relax(fleet: Fleet, known: Iterable[Pattern], rounds: int, effort: Effort) -> Relaxed:
-    """For the items and the room that `fleet` leaves."""
+    """Solve the linear program for the items and the room that `fleet` leaves."""
     program = _Program(fleet)
     for b, load in known:
         if b in program.bins:
@@ -38,7 +38,7 @@ def relax(fleet: Fleet, known: Iterable[Pattern], rounds: int, effort: Effort) -
     program.simplex.solve(effort)
     idle = 0
     for _ in range(rounds):
-        if idle == _PATIENCE or effort.is_spent:
+        if idle == _MAX_IDLE_ROUNDS or effort.is_spent:
             break
         worth, before = program.worth(), len(program.patterns)
         for b, knapsack in knapsacks.items():
@@ -51,7 +51,7 @@ def relax(fleet: Fleet, known: Iterable[Pattern], rounds: int, effort: Effort) -
 
 
 class _Program:
-    """Each item that is served earns a reward far above any price, so it serves all it can and then saves money."""
+    """The linear program. A served item earns a reward far above any price, so serving comes before saving money."""
 
     def __init__(self, fleet: Fleet) -> None:
         self._task = task = fleet.task
@@ -62,7 +62,7 @@ class _Program:
         self.bins: dict[int, list[tuple[int, float]]] = {
             b: [] for b in task.by_price if b in wanted and fleet.available(b) > 0
         }
-        """The entries of each in the rows of the limits."""
+        """The entries of each bin in the rows of the limits."""
         for b, entries in self.bins.items():
             if fleet.room[b] < sum(fleet.left):
                 entries.append((len(bounds), 1.0))
@@ -90,7 +90,7 @@ class _Program:
         return {item: self.rewards[item] + self.simplex.duals[row] for item, row in self._rows.items()}
 
     def charge(self, b: int) -> float:
-        """The price of a bin, and of its share of the limits that bind."""
+        """Return the price of a bin, plus that of its share of the limits that bind."""
         return self._task.bins[b].price - fsum(self.simplex.duals[row] * weight for row, weight in self.bins[b])
 
     def _rewards(self, waiting: list[int]) -> dict[int, float]:

@@ -17,7 +17,7 @@ _REPAIRS = 60
 
 
 def search(start: Fleet, effort: Effort) -> Fleet:
-    """The best fleet found for what `start` leaves."""
+    """Return the best fleet found for the items that `start` leaves."""
     simple = start.rest()
     first_fit(simple)
     tidy(simple)
@@ -37,6 +37,7 @@ def search(start: Fleet, effort: Effort) -> Fleet:
 
 
 def _dive(fleet: Fleet, relaxed: Relaxed, effort: Effort) -> Fleet:
+    """Round the fractional fleet a few nodes at a time, and solve again for the rest after each step."""
     while relaxed.used:
         whole = [pattern for pattern, times in relaxed.used for _ in range(int(times + 0.05))]
         fleet.add(whole or [relaxed.used[0][0]])
@@ -54,7 +55,7 @@ def _dive(fleet: Fleet, relaxed: Relaxed, effort: Effort) -> Fleet:
 
 
 def _repack(fleet: Fleet, nodes: Sequence[OpenBin], relaxed: Relaxed, effort: Effort) -> None:
-    """Packs the items of some nodes anew, and keeps the result unless it is worse."""
+    """Pack the items of some nodes again, and keep the result unless it is worse."""
     before = fleet.rest()
     for node in nodes:
         fleet.close(node)
@@ -66,7 +67,7 @@ def _repack(fleet: Fleet, nodes: Sequence[OpenBin], relaxed: Relaxed, effort: Ef
 
 
 def _wasteful(fleet: Fleet, worth: Mapping[int, float], attempt: int) -> list[OpenBin]:
-    """A few nodes that cost more than their items are worth, and a few others to trade with."""
+    """Pick a few nodes that cost more than their items are worth, and a few others to trade with."""
 
     def waste(node: OpenBin) -> float:
         held = fsum(worth[item] * count for item, count in node.contents.items())
@@ -79,5 +80,5 @@ def _wasteful(fleet: Fleet, worth: Mapping[int, float], attempt: int) -> list[Op
 
 
 def _shuffled(count: int, seed: int) -> list[int]:
-    """The numbers below `count`, in an order that depends on nothing but the seed."""
+    """Return the numbers below `count`, in an order that depends on nothing but the seed."""
     return sorted(range(count), key=lambda index: blake2b(b"%d %d" % (seed, index), digest_size=8).digest())

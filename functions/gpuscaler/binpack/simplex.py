@@ -36,7 +36,7 @@ class Simplex:
         self._columns.append(column)
 
     def solve(self, effort: Effort) -> None:
-        """If the effort runs out, the solution is feasible but not the best."""
+        """Pivot until no column lowers the cost. If the effort runs out, the solution is feasible but not the best."""
         while not effort.is_spent:
             effort.left -= 4 * len(self._columns)
             promising = sorted((cost, j) for j in range(len(self._columns)) if (cost := self._reduced(j)) < -_GAIN)
@@ -47,7 +47,7 @@ class Simplex:
                     self._enter(j, cost, effort)
 
     def solution(self) -> list[tuple[int, float]]:
-        """The columns in use, numbered in the order they were added, with their values."""
+        """Return the columns in use, numbered in the order they were added, with their values."""
         rows = len(self._basis)
         return [(j - rows, x) for j, x in zip(self._basis, self._values, strict=True) if j >= rows and x > 1e-4]
 

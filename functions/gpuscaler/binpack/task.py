@@ -11,9 +11,9 @@ from math import inf
 
 from gpuscaler.binpack.problem import Bin, Item, Limit
 
-PlannedPods = tuple[tuple[int, int], ...]
+Load = tuple[tuple[int, int], ...]
 """What one node holds: pairs of an item's index and how many of it, by index."""
-Pattern = tuple[int, PlannedPods]
+Pattern = tuple[int, Load]
 """A bin's index, and a load that it can hold."""
 
 _BILLIONTHS = 10**9
@@ -31,18 +31,22 @@ class Effort:
 
 
 class PackingTask:
+    """The items, bins and limits, with sizes encoded as integers and amounts as billionths."""
+
     def __init__(self, items: Sequence[Item], bins: Sequence[Bin], limits: Sequence[Limit] = ()) -> None:
         self.items, self.bins = items, bins
         self.limits = [limit for limit in limits if limit.amount < inf]
-        vectors = [item.size for item in items] + [each.capacity for each in bins]
+        vectors = [item.size for item in items] + [bin_type.capacity for bin_type in bins]
         self._width = max(map(max, vectors), default=0).bit_length() + 1
         self.guard = self.encode([1 << self._width - 1] * len(vectors[0])) if vectors else 0
         self.sizes = [self.encode(item.size) for item in items]
-        self.capacities = [self.encode(max(0, part) for part in each.capacity) | self.guard for each in bins]
-        self.prices = [_whole(each.price) for each in bins]
+        self.capacities = [self.encode(max(0, part) for part in bin_type.capacity) | self.guard for bin_type in bins]
+        self.prices = [_whole(bin_type.price) for bin_type in bins]
         self.amounts = [max(0, _whole(limit.amount)) for limit in self.limits]
         self.weights = [[_whole(limit.weights[b]) for limit in self.limits] for b in range(len(bins))]
-        self.by_price = sorted((b for b, each in enumerate(bins) if each.limit > 0), key=self.prices.__getitem__)
+        self.by_price = sorted(
+            (b for b, bin_type in enumerate(bins) if bin_type.limit > 0), key=self.prices.__getitem__
+        )
         self.homes = self._homes()
         """For each item, the bins that accept it and are large enough."""
         self.priorities = sorted({item.priority for item in items}, reverse=True)
@@ -54,7 +58,7 @@ class PackingTask:
         return whole
 
     def holds(self, free: int, item: int, most: int) -> int:
-        """How many of an item, up to `most`, go into what is free."""
+        """Return how many of an item, up to `most`, fit into the free room."""
         size, guard, count = self.sizes[item], self.guard, 0
         while count < most and (free := free - size) & guard == guard:
             count += 1
@@ -70,11 +74,11 @@ class PackingTask:
         return [shared.setdefault(homes, homes) for homes in found]
 
 
-def clipped(load: PlannedPods, left: Sequence[int]) -> PlannedPods:
-    """The load without the items that have a place already."""
+def clipped(load: Load, left: Sequence[int]) -> Load:
+    """Return the load without the items that are already placed."""
     return tuple([(item, min(count, left[item])) for item, count in load if left[item]])
 
 
 def _whole(amount: float) -> int:
-    """Money and quotas add up exactly, so three nodes at 0.1 are within a limit of 0.3."""
+    """Convert to billionths, so that money and quotas add up exactly: three nodes at 0.1 are within a limit of 0.3."""
     return round(amount * _BILLIONTHS)

@@ -28,6 +28,7 @@ def read_conditions(slices: int, boot: str, plugin: str, shortage: float, spot_l
 
 
 def read_jobs(trace: Path, days: str | None) -> list[Job]:
+    """Read the jobs of a trace file, cut to the days that --days names."""
     span = re.fullmatch(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", days or "")
     if days is not None and not span:
         raise InputError("--days should be a day or a range of days, such as 3 or 116-149")
@@ -41,13 +42,14 @@ def read_jobs(trace: Path, days: str | None) -> list[Job]:
 def print_simulation(
     trace: Path, days: str | None, configs: Sequence[Path], types: str | None, given: Conditions, html: Path | None
 ) -> None:
+    """Run the trace once for each settings file, print the figures, and write the report if one is asked for."""
     jobs = read_jobs(trace, days)
     offers = offers_of(
         re.split(r"[,\s]+", types.strip()) if types else DEFAULT_TYPES, given.slices, given.spot_loss > 0
     )
     if html and (html.is_dir() or not html.parent.is_dir()):
         raise InputError(f"{html}: --report should name a file in a folder that exists")
-    if html and html.resolve() in [each.resolve() for each in (trace, *configs)]:
+    if html and html.resolve() in [path.resolve() for path in (trace, *configs)]:
         raise InputError(f"{html}: the report would overwrite an input")
     runs, scalers = {}, {}
     for config in configs or (None,):
@@ -73,7 +75,7 @@ def print_simulation(
     for name in runs:
         table.add_column(Text(name), justify="right", overflow="fold")
     for row in columns[0]:
-        table.add_row(row, *(each[row] for each in columns))
+        table.add_row(row, *(column[row] for column in columns))
     Console(highlight=False).print(about, table)
     if html:
         try:

@@ -23,7 +23,9 @@ MAX_USER_DATA = 16 * 1024
 _SHARED_RESOURCES = 3
 """The role, its instance profile and its access entry."""
 _OWN_TAGS = 12
-"""Beside one for each label and taint: five resources, the mark, and the labels that pods most often select on."""
+"""The tags that gpuscaler adds, besides one for each label and taint: five resources, the mark, and the labels that
+pods most often select on.
+"""
 _NARROW_IT = "name fewer families, types or zones, or set maxGpus"
 
 
@@ -40,7 +42,7 @@ class PoolLayout:
     launches: list[PoolLaunch]
     tags: dict[str, str]
     room_for_tags: int
-    """How many a group may have before gpuscaler adds its own."""
+    """How many tags a group may have before gpuscaler adds its own."""
 
     @property
     def group_count(self) -> int:
@@ -103,5 +105,8 @@ def lay_out(cluster: str, name: str, pool: PoolSettings) -> PoolLayout:
 
 
 def reaches_instances(tag: str) -> bool:
-    """The others describe the group, and a copy on an instance would go stale."""
+    """Return whether a tag is propagated to instances.
+
+    The other tags describe the group, and a copy on an instance would go stale.
+    """
     return tag == well_known.CLUSTER_TAG or not tag.startswith(("gpuscaler:", "k8s.io/cluster-autoscaler/"))

@@ -16,7 +16,7 @@ from gpuscaler.predict.gpus import gpu_of
 
 
 def pick_types(pool: PoolSettings) -> list[InstanceType]:
-    """Families are filtered. A type that is named must qualify."""
+    """Return the types of the pool's families that meet its requirements, and its named types, which must meet them."""
     nvidia = {name: kind for name, kind in sorted(bundled().types.items()) if kind.maker == "NVIDIA"}
     _require_known("types", pool.types, nvidia)
     _require_known("families", pool.families, {_family(kind) for kind in nvidia.values()})
@@ -56,7 +56,7 @@ def _is_asked_for(kind: InstanceType, pool: PoolSettings) -> bool:
 
 
 def _memory_mib(kind: InstanceType) -> int:
-    """What the driver reports, which for a T4 is less than EC2 says."""
+    """Return the GPU memory that the driver reports, which for a T4 is less than EC2 says."""
     gpu = gpu_of(kind)
     return gpu.memory_mib if gpu else kind.device_memory_mib
 
@@ -75,7 +75,10 @@ def _why_unfit(kind: InstanceType, pool: PoolSettings) -> str:
 
 
 def _mig_counts(kind: InstanceType) -> list[int]:
-    """Given a count that it does not know, Bottlerocket makes one slice. Only its later releases cut an A100 in 4."""
+    """Return the numbers of MIG slices that the GPU allows.
+
+    Given a count that it does not know, Bottlerocket makes one slice. Only its later releases cut an A100 in 4.
+    """
     gpu = gpu_of(kind)
     counts = set(gpu.profiles.values() if gpu else ()) - {1}
     return sorted(counts - {4} if kind.model == "A100" else counts)

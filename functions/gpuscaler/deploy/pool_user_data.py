@@ -14,7 +14,7 @@ _PLUGIN = "kubelet-device-plugins.nvidia"
 
 
 def image_parameter(pool: PoolSettings, kind: InstanceType) -> str:
-    """The public SSM parameter that names the newest EKS NVIDIA image."""
+    """Return the public SSM parameter that names the newest EKS NVIDIA image."""
     version, arch = pool.join.kubernetes_version, "arm64" if kind.arch == "arm64" else "x86_64"
     if pool.image == "bottlerocket":
         return f"/aws/service/bottlerocket/aws-k8s-{version}-nvidia/{arch}/latest/image_id"
@@ -22,14 +22,17 @@ def image_parameter(pool: PoolSettings, kind: InstanceType) -> str:
 
 
 def disks(pool: PoolSettings) -> dict[str, int | None]:
-    """GiB by device. Bottlerocket's first volume holds only the system, and keeps the size of its snapshot."""
+    """Return the size of each volume in GiB, by device.
+
+    Bottlerocket's first volume holds only the system, and keeps the size of its snapshot.
+    """
     if pool.image == "bottlerocket":
         return {"/dev/xvda": None, "/dev/xvdb": pool.disk_gib}
     return {"/dev/xvda": pool.disk_gib}
 
 
 def user_data(cluster: str, pool: PoolSettings, kind: InstanceType, labels: Mapping[str, str]) -> str:
-    # The limit of a managed node group. The VPC CNI's own runs to 737, for which the kubelet reserves 8 GiB.
+    # The pod limit of a managed node group. The VPC CNI's own limit runs to 737, for which the kubelet reserves 8 GiB.
     max_pods = pool.max_pods or min(kind.eni_pods, 110 if kind.vcpus < 30 else 250)
     if pool.image == "bottlerocket":
         return _bottlerocket(cluster, pool, kind, labels, max_pods)

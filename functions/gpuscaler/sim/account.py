@@ -45,7 +45,7 @@ class SimAccount:
         return answered_session(region, lambda *call: self.answer(*call))
 
     def moto(self, service: str, operation: str, **parameters: Any) -> Reply:
-        """moto is slow, so its replies to reads are kept until a write that could change them."""
+        """Call moto. It is slow, so its replies to reads are kept until a write that could change them."""
         send: Callable[..., Reply] = getattr(moto_client(self._region, service), xform_name(operation))
         if not operation.startswith("Describe"):
             self._reads = {
@@ -62,13 +62,13 @@ class SimAccount:
             return "LaunchTemplate" not in write or "Type" in read
         instance = given.get("InstanceId") or next(iter(given.get("InstanceIds") or given.get("Resources") or ()), None)
         group = given.get("AutoScalingGroupName") or next(iter(given.get("Tags") or [{}])).get("ResourceId")
-        group = group or next((name for name, each in self.groups.items() if instance in each.launched), None)
+        group = group or next((name for name, candidate in self.groups.items() if instance in candidate.launched), None)
         if read.startswith("DescribeInstances"):
             return write.endswith(("UpdateTags", "Protection", "Standby"))
         return bool(group) and read.startswith("DescribeAutoScalingGroups") and repr([group]) not in read
 
     def add_group(self, saved: Json, templates: Sequence[Json]) -> None:
-        """From an item of describe-auto-scaling-groups, with its instances already up."""
+        """Create a group from an item of describe-auto-scaling-groups, with its instances already up."""
         name = saved["AutoScalingGroupName"]
         launch = {
             key: self._with_templates(saved[key], templates)
@@ -87,7 +87,7 @@ class SimAccount:
             ],
             **launch,
         )
-        if suspended := [each["ProcessName"] for each in saved.get("SuspendedProcesses", ())]:
+        if suspended := [process["ProcessName"] for process in saved.get("SuspendedProcesses", ())]:
             self.moto("autoscaling", "SuspendProcesses", AutoScalingGroupName=name, ScalingProcesses=suspended)
         sizes = saved["MinSize"], saved["MaxSize"], saved["DesiredCapacity"]
         self.notices.groups[name] = parse_group(saved, Replies(templates=list(templates)), {})
@@ -96,15 +96,15 @@ class SimAccount:
             name, *sizes, self.moto, self._timeline, self._kubelets, self._emit, self.reservations, target
         )
         group.protects_new = saved.get("NewInstancesProtectedFromScaleIn", False)
-        for each in saved.get("Instances", ()):
-            self.aliases[each["InstanceId"]] = instance = group.add_instance(each)["InstanceId"]
+        for item in saved.get("Instances", ()):
+            self.aliases[item["InstanceId"]] = instance = group.add_instance(item)["InstanceId"]
             group.launched[instance] -= timedelta(hours=1)
 
     def start(self) -> None:
         for group in self.groups.values():
-            for each in group.in_service():
+            for item in group.in_service():
                 self._kubelets.boot(
-                    each["InstanceId"], group.name, each["InstanceType"], each["AvailabilityZone"], True
+                    item["InstanceId"], group.name, item["InstanceType"], item["AvailabilityZone"], True
                 )
             group.converge()
 
@@ -117,28 +117,28 @@ class SimAccount:
             group.reclaim(instance)
 
     def go_stale(self, span: timedelta) -> None:
-        """For this long, DescribeAutoScalingGroups reports the groups as they are now."""
+        """Make DescribeAutoScalingGroups report the groups as they are now, for this long."""
         self._stale = self._timeline.now() + span, [group.describe() for group in self.groups.values()]
 
     def group_of(self, instance: str) -> ScalingGroup:
         for group in self.groups.values():
-            if any(each["InstanceId"] == instance for each in group.describe()["Instances"]):
+            if any(item["InstanceId"] == instance for item in group.describe()["Instances"]):
                 return group
         raise refusal(
             "ValidationError", f"Instance Id not found - No managed instance found for instance ID: {instance}"
         )
 
     def _with_templates(self, spec: Any, templates: Sequence[Json]) -> Any:
-        """The same launch settings, naming templates that have been made in moto."""
+        """Return the same launch settings, naming templates that have been made in moto."""
         if isinstance(spec, list):
-            return [self._with_templates(each, templates) for each in spec]
+            return [self._with_templates(item, templates) for item in spec]
         if not isinstance(spec, dict):
             return spec
         if "LaunchTemplateName" not in spec:
             return {key: self._with_templates(value, templates) for key, value in spec.items()}
         name = spec["LaunchTemplateName"]
-        versions = [each for each in templates if each["LaunchTemplateName"] == name]
-        named = [each for each in versions if str(each["VersionNumber"]) == spec.get("Version")]
+        versions = [template for template in templates if template["LaunchTemplateName"] == name]
+        named = [version for version in versions if str(version["VersionNumber"]) == spec.get("Version")]
         data = (named or versions)[-1]["LaunchTemplateData"]
         made = self.moto(
             "ec2",
@@ -161,13 +161,18 @@ class SimAccount:
         until, stale = self._stale
         groups = stale if self._timeline.now() < until else [group.describe() for group in self.groups.values()]
         names = request.get("AutoScalingGroupNames")
-        keys = {key for each in request.get("Filters", ()) if each["Name"] == "tag-key" for key in each["Values"]}
+        keys = {
+            key
+            for condition in request.get("Filters", ())
+            if condition["Name"] == "tag-key"
+            for key in condition["Values"]
+        }
         found = [
-            each
-            for each in groups
-            if (not names or each["AutoScalingGroupName"] in names) and keys <= set(tags_of(each))
+            item
+            for item in groups
+            if (not names or item["AutoScalingGroupName"] in names) and keys <= set(tags_of(item))
         ]
-        # One to a page: AWS may send short pages, and a reader that stops at the first must fail here.
+        # One group to a page: AWS may send short pages, and a reader that stops at the first must fail here.
         first = int(request.get("NextToken", 0))
         return {"AutoScalingGroups": found[first : first + 1]} | (
             {"NextToken": str(first + 1)} if found[first + 1 :] else {}
@@ -186,12 +191,12 @@ class SimAccount:
             for instance, time in group.launched.items()
         }
         found = [
-            each
+            item
             for held in self.moto("ec2", "DescribeInstances")["Reservations"]
-            for each in held["Instances"]
-            if each["InstanceId"] in request["Filters"][0]["Values"]
+            for item in held["Instances"]
+            if item["InstanceId"] in request["Filters"][0]["Values"]
         ]
-        return {"Reservations": [{"Instances": [each | added[each["InstanceId"]] for each in found]}]}
+        return {"Reservations": [{"Instances": [item | added[item["InstanceId"]] for item in found]}]}
 
     def _describe_spot_instance_requests(self, request: Json) -> Reply:
         return self.notices.describe_spot_requests(request)
@@ -201,7 +206,9 @@ class SimAccount:
 
     def _describe_instance_refreshes(self, request: Json) -> Reply:
         name = request["AutoScalingGroupName"]
-        return {"InstanceRefreshes": [{"AutoScalingGroupName": name} | each for each in self.refreshes.get(name, ())]}
+        return {
+            "InstanceRefreshes": [{"AutoScalingGroupName": name} | refresh for refresh in self.refreshes.get(name, ())]
+        }
 
     def _create_or_update_tags(self, request: Json) -> Reply:
         new = {tag["Key"] for tag in request["Tags"]}
@@ -212,10 +219,17 @@ class SimAccount:
         return self.moto("autoscaling", "CreateOrUpdateTags", **request)
 
     def _set_instance_protection(self, request: Json) -> Reply:
-        """A group that has more instances than it should ends those that lose their protection."""
+        """Set scale-in protection.
+
+        A group that is over its desired size ends the instances that lose their protection.
+        """
         group = self.groups[request["AutoScalingGroupName"]]
-        states = {each["InstanceId"]: each["LifecycleState"] for each in group.describe()["Instances"]}
-        if wrong := [each for each in request["InstanceIds"] if states.get(each) not in ("InService", "Standby")]:
+        states = {item["InstanceId"]: item["LifecycleState"] for item in group.describe()["Instances"]}
+        if wrong := [
+            instance_id
+            for instance_id in request["InstanceIds"]
+            if states.get(instance_id) not in ("InService", "Standby")
+        ]:
             raise refusal(
                 "ValidationError", f"The instance {wrong[0]} is not in InService or EnteringStandby or Standby"
             )
@@ -233,7 +247,7 @@ class SimAccount:
         [instance] = request["InstanceIds"]
         self._timeline.note("aws", f"{instance} stops")
         self._kubelets.stop(instance)
-        if any(each["InstanceId"] == instance for each in self.group_of(instance).in_service()):
+        if any(item["InstanceId"] == instance for item in self.group_of(instance).in_service()):
             self.reclaim(instance)  # Its group takes it for unhealthy.
         return self.moto("ec2", "StopInstances", **request)
 
@@ -242,7 +256,7 @@ class SimAccount:
         group = self.group_of(instance)
         if group.failing:
             raise refusal("InsufficientInstanceCapacity", group.failing, 500)
-        member = next(each for each in group.describe()["Instances"] if each["InstanceId"] == instance)
+        member = next(item for item in group.describe()["Instances"] if item["InstanceId"] == instance)
         self._timeline.note("aws", f"{instance} starts")
         group.launched[instance] = self._timeline.now()
         self._kubelets.boot(instance, group.name, member["InstanceType"], member["AvailabilityZone"])

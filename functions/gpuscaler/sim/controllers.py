@@ -11,7 +11,7 @@ class Controllers:
         self._live: dict[str, Object] = {}
 
     def forget(self, pod: Object) -> None:
-        """Its owner has been scaled down, and will not replace it."""
+        """Stop replacing the pod, as when its owner has been scaled down."""
         self._live.pop(pod["metadata"]["uid"], None)
 
     def step(self) -> None:

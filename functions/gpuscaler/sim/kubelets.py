@@ -84,11 +84,11 @@ class Kubelets:
             self._timeline.after(elapsed, stage)
 
     def stop(self, instance: str) -> None:
-        """Its Node stays, and still shows what it last had."""
+        """Stop the instance. Its Node stays, and still shows its last status."""
         self._running.discard(instance)
 
     def halt(self, instance: str) -> None:
-        """The instance is gone. The cloud controller then deletes its Node, and its pods go with it."""
+        """End the instance. The cloud controller then deletes its Node and its pods."""
         self._running.discard(instance)
         if node := self.node_of(instance):
             self._api.remove("nodes", node)
@@ -128,14 +128,16 @@ class Kubelets:
     def set_ready(self, pod: Object, ready: bool, **status: object) -> None:
         """Set the pod's Ready condition, whose time moves only when its status changes."""
         conditions = pod["status"].get("conditions", [])
-        if not any((each["type"], each["status"]) == ("Ready", str(ready)) for each in conditions):
-            conditions = [each for each in conditions if each["type"] != "Ready"] + self._ready(str(ready))
+        if not any((condition["type"], condition["status"]) == ("Ready", str(ready)) for condition in conditions):
+            conditions = [condition for condition in conditions if condition["type"] != "Ready"] + self._ready(
+                str(ready)
+            )
         self._api.patch("pods", pod, {"status": {"conditions": conditions, **status}})
 
     def _start(self, pod: Object, node: str) -> None:
         """Run the pod, unless a crashing DaemonSet of kube-system leaves its node without a pod network."""
         if any(
-            each["spec"].get("nodeName") == node and _is_crashing_system_pod(each) for each in self._api.all("pods")
+            other["spec"].get("nodeName") == node and _is_crashing_system_pod(other) for other in self._api.all("pods")
         ):
             self.set_ready(pod, False)
         else:
@@ -207,5 +209,8 @@ def _is_crashing_system_pod(pod: Object) -> bool:
     return (
         metadata["namespace"] == "kube-system"
         and any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences", ()))
-        and any(each.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff" for each in containers)
+        and any(
+            container.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff"
+            for container in containers
+        )
     )

@@ -38,12 +38,14 @@ def plain_session(region: str) -> boto3.Session:
 
 @cache
 def moto_client(region: str, service: str) -> Any:
-    """Shared by every world, since making one takes longer than many calls."""
+    """Return a moto client that every simulation shares, since making one takes longer than many calls."""
     return plain_session(region).client(service)  # type: ignore[call-overload]
 
 
 def answered_session(region: str, answer: Callable[[str, str, dict[str, Any]], dict[str, Any]]) -> boto3.Session:
-    """Its calls are validated by botocore as usual, and then go to `answer(service, operation, parameters)`."""
+    """Return a session whose calls botocore validates as usual, and then passes to `answer(service, operation,
+    parameters)`.
+    """
 
     def keep(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
         context["given"] = dict(params)
@@ -69,5 +71,5 @@ def refusal(code: str, message: str, status: int = 400) -> ClientError:
 
 @cache
 def _loader() -> botocore.loaders.Loader:
-    """Shared, since reading EC2's service model takes a third of a second."""
+    """Return one shared loader, since reading EC2's service model takes a third of a second."""
     return botocore.loaders.create_loader()

@@ -50,7 +50,7 @@ class Notices:
             code = "system-reboot" if "REBOOT" in notice.code else "system-maintenance"
         closed = notice.notice_type in (NoticeType.CALLED_OFF, NoticeType.MAINTENANCE_OVER)
         # EC2 lists one event of a kind for an instance, so this one takes the place of any that is open.
-        for key in [key for key, each in events.items() if each["Code"] == code]:
+        for key in [key for key, listed in events.items() if listed["Code"] == code]:
             if not events[key]["Description"].startswith(_CANCELED):
                 del events[key]
         times = {key: time for key, time in (("NotBefore", notice.at), ("NotAfter", notice.ends)) if time}

@@ -16,7 +16,7 @@ class Reservations:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self.saved: dict[str, dict[str, Any]] = {}
-        """Each as it is once it has started."""
+        """Each reservation as it is once it has started."""
         self.holders: dict[str, str] = {}
         """By running instance, its reservation."""
 
@@ -30,7 +30,7 @@ class Reservations:
         starts, ends = get_time(item, "StartDate"), get_time(item, "EndDate")
         state = "scheduled" if starts and now < starts else "expired" if ends and now >= ends else "active"
         total = item["TotalInstanceCount"] if state == "active" else 0
-        available = max(0, total - sum(each == name for each in self.holders.values()))
+        available = max(0, total - sum(held == name for held in self.holders.values()))
         return item | {"State": state, "TotalInstanceCount": total, "AvailableInstanceCount": available}
 
     def reclaimed_at(self, name: str) -> datetime | None:

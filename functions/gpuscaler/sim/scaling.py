@@ -37,7 +37,7 @@ class ScalingGroup:
     emit: Callable[[str], None]
     reservations: Reservations
     reservation: str = ""
-    """The one that its template targets."""
+    """The Capacity Reservation that its launch template targets."""
     launched: dict[str, datetime] = field(default_factory=dict)
     """Every instance that it has ever had."""
     terminating: set[str] = field(default_factory=set)
@@ -47,29 +47,29 @@ class ScalingGroup:
     delivers: int = 0
     """How many launches succeed even so."""
     zones: dict[str, str] = field(default_factory=dict)
-    """By instance. moto puts them all in the group's first zone."""
+    """The zone of each instance. moto puts them all in the group's first zone."""
     only_zone: str = ""
     """While set, the other zones have no capacity."""
     protects_new: bool = False
     on_pick: Callable[[str], None] = lambda _: None
-    """Told of each instance that the group chooses to end by itself."""
+    """Called with each instance that the group chooses to end by itself."""
     _pending: int = 0
 
     def describe(self) -> Reply:
         found = self._in_moto()
         instances = [
-            each
-            | {"AvailabilityZone": self.zones.get(each["InstanceId"], each["AvailabilityZone"])}
-            | ({"LifecycleState": "Terminating"} if each["InstanceId"] in self.terminating else {})
-            for each in sorted(
-                found["Instances"], key=lambda each: self.launched.get(each["InstanceId"], self.timeline.now())
+            item
+            | {"AvailabilityZone": self.zones.get(item["InstanceId"], item["AvailabilityZone"])}
+            | ({"LifecycleState": "Terminating"} if item["InstanceId"] in self.terminating else {})
+            for item in sorted(
+                found["Instances"], key=lambda item: self.launched.get(item["InstanceId"], self.timeline.now())
             )
         ]
         sizes = {"MinSize": self.minimum, "MaxSize": self.maximum, "DesiredCapacity": self.desired}
         return found | sizes | {"Instances": instances, "NewInstancesProtectedFromScaleIn": self.protects_new}
 
     def in_service(self) -> list[Reply]:
-        return [each for each in self.describe()["Instances"] if each["LifecycleState"] == "InService"]
+        return [item for item in self.describe()["Instances"] if item["LifecycleState"] == "InService"]
 
     def resize(self, desired: int) -> None:
         if desired > self.maximum:
@@ -85,7 +85,7 @@ class ScalingGroup:
         self.converge()
 
     def terminate(self, instance: str, decrement: bool) -> Reply:
-        """A repeated call decrements again, which is the worst that AWS may do."""
+        """Terminate the instance. A repeated call decrements again, which is the worst that AWS may do."""
         if decrement and self.desired <= self.minimum:
             raise refusal("ValidationError", "Terminating without replacement will violate group's min size constraint")
         self.desired -= decrement
@@ -94,9 +94,9 @@ class ScalingGroup:
         return {"Activity": self.activities[0]}
 
     def set_aside(self, instance: str, standby: bool) -> Reply:
-        """Into standby with a decrement, or out of it with an increment."""
+        """Move the instance into standby with a decrement, or out of standby with an increment."""
         lifecycle = next(
-            each["LifecycleState"] for each in self.describe()["Instances"] if each["InstanceId"] == instance
+            item["LifecycleState"] for item in self.describe()["Instances"] if item["InstanceId"] == instance
         )
         desired = self.desired + (-1 if standby else 1)
         if lifecycle != ("InService" if standby else "Standby") or not self.minimum <= desired <= self.maximum:
@@ -108,7 +108,7 @@ class ScalingGroup:
 
     def converge(self) -> None:
         serving = self.in_service()
-        suspended = [each["ProcessName"] for each in self.describe()["SuspendedProcesses"]]
+        suspended = [process["ProcessName"] for process in self.describe()["SuspendedProcesses"]]
         while len(serving) + self._pending < self.desired and "Launch" not in suspended:
             self._pending += 1
             self.timeline.after(LAUNCH_TAKES, self._try_launch)
@@ -118,7 +118,7 @@ class ScalingGroup:
 
     def rebalance(self) -> bool:
         """Launch in the emptiest zone and then end an instance in a fuller one, if that evens them out."""
-        suspended = {each["ProcessName"] for each in self.describe()["SuspendedProcesses"]}
+        suspended = {process["ProcessName"] for process in self.describe()["SuspendedProcesses"]}
         counts, victim = self._zone_sizes(), self._victim()
         if suspended & {"AZRebalance", "Launch"} or self.failing or self.only_zone or counts.total() != self.desired:
             return False
@@ -133,9 +133,9 @@ class ScalingGroup:
         """Add an instance in the emptiest zone, or as a saved group lists it."""
         counts, saved = self._zone_sizes(), saved or {}
         before = self._in_moto()["Instances"]
-        active = sum(each["LifecycleState"] != "Standby" for each in before)
+        active = sum(item["LifecycleState"] != "Standby" for item in before)
         self.moto("autoscaling", "SetDesiredCapacity", AutoScalingGroupName=self.name, DesiredCapacity=active + 1)
-        new: Reply = next(each for each in self.describe()["Instances"] if each["InstanceId"] not in self.launched)
+        new: Reply = next(item for item in self.describe()["Instances"] if item["InstanceId"] not in self.launched)
         self.launched[new["InstanceId"]] = self.timeline.now()
         zone = saved.get("AvailabilityZone") or self.only_zone or min(counts, key=counts.__getitem__)
         self.zones[new["InstanceId"]] = new["AvailabilityZone"] = zone
@@ -149,20 +149,20 @@ class ScalingGroup:
         return new
 
     def reclaim(self, instance: str) -> None:
-        """EC2 takes it, if it is still there, and the group replaces it."""
-        if any(each["InstanceId"] == instance for each in self.in_service()):
+        """Have EC2 take the instance, if it is still in service. The group then replaces it."""
+        if any(item["InstanceId"] == instance for item in self.in_service()):
             self.timeline.note("aws", f"EC2 takes {instance}")
             self.terminate(instance, decrement=False)
 
     def _zone_sizes(self) -> Counter[str]:
         counts = Counter(dict.fromkeys(self._in_moto()["AvailabilityZones"], 0))
-        counts.update(each["AvailabilityZone"] for each in self.in_service())
+        counts.update(item["AvailabilityZone"] for item in self.in_service())
         return counts
 
     def _victim(self) -> Reply | None:
         """Return the oldest unprotected instance of the fullest zone that has one."""
-        counts, exposed = self._zone_sizes(), [each for each in self.in_service() if not each["ProtectedFromScaleIn"]]
-        return max(exposed, key=lambda each: counts[each["AvailabilityZone"]], default=None)
+        counts, exposed = self._zone_sizes(), [item for item in self.in_service() if not item["ProtectedFromScaleIn"]]
+        return max(exposed, key=lambda item: counts[item["AvailabilityZone"]], default=None)
 
     def _in_moto(self) -> Reply:
         reply = self.moto("autoscaling", "DescribeAutoScalingGroups", AutoScalingGroupNames=[self.name])
@@ -190,14 +190,14 @@ class ScalingGroup:
         self.kubelets.boot(instance, self.name, kind, zone)
 
     def _end(self, instance: str) -> None:
-        pluralize = any(each["InstanceId"] == instance for each in self.in_service())
+        was_in_service = any(item["InstanceId"] == instance for item in self.in_service())
 
         def finish() -> None:
             self.moto(
                 "autoscaling",
                 "TerminateInstanceInAutoScalingGroup",
                 InstanceId=instance,
-                ShouldDecrementDesiredCapacity=pluralize,
+                ShouldDecrementDesiredCapacity=was_in_service,
             )
             self.kubelets.halt(instance)
             self.reservations.holders.pop(instance, None)

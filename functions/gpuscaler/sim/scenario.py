@@ -111,7 +111,7 @@ def _read_scenario(path: Path) -> Scenario:
 
 
 def _prepared(step: ScenarioStep, folder: Path, world: Simulation, failures: list[str]) -> Callable[[], None]:
-    """Its files are read now, so that a bad one is reported before anything runs."""
+    """Return the step as a function. Its files are read now, so that a bad one is reported before anything runs."""
     objects = ClusterDump([folder / step.apply] if step.apply else [])
     try:
         body = decode(read_bytes(folder / step.event, MAX_BYTES), MAX_BYTES) if step.event else None

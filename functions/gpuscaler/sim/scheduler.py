@@ -37,7 +37,7 @@ class Scheduler:
         for kind, items in objects.items():
             builder.add(kind, items)
         cluster = builder.build()
-        scheduler_state, minimums = SchedulerState(cluster), {each.key: each.minimum for each in cluster.pod_groups}
+        scheduler_state, minimums = SchedulerState(cluster), {group.key: group.minimum for group in cluster.pod_groups}
         batches: dict[str, list[Pod]] = defaultdict(list)
         for pod in sorted(filter(_is_queued, cluster.pods), key=queue_order):
             batches[pod.pod_group or f"pod {pod.key}"].append(pod)

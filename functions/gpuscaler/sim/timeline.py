@@ -29,7 +29,7 @@ class Timeline(Clock):
         self.calls: list[str] = []
         """Every call that gpuscaler made to either API."""
         self.faults: list[Callable[[str, str], None]] = []
-        """Each is told "before" or "after" and the name of the call, and may raise."""
+        """Each hook is called with "before" or "after" and the name of the call, and may raise."""
         self._due: list[tuple[datetime, int, Callable[[], object]]] = []
         self._order = itertools.count()
 

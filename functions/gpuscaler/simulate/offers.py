@@ -37,6 +37,8 @@ def fits(size: Size, room: Size) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Offer:
+    """A group of one instance type, with the room, the physical GPUs and the hourly price of one of its nodes."""
+
     group: Group
     node_template: NodeTemplate
     room: Size
@@ -49,6 +51,7 @@ class Offer:
 
 
 def offers_of(types: Sequence[str], slices: int, spot: bool = False) -> list[Offer]:
+    """Build an offer for each instance type, with the node that `decide` predicts for it."""
     catalogue = bundled()
     groups = tuple(_group(name, slices, spot) for name in dict.fromkeys(types))
     plan = decide(Snapshot(EPOCH, Cluster(), Account(groups, catalogue.types, catalogue.prices)), Settings())

@@ -1,4 +1,4 @@
-"""What a run came to: its figures, and its course over time."""
+"""The figures of a finished run, and its course over time."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,12 +14,13 @@ def bill(world: TraceWorld) -> float:
 
 
 def wait(world: TraceWorld, share: float) -> float:
-    """The longest that this share of the pods waited, in all, by nearest rank."""
+    """Return a percentile of the pods' total waits, by nearest rank. `share` is from 0 to 1."""
     waits = sorted(pod.waited for pod in world.pods)
     return waits[max(0, math.ceil(share * len(waits)) - 1)]
 
 
 def figures(world: TraceWorld) -> dict[str, str]:
+    """Format the rows of the summary table, by label."""
     total, spent = bill(world), world.spending
 
     def share(dollars: float) -> str:
@@ -48,7 +49,7 @@ def figures(world: TraceWorld) -> dict[str, str]:
 
 
 def means(spans: Iterable[tuple[float, float, float]], begin: float, end: float, steps: int) -> Sequence[float]:
-    """Of the sum of some amounts, each present from one time to another, over equal steps."""
+    """Return the mean total in each of some equal steps, given amounts that are present from a start to a stop."""
     width, sums = (end - begin) / steps, [0.0] * steps
     for start, stop, amount in spans:
         first, last = (start - begin) / width, (stop - begin) / width

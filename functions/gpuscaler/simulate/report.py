@@ -28,6 +28,7 @@ Line = tuple[str, Sequence[float]]
 
 
 def report(title: str, about: str, runs: Mapping[str, TraceWorld]) -> str:
+    """Render the plots and the table of some runs as an HTML page."""
     worlds = list(runs.values())
     coloured = [(_COLOURS[index % len(_COLOURS)], world) for index, world in enumerate(worlds)]
     begin = worlds[0].began
@@ -38,7 +39,10 @@ def report(title: str, about: str, runs: Mapping[str, TraceWorld]) -> str:
     def of_nodes(amount: str) -> list[Line]:
         lines = []
         for colour, world in coloured:
-            spans = ((each.launched, each.ended or end, getattr(each.offer, amount)) for each in world.history)
+            spans = (
+                (instance.launched, instance.ended or end, getattr(instance.offer, amount))
+                for instance in world.history
+            )
             lines.append((colour, means(spans, begin, end, _STEPS)))
         return lines
 
@@ -66,7 +70,7 @@ def report(title: str, about: str, runs: Mapping[str, TraceWorld]) -> str:
 def _table(runs: Mapping[str, TraceWorld]) -> str:
     columns = [figures(world) for world in runs.values()]
     head = "".join(f"<th>{escape(name)}</th>" for name in runs)
-    rows = (f"<tr><th>{row}</th>{''.join(f'<td>{each[row]}</td>' for each in columns)}</tr>" for row in columns[0])
+    rows = (f"<tr><th>{row}</th>{''.join(f'<td>{column[row]}</td>' for column in columns)}</tr>" for row in columns[0])
     return f"<table><thead><tr><td></td>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
 
 
@@ -94,7 +98,7 @@ def _plot(title: str, lines: Sequence[Line], first: float, last: float, axis: st
 
 def _round_step(extent: float) -> float:
     power = 10.0 ** math.floor(math.log10(extent / 6))
-    return next(power * each for each in (1, 2, 5, 10) if power * each * 6 >= extent * 0.999)
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor * 6 >= extent * 0.999)
 
 
 def _ticks(first: float, last: float, step: float) -> list[float]:

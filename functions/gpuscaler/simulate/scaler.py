@@ -1,6 +1,6 @@
 """The real `decide` as a policy: the world becomes a snapshot, and the plan's actions are carried out on the world.
 
-As when deployed, it runs a second after a pod is refused and on the minute. A minute's tick is passed over when no pod
+It runs a second after a pod is found unschedulable, and on the minute. A minute's tick is skipped when no pod
 waits, no timer is due and no node has filled, emptied or passed half, since it would then do nothing.
 """
 
@@ -38,14 +38,19 @@ _SPARSE = Taint(well_known.SPARSE_TAINT, "true", "PreferNoSchedule")
 
 
 class Scaler:
+    """The policy that runs `decide`."""
+
     def __init__(self, world: TraceWorld, settings: Settings) -> None:
         self._world, self._state = world, State()
         self._offers = {offer.name: offer for offer in world.offers}
         self._timings = {name: settings.for_group(name) for name in self._offers}
-        for each in self._timings.values():
-            _refuse_what_is_not_modelled(each, world)
+        for group_settings in self._timings.values():
+            _refuse_what_is_not_modelled(group_settings, world)
         # Tags are for Cluster Autoscaler, and a dry run would have no bill to show.
-        groups = {name: each.model_copy(update={"write_tags": False}) for name, each in self._timings.items()}
+        groups = {
+            name: group_settings.model_copy(update={"write_tags": False})
+            for name, group_settings in self._timings.items()
+        }
         self._settings = settings.model_copy(update={"groups": groups, "dry_run": False})
         self._undelivered = dict.fromkeys(self._offers, 0)
         self._failures: dict[str, Failure] = {}
@@ -56,7 +61,7 @@ class Scaler:
         self._due: set[tuple[float, bool]] = set()
         self._last_fullness: dict[TraceInstance, bool] = {}
         self._settled = True
-        self._keeps_headroom = any(each.headroom for each in self._timings.values())
+        self._keeps_headroom = any(group_settings.headroom for group_settings in self._timings.values())
 
     def notice(self, urgent: bool) -> None:
         self._settled = False
@@ -75,30 +80,33 @@ class Scaler:
 
     def _woken(self, time: float, urgent: bool) -> None:
         self._due.remove((time, urgent))
-        if urgent or (self._world.waiting and not self._settled) or self._has_chores():
+        if urgent or (self._world.waiting and not self._settled) or self._tick_may_act():
             self.reconcile()
 
-    def _has_chores(self) -> bool:
+    def _tick_may_act(self) -> bool:
         if self._keeps_headroom or any(self._undelivered.values()) or self._fullness() != self._last_fullness:
             return True
         return any(
-            each.tainted
-            or (each in self._idle_until) == bool(each.pods)
-            or (each in self._idle_until and self._idle_until[each] <= self._world.now)
-            for each in self._world.instances.values()
-            if each.usable
+            instance.tainted
+            or (instance in self._idle_until) == bool(instance.pods)
+            or (instance in self._idle_until and self._idle_until[instance] <= self._world.now)
+            for instance in self._world.instances.values()
+            if instance.usable
         )
 
     def _fullness(self) -> dict[TraceInstance, bool]:
-        """Of each node with a free device, whether it is under half used."""
-        roomy = (each for each in self._world.instances.values() if each.usable and each.free[0])
-        return {each: 2 * each.free[0] > each.offer.room[0] for each in roomy}
+        """Return, for each node with a free device, whether it is under half used."""
+        roomy = (instance for instance in self._world.instances.values() if instance.usable and instance.free[0])
+        return {instance: 2 * instance.free[0] > instance.offer.room[0] for instance in roomy}
 
     def reconcile(self) -> Plan:
         """Decide on the world as it is now, carry out the actions, and return the plan."""
         self._last_fullness = self._fullness()
         if self._keeps_headroom and self._world.finished == len(self._world.pods):
-            groups = {name: each.model_copy(update={"headroom": []}) for name, each in self._settings.groups.items()}
+            groups = {
+                name: group_settings.model_copy(update={"headroom": []})
+                for name, group_settings in self._settings.groups.items()
+            }
             self._settings, self._keeps_headroom = self._settings.model_copy(update={"groups": groups}), False
         plan = decide(self._snapshot(), self._settings)
         self._state = self._state.but(**plan.memory)
@@ -106,19 +114,19 @@ class Scaler:
         for action in plan.actions:
             self._take(action)
         self._deliver()
-        if not self._settled or self._has_chores():
+        if not self._settled or self._tick_may_act():
             self._tick_after(self._world.now)
         return plan
 
     def _deliver(self) -> None:
-        """As a group does, it tries again for what it lacks. EC2's event about a new failure rings the bell."""
+        """Retry the launches that each group lacks, as Auto Scaling does. A new failure triggers a reconcile."""
         for name, offer in self._offers.items():
             while self._undelivered[name] and self._world.launch(offer):
                 self._undelivered[name] -= 1
             if not self._undelivered[name]:
                 self._failures.pop(name, None)
             elif name not in self._failures:
-                self._failures[name] = Failure(_moment(self._world.now), Cause.SHORTAGE, "no capacity", name, ZONE)
+                self._failures[name] = Failure(_time(self._world.now), Cause.SHORTAGE, "no capacity", name, ZONE)
                 self.notice(True)
 
     def _take(self, action: Action) -> None:
@@ -137,7 +145,7 @@ class Scaler:
                 )
                 self._world.reopen(instance)
             case SetSparseTaint():
-                self._world.instances[action.node].shunned = action.away
+                self._world.instances[action.node].prefer_no_schedule = action.away
             case Remove():
                 self._remove(self._world.instances[action.instance], action)
             case Tag():
@@ -151,7 +159,7 @@ class Scaler:
             instance.tainted = True
             taint = Taint(well_known.LEAVING_TAINT, move.purpose, "NoSchedule")
             self._nodes[instance] = replace(self._nodes[instance], taints=(taint,))
-            self._mark(instance, FrozenDict(), FrozenDict({well_known.LEAVING_SINCE: rfc3339(_moment(now))}))
+            self._mark(instance, FrozenDict(), FrozenDict({well_known.LEAVING_SINCE: rfc3339(_time(now))}))
             self._wake(now + TAINT_SEEN.total_seconds() + 1, True)
         elif move.step is Step.EVICT:
             self._world.evict(instance)
@@ -176,18 +184,18 @@ class Scaler:
     def _snapshot(self) -> Snapshot:
         world, catalogue = self._world, bundled()
         instances = world.instances.values()
-        pods = [*world.waiting, *(trace_pod for each in instances for trace_pod in each.pods)]
+        pods = [*world.waiting, *(trace_pod for instance in instances for trace_pod in instance.pods)]
         self._pods = {trace_pod: self._pod(trace_pod) for trace_pod in pods}
-        self._instances = {each: self._instances.get(each) or _described(each) for each in instances}
+        self._instances = {instance: self._instances.get(instance) or _described(instance) for instance in instances}
         self._nodes = {
-            each: self._node(each)
-            for each in instances
-            if each.usable or world.now >= each.launched + world.conditions.boot
+            instance: self._node(instance)
+            for instance in instances
+            if instance.usable or world.now >= instance.launched + world.conditions.boot
         }
         interruption_notices = tuple(
-            InterruptionNotice(each.id, NoticeType.INTERRUPTION, _moment(each.warned))
-            for each in instances
-            if each.warned
+            InterruptionNotice(instance.id, NoticeType.INTERRUPTION, _time(instance.warned))
+            for instance in instances
+            if instance.warned
         )
         account = Account(
             tuple(map(self._group, self._offers)),
@@ -196,24 +204,24 @@ class Scaler:
             interruption_notices=interruption_notices,
         )
         cluster = Cluster(tuple(self._pods.values()), tuple(self._nodes.values()))
-        return Snapshot(_moment(world.now), cluster, account, self._state)
+        return Snapshot(_time(world.now), cluster, account, self._state)
 
     def _group(self, name: str) -> Group:
-        members = tuple(each for each in self._instances.values() if each.type == name)
+        members = tuple(member for member in self._instances.values() if member.type == name)
         desired = len(members) + self._undelivered[name]
-        # No group of the model picks a victim, so each is born protected and there is no protection to keep up.
+        # No group of the model picks a victim, so instances launch protected and need no upkeep.
         failure = self._failures.get(name)
         return replace(self._offers[name].group, desired=desired, instances=members, failure=failure, protects_new=True)
 
     def _node(self, instance: TraceInstance) -> Node:
         node_template = instance.offer.node_template
         if not (node := self._nodes.get(instance)):
-            joined = _moment(min(self._world.now, instance.launched + self._world.conditions.boot))
+            joined = _time(min(self._world.now, instance.launched + self._world.conditions.boot))
             bare = _patched(node_template.allocatable, {NVIDIA_GPU: None})
             labels = FrozenDict({**node_template.labels, well_known.HOSTNAME: instance.id})
             ready = (Condition("Ready", "True", since=joined),)
             node = Node(instance.id, instance.id, labels=labels, allocatable=bare, conditions=ready, created=joined)
-        if instance.shunned != (_SPARSE in node.taints):
+        if instance.prefer_no_schedule != (_SPARSE in node.taints):
             node = replace(node, taints=tuple(sorted(set(node.taints) ^ {_SPARSE})))
         if instance.usable and NVIDIA_GPU not in node.allocatable:
             node = replace(node, allocatable=node_template.allocatable, capacity=node_template.allocatable)
@@ -234,7 +242,7 @@ class Scaler:
                 Owner("Job", f"job-{trace_pod.number}"),
             )
             pod = Pod(
-                "trace", name, requirements, name, owner=owner, created=_moment(trace_pod.since), unschedulable=True
+                "trace", name, requirements, name, owner=owner, created=_time(trace_pod.since), unschedulable=True
             )
         return pod if pod.node == host else replace(pod, node=host, phase="Running", ready=True, unschedulable=False)
 
@@ -254,13 +262,13 @@ def _described(instance: TraceInstance) -> Instance:
         group.name,
         ZONE,
         power="running",
-        launched=_moment(instance.launched),
+        launched=_time(instance.launched),
         spot=group.spot,
         protected=True,
     )
 
 
-def _moment(seconds: float) -> datetime:
+def _time(seconds: float) -> datetime:
     return EPOCH + timedelta(seconds=seconds)
 
 

@@ -52,7 +52,7 @@ class _Row:
 
 
 def read_trace(data: bytes) -> list[Job]:
-    """Oldest first, without those that want no GPU or that never ran."""
+    """Read the jobs, oldest first, leaving out those that want no GPU or that never ran."""
     jobs = [job for row in _rows(decode(data, MAX_TRACE_BYTES)) if (job := _job(row)) and job.gpus and job.duration]
     if not jobs:
         raise InputError("it has no job that runs on a GPU")
@@ -60,7 +60,7 @@ def read_trace(data: bytes) -> list[Job]:
 
 
 def within(jobs: Sequence[Job], first_day: int, last_day: int | None) -> list[Job]:
-    """The part of each job that falls in these days, both included."""
+    """Return the part of each job that falls in these days, both included."""
     begin, end = first_day * DAY, math.inf if last_day is None else (last_day + 1) * DAY
     spans = ((job, max(job.start, begin), min(job.start + job.duration, end)) for job in jobs)
     if kept := [replace(job, start=start, duration=stop - start) for job, start, stop in spans if start < stop]:
@@ -101,7 +101,7 @@ def _rows(text: str) -> Iterator[_Row]:
 
 
 def _header(text: str) -> tuple[str, int, list[str], Sequence[str]]:
-    """A title, or Excel's `sep=` line, may come before it."""
+    """Find the header, which a title or Excel's `sep=` line may precede."""
     top = "".join(islice(io.StringIO(text[:65_536], newline=""), _HEADER_WITHIN))
     missing = list(_PLAIN)
     for delimiter in ",;\t|":
@@ -119,7 +119,7 @@ def _column(cell: str) -> str:
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Numbered as a spreadsheet numbers them."""
+    """Yield the rows, numbered as a spreadsheet numbers them."""
     number = 0
     try:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)

@@ -22,6 +22,8 @@ SPOT_NOTICE = 120
 
 @dataclass(frozen=True)
 class Conditions:
+    """How EC2, the nodes and the scheduler behave in one run."""
+
     slices: int = 1
     boot: float = 90
     """Seconds from a launch until the node is Ready."""
@@ -30,7 +32,7 @@ class Conditions:
     shortage: float = 0
     """The chance that EC2 has none of a type throughout a given hour."""
     spot_loss: float = 0
-    """Interruptions to a node-hour."""
+    """Spot interruptions per node-hour."""
     seed: int = 0
     most_allocated: bool = False
     """Whether the scheduler picks the fullest node, and not the emptiest."""
@@ -53,6 +55,8 @@ class TracePod:
 
 @dataclass(eq=False)
 class TraceInstance:
+    """An EC2 instance and its node."""
+
     id: str
     offer: Offer
     launched: float
@@ -61,8 +65,8 @@ class TraceInstance:
     """When it became usable, or a pod last came or went."""
     usable: bool = False
     tainted: bool = False
-    shunned: bool = False
-    """Whether it has a taint that is only a preference. That outweighs the scores of its resources."""
+    prefer_no_schedule: bool = False
+    """Whether it has a PreferNoSchedule taint, which outweighs the scores of its resources."""
     warned: float | None = None
     ended: float | None = None
     pods: list[TracePod] = field(default_factory=list)
@@ -81,10 +85,12 @@ class Spending:
 
 class Policy(Protocol):
     def notice(self, urgent: bool) -> None:
-        """Something has changed. It is urgent if a pod was refused, or EC2 gave a warning."""
+        """Take note of a change. It is urgent if a pod is unschedulable, or EC2 sent an interruption notice."""
 
 
 class TraceWorld:
+    """The pods, the instances and the bill of one run."""
+
     def __init__(self, jobs: Sequence[Job], offers: Sequence[Offer], conditions: Conditions) -> None:
         self.offers, self.conditions = offers, conditions
         pods = [TracePod(n, job, _size(job, conditions.slices), job.duration, job.start) for n, job in enumerate(jobs)]
@@ -103,7 +109,7 @@ class TraceWorld:
         self._last_work = max(job.start for job in jobs)
 
     def run(self, policy: Policy, progress: Callable[[int], object] = lambda finished: None) -> None:
-        """Until nothing more happens, or a day after the last pod that could run has ended."""
+        """Process events until there are none, or until a day after the last pod that could run has ended."""
         self._notify, self._progress = policy.notice, progress
         for pod in self.pods:
             self.at(pod.job.start, partial(self.submit, pod))
@@ -121,7 +127,7 @@ class TraceWorld:
         heapq.heappush(self._events, (time, next(self._order), happen))
 
     def launch(self, offer: Offer) -> TraceInstance | None:
-        """None in a shortage, which strikes the same hours whatever the policy."""
+        """Launch an instance, or return None in a shortage. Shortages fall in the same hours under every policy."""
         given = self.conditions
         if given.shortage and random.Random(f"{given.seed} {offer.name} {self.now // HOUR}").random() < given.shortage:
             return None
@@ -142,6 +148,7 @@ class TraceWorld:
             self._notify(False)
 
     def evict(self, instance: TraceInstance) -> None:
+        """Taint the instance, and submit its pods again."""
         instance.tainted = True
         for pod in list(instance.pods):
             self._unbind(pod, instance)
@@ -152,17 +159,18 @@ class TraceWorld:
             self.submit(pod)
 
     def reopen(self, instance: TraceInstance) -> None:
+        """Lift the instance's taint, and bind the pending pods that fit."""
         instance.tainted = False
         self._fill(instance)
 
     def submit(self, pod: TracePod) -> None:
         """Bind the pod to the best-scored node that has room for it, or leave it pending."""
         pod.since = self.now
-        able = [each for each in self.instances.values() if _takes(each, pod)]
+        able = [instance for instance in self.instances.values() if _takes(instance, pod)]
         if able:
             pick = min if self.conditions.most_allocated else max
-            preferred = [each for each in able if not each.shunned] or able
-            self.bind(pod, pick(preferred, key=lambda each: _room_left(each, pod)))
+            preferred = [instance for instance in able if not instance.prefer_no_schedule] or able
+            self.bind(pod, pick(preferred, key=lambda instance: _room_left(instance, pod)))
         else:
             self.waiting.append(pod)
         self._notify(not able)
@@ -232,5 +240,7 @@ def _takes(instance: TraceInstance, pod: TracePod) -> bool:
 
 
 def _room_left(instance: TraceInstance, pod: TracePod) -> float:
-    """By default the scheduler scores CPU and memory alone."""
-    return sum((instance.free[each] - pod.size[each]) / instance.offer.room[each] for each in (1, 2))
+    """Score a node by the CPU and memory that the pod would leave, as the scheduler does by default."""
+    return sum(
+        (instance.free[dimension] - pod.size[dimension]) / instance.offer.room[dimension] for dimension in (1, 2)
+    )
