@@ -12,11 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import sub
 from pathlib import Path
-from typing import Any
-
-import highspy
 
 from benchmarks.packing import peers
+from benchmarks.packing.solver import new_highs
 from gpuscaler.cli.simulate import read_jobs
 from gpuscaler.errors import InputError
 from gpuscaler.model.settings import Settings, parse_settings
@@ -179,8 +177,7 @@ def lower_bound(pods: Sequence[TracePod], offers: Sequence[Offer]) -> float:
     hours: dict[Size, float] = defaultdict(float)
     for pod in pods:
         hours[pod.size] += pod.job.duration / HOUR
-    highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
-    highs.setOptionValue("output_flag", False)
+    highs = new_highs()
     shares = {(size, offer): highs.addVariable() for size in hours for offer in offers if fits(size, offer.room)}
     for size, total in hours.items():
         highs.addConstr(sum(shares[size, offer] for offer in offers if (size, offer) in shares) == total)

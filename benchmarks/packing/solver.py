@@ -33,7 +33,7 @@ class Solved(NamedTuple):
 def solve(pods: Sequence[Size], bins: Sequence[Bin], seconds: float) -> Solved:
     """Find the cheapest nodes for the pods. `seconds` limits the last step, the search for whole numbers of nodes."""
     items = [Item(size, count, frozenset(range(len(bins)))) for size, count in Counter(pods).items()]
-    master = _highs()
+    master = new_highs()
     for item in items:
         master.addRow(item.count, inf, 0, [], [])
 
@@ -75,7 +75,8 @@ def solve(pods: Sequence[Size], bins: Sequence[Bin], seconds: float) -> Solved:
     return Solved(master.getObjectiveValue(), bound if generated else max(bound, master.getInfo().mip_dual_bound))
 
 
-def _highs() -> Any:
+def new_highs() -> Any:
+    """Return a quiet solver with one thread. HiGHS fails if two solvers of a process ask for different numbers."""
     highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
     highs.setOptionValue("output_flag", False)
     highs.setOptionValue("threads", 1)
@@ -101,7 +102,7 @@ def _is_full(load: _Load, items: Sequence[Item], room: Sequence[int]) -> bool:
 
 def _most_valuable(items: Sequence[Item], bin_type: Bin, values: Sequence[float]) -> tuple[float, list[_Load]]:
     """Return an upper bound on the value of a load, and the good loads met on the way."""
-    highs, rows = _highs(), list(range(len(bin_type.capacity)))
+    highs, rows = new_highs(), list(range(len(bin_type.capacity)))
     highs.setOptionValue("mip_max_nodes", 50)
     highs.setOptionValue("mip_rel_gap", 0.001)
     highs.setOptionValue("mip_improving_solution_save", True)
