@@ -60,8 +60,8 @@ def test_a_handler_imports_from_its_bundle_alone_and_accepts_its_environment(sta
         (tmp_path / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
     module, _, name = stack.function(function)["Handler"].rpartition(".")
     script = (
-        f"import sys; sys.path[:0] = sys.argv[1:]; from {module} import {name}, wired; "
-        f"assert callable({name}); assert wired()[0].settings.cluster == 'prod'"
+        f"import sys; sys.path[:0] = sys.argv[1:]; from {module} import {name}, dependencies; "
+        f"assert callable({name}); assert dependencies()[0].settings.cluster == 'prod'"
     )
 
     result = subprocess.run(
