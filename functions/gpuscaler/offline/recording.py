@@ -24,7 +24,7 @@ from gpuscaler.parsing.validation import first_error
 
 MARK = "gpuscalerRecording"
 VERSION = 1
-PREFIX, SUFFIX = "recordings/", ".json.gz"
+SUFFIX = ".json.gz"
 
 _PLAIN_SOURCES = ("aws.autoscaling", "aws.ec2", "aws.events", "aws.health")
 _SECRET_TYPES = ("CloudTrail", "Lifecycle Action")
