@@ -17,9 +17,8 @@ from constructs import Construct
 
 from gpuscaler.deploy import rbac
 from gpuscaler.errors import InputError
-from gpuscaler.kube.rights import kubernetes_group
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.well_known import RECORDINGS_PREFIX
+from gpuscaler.model.well_known import RECORDINGS_PREFIX, kubernetes_group
 from gpuscaler_cdk import bundle, permissions, waivers
 from gpuscaler_cdk.alarms import Alarms
 from gpuscaler_cdk.dashboard import add_dashboard

@@ -5,8 +5,9 @@ import base64
 import pytest
 
 from gpuscaler.deploy.rbac import manifest
-from gpuscaler.kube.rights import Right, cluster_rights, kubernetes_group
+from gpuscaler.kube.rights import Right, cluster_rights
 from gpuscaler.model.settings import parse_settings
+from gpuscaler.model.well_known import kubernetes_group
 from rig import eks
 from rig.cluster import NODES, Cluster, StatusError
 from rig.processes import eventually

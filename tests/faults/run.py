@@ -77,6 +77,10 @@ class Run:
         world.counts["uninstall"] += 1
         self.sim.timeline.sleep(600)
         self.sim.settle()
+        for name, group in world.groups.items():
+            # The cleanup refuses to expose a group that is over its maximum, and tells its owner to raise that.
+            if name in world.pools and len(group.in_service()) > group.maximum:
+                group.maximum = len(group.in_service())
         world.invocation = Invocation(world.work(), [], set(), is_clean=True)
         world.require(clean_up(self.sim.clients, said.append), f"11: the cleanup fails: {said}")
         left = [
@@ -128,13 +132,14 @@ class Run:
     def _finish_what_runs(self):
         """End each piece of work as soon as it runs, since not all of it need fit at once."""
         world, whole = self.world, self.world.whole_gangs()
-        affordable = [
-            each
-            for each in world.pools.values()
-            if each.price + world.pools["a"].price <= (world.fleet.limit or float("inf"))
-        ]
+        kept = sum(each.pool.price for each in world.instances() if self._has_lost_its_owner(each))
+        budget = (world.fleet.limit or float("inf")) - world.pools["a"].price - kept
         for each in world.work():
             runs = world.gang_of(each) in (None, *whole) and each["spec"].get("nodeName")
+            nodes = world.gang_sizes[world.gang_of(each)] if kept and world.gang_of(each) else 1
+            affordable = [
+                pool for pool in world.pools.values() if pool.price * nodes <= budget and (pool.price or not kept)
+            ]
             is_hopeless = not any(fits(each, pool) and not (pool.shared and gpus_of(each) > 1) for pool in affordable)
             if runs or is_hopeless:
                 self.sim.finish(f"ml/{name_of(each)}")

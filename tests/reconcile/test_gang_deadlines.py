@@ -121,6 +121,20 @@ def test_a_whole_gang_that_loses_a_node_in_a_shortage_keeps_the_rest():
         assert (sim.sizes(), len(sim.running())) == ({"a": 2}, 2)
 
 
+def test_a_gang_that_loses_a_member_in_its_first_minute_keeps_the_rest():
+    with zones().simulated() as sim:
+        submit(sim, gang("train", 3))
+        while len(sim.running()) < 3:
+            sim.run(seconds(5))
+        sim.queue.tick()
+        sim.run(seconds(2))
+        deliver(sim, "a", 0)
+        sim.account.groups["a"].terminate(sim.account.groups["a"].in_service()[0]["InstanceId"], False)
+        sim.run(minutes(40))
+
+        assert len(sim.running()) == 2
+
+
 def test_an_attempt_that_ended_well_while_we_were_down_releases_nothing():
     with zones().simulated() as sim:
         submit(sim, gang("train", 3))

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from gpuscaler.kube.rights import Right, cluster_rights, kubernetes_group
+from gpuscaler.kube.rights import Right, cluster_rights
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.well_known import NAMESPACE
+from gpuscaler.model.well_known import NAMESPACE, kubernetes_group
 
 _RBAC = "rbac.authorization.k8s.io"
 _HEADING = "# What gpuscaler's two functions may do in the cluster. Generated from its settings.\n"

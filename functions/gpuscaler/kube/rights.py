@@ -35,11 +35,6 @@ class Right:
     """Whether the function works without it, apart from the feature that reads the resource."""
 
 
-def kubernetes_group(function: str) -> str:
-    """Return the Kubernetes group to which the manifest binds a function's rights."""
-    return f"gpuscaler:{function}"
-
-
 def cluster_rights(settings: Settings) -> list[Right]:
     watching = (Right("watch", verb, "", resource) for resource in ("nodes", "pods") for verb in ("list", "watch"))
     return list(dict.fromkeys((*watching, *_reading(), *_changing(), *_config_maps(settings))))

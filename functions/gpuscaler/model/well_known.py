@@ -105,3 +105,8 @@ def stack_name(cluster: str) -> str:
     plain = re.sub(r"[^0-9A-Za-z]", "-", cluster)[:100]
     digest = "" if plain == cluster else "-" + sha256(cluster.encode()).hexdigest()[:8]
     return f"gpuscaler-{plain}{digest}"
+
+
+def kubernetes_group(function: str) -> str:
+    """Return the Kubernetes group to which the manifest binds a function's rights."""
+    return f"gpuscaler:{function}"

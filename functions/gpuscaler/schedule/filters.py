@@ -112,7 +112,7 @@ def why_too_small(requests: Resources, free: Resources) -> Why | None:
         return None
     if absent := [name for name in short if name not in free]:
         name = min(absent, key=lambda name: not is_accelerator(name))
-        others = [each for each in free if is_accelerator(each)] if is_accelerator(name) else []
+        others = [other for other in free if is_accelerator(other)] if is_accelerator(name) else []
         return Why(
             Reason.RESOURCE_NOT_OFFERED,
             f"offers no {name}" + (f", only {abbreviate(others)}" if others else ""),
@@ -138,7 +138,9 @@ def why_unselected(requirements: PodRequirements, name: str, labels: Labels) -> 
 
 def why_untolerated(requirements: PodRequirements, taints: Iterable[Taint], pod: str = "the pod") -> Why | None:
     for taint in taints:
-        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in requirements.tolerations):
+        if taint.effect != "PreferNoSchedule" and not any(
+            toleration.tolerates(taint) for toleration in requirements.tolerations
+        ):
             return Why(Reason.TAINT_NOT_TOLERATED, f"has the taint {taint}, which {pod} does not tolerate")
     return None
 

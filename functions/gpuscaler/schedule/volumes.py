@@ -13,13 +13,15 @@ _IN_A_DUMP = "; a dump needs pvc,pv,storageclass"
 
 class Volumes:
     def __init__(self, cluster: Cluster) -> None:
-        self._claims = {each.key: each for each in cluster.claims}
-        self._volumes = {each.name: each for each in cluster.volumes}
-        self._classes = {each.name: each for each in cluster.storage_classes}
-        self._default = next((each.name for each in cluster.storage_classes if each.default), "")
+        self._claims = {claim.key: claim for claim in cluster.claims}
+        self._volumes = {volume.name: volume for volume in cluster.volumes}
+        self._classes = {storage_class.name: storage_class for storage_class in cluster.storage_classes}
+        self._default = next(
+            (storage_class.name for storage_class in cluster.storage_classes if storage_class.default), ""
+        )
 
     def reach(self, pod: Pod) -> tuple[Reach, ...] | Why:
-        """For each volume that is tied down, the nodes that can have it; or why no node can."""
+        """Return the node affinity of each of the pod's volumes that has one, or why no node can mount them."""
         reaches = []
         for wanted in pod.claims:
             claim = self._claims.get(wanted.key, None if wanted.applied else wanted)

@@ -105,7 +105,7 @@ class NoFaultLaunchesWithoutBound(Check):
                 f"5: launches into the failing group {pool.name}",
             )
         if pool.name == "odd":
-            times = sorted(time for time in launched.values() if time > world.state_lost_at)
+            times = sorted(time for time in launched.values() if time - _LAUNCH_TAKES > world.state_lost_at)
             is_due = len(times) < len(_PAUSES) and (
                 not times or world.now() - times[-1] + _LAUNCH_TAKES >= _PAUSES[len(times)]
             )

@@ -9,12 +9,13 @@ from typing import Any
 from gpuscaler.aws.clients import ONCE, aws_errors
 from gpuscaler.cli.doctor.result import Health, Result
 from gpuscaler.errors import RefusedError
-from gpuscaler.kube.rights import Right, cluster_rights, kubernetes_group
+from gpuscaler.kube.rights import Right, cluster_rights
 from gpuscaler.model import well_known
 from gpuscaler.model.formatting import abbreviate, duration, pluralize
 from gpuscaler.model.group import Mode
 from gpuscaler.model.permissions import AWS_ACTIONS, On
 from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.well_known import kubernetes_group
 from gpuscaler.reconcile.clients import Clients
 
 _QUIET_TOO_LONG = timedelta(minutes=5)

@@ -107,6 +107,6 @@ def _is_recreated(pod: Pod) -> bool:
 
 
 def _has_consented(pod: Pod, grounds: Grounds) -> bool:
-    """A job's member is never moved alone, nor a pod whose need of a device we could not match on another node."""
+    """Tell whether the pod allows its eviction. A gang's member, or a pod with an unknown device, never does."""
     is_understood = not pod.resource_claims and any(map(may_be_device, pod.requirements.requests))
     return pod.key in grounds.timed_out or (is_safe_to_evict(pod) and is_understood and not job_key(pod))

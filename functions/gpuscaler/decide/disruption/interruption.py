@@ -23,7 +23,7 @@ from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import rfc3339
 
 TERMINATION_LEAD = timedelta(seconds=30)
-"""Before EC2 ends an interrupted instance, when we do."""
+"""How long before EC2 would end an interrupted instance gpuscaler terminates it."""
 _FORCED_DRAIN_LEAD = timedelta(hours=1)
 _REASONS = {
     Purpose.INTERRUPTED: Reason.SPOT_INTERRUPTION,
@@ -33,7 +33,7 @@ _REASONS = {
 
 
 def find_interruptions(view: ClusterView) -> dict[str, Interruption]:
-    """Return, by instance, those that EC2 will take."""
+    """Return the interruption of each instance that EC2 will take, by instance id."""
     pdbs = PdbTracker(view.snapshot.cluster)
     node_views = (
         node_view for group in view.groups if group.can_resize for node_view in group.nodes if node_view.interruption
@@ -43,7 +43,7 @@ def find_interruptions(view: ClusterView) -> dict[str, Interruption]:
 
 def displaced_pods(interruptions: Mapping[str, Interruption], view: ClusterView) -> list[Pod]:
     """Return the pods that need another node. One that is being deleted is left out: its replacement is the demand."""
-    pods = (pod for each in interruptions.values() for pod in each.movers)
+    pods = (pod for interruption in interruptions.values() for pod in interruption.movers)
     return [pod for pod in pods if pod.owner and view.work.includes(pod) and pod.wants_device(view.declared)]
 
 
@@ -56,7 +56,9 @@ def drain_interrupted(context: DisruptionContext, gate: Gate) -> Iterator[Outcom
             elif node_view.purpose in _REASONS:
                 cause = "its event is over" if group.can_resize else "it is no longer ours"
                 yield Untaint(
-                    group.name, node_view.name, Why(Reason.EVENT_OVER, f"give {node_view.name} back: {cause}")
+                    group.name,
+                    node_view.name,
+                    Why(Reason.EVENT_OVER, f"cancel the removal of {node_view.name}: {cause}"),
                 )
 
 

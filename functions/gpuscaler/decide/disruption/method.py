@@ -1,4 +1,4 @@
-"""What each way of removing a node is given, and what it gives back."""
+"""What each way of removing a node is given, and what it returns."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class DisruptionContext:
     view: ClusterView
     growth: ScaleUp
     interruptions: Mapping[str, Interruption]
-    """By instance."""
+    """The interruptions, by instance id."""
 
 
 Outcome: TypeAlias = Action | Finding | Kept

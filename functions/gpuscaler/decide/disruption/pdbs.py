@@ -17,7 +17,7 @@ class PdbTracker:
             self._by_namespace[budget.namespace].append(budget)
         self._spent: Counter[Pdb] = Counter()
         self._unread = {
-            each.name.partition("/")[0] for each in cluster.unreadable if each.kind == "PodDisruptionBudget"
+            item.name.partition("/")[0] for item in cluster.unreadable if item.kind == "PodDisruptionBudget"
         }
 
     def over(self, pod: Pod) -> list[Pdb]:

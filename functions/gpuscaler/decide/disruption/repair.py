@@ -1,4 +1,4 @@
-"""Ending what is broken without ending work that is not."""
+"""Replaces unhealthy nodes, without ending work that still runs on them."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -99,7 +99,7 @@ def _removal(node_view: NodeView, view: ClusterView) -> Removal:
 
 
 def _why_fleet_keeps(node_view: NodeView, view: ClusterView) -> Why | None:
-    """Keep a node that has anything but replicas without a device, or that could not let even those go."""
+    """While much of the fleet is failing, keep a node that has any pods but evictable replicas with no device."""
     reachable = node_view.node is not None and node_view.node.ready
     if any(map(view.work.includes, node_view.pods)) or any(
         not reachable or not is_replica(pod) for pod in node_view.tenants

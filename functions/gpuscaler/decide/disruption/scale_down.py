@@ -33,14 +33,14 @@ class _ScaleDown:
         self._growth, self._room, self._gate = context.growth, context.growth.room.fork(), gate
         self._view, self._now = context.view, context.view.snapshot.now
         self._released, self._wanted = context.growth.timeouts.instances, dict(context.growth.wanted)
-        self._going = {each.name for each in self._view.nodes if each.purpose or each.instance.id in self._released}
+        self._going = {node.name for node in self._view.nodes if node.purpose or node.instance.id in self._released}
         self._stopping: Counter[str] = Counter()
 
     def decide(self) -> Iterator[Action | Kept]:
         pairs = [
             (group, node_view) for group in self._view.groups for node_view in group.nodes if not node_view.interruption
         ]
-        # Those under way first; then the dearest, and the longest idle.
+        # Removals under way come first, then the most expensive node, then the one that has been idle longest.
         pairs.sort(
             key=lambda pair: (
                 not pair[1].purpose,
@@ -100,7 +100,7 @@ class _ScaleDown:
             blocker = outcome.blocker
         else:
             return outcome
-        why = Why(blocker.reason, f"give {node_view.name} back: it is kept by {blocker.message}")
+        why = Why(blocker.reason, f"cancel the removal of {node_view.name}: it is kept by {blocker.message}")
         return Untaint(group.name, node_view.name, why)
 
     def _remove(self, group: GroupView, node_view: NodeView) -> InstanceStep | Kept:
@@ -139,7 +139,7 @@ class _ScaleDown:
         return self._gate.grant(removal)
 
     def _cause(self, node_view: NodeView) -> Why:
-        """The message continues "the node ..."."""
+        """Say why the node is to go. The message continues "the node ..."."""
         price, since = hourly(node_view.price), node_view.timer(well_known.IDLE_SINCE)
         if gang := self._released.get(node_view.instance.id):
             return Why(Reason.GANG_RELEASED, f"costs {price} for gang {gang}, whose time is up")

@@ -42,9 +42,9 @@ def _why_refused(step: InstanceStep, node: NodeView, gate: Gate) -> Why | None:
 
 def _next_steps(group: GroupView, now: datetime) -> Iterator[Action | Finding]:
     surplus = [
-        each for each in group.nodes if each.instance.set_aside and each.instance.standby_phase is StandbyPhase.STOP
+        node for node in group.nodes if node.instance.set_aside and node.instance.standby_phase is StandbyPhase.STOP
     ]
-    surplus = sorted(surplus, key=lambda each: each.instance.standby_phase_since or now, reverse=True)[
+    surplus = sorted(surplus, key=lambda node: node.instance.standby_phase_since or now, reverse=True)[
         group.settings.max_stopped :
     ]
     for node_view in group.nodes:
@@ -78,7 +78,9 @@ def _stranded(group: GroupView, node_view: NodeView, cause: str) -> Iterator[Unt
         message = f"{node_view.instance.id} is running on standby, and is billed: {cause}"
         yield Finding(f"node/{node_view.name}", Severity.WARNING, Why(Reason.STRANDED_ON_STANDBY, message))
         if node_view.purpose_marked:
-            yield Untaint(group.name, node_view.name, Why(Reason.STRANDED_ON_STANDBY, f"give {node_view.name} back"))
+            yield Untaint(
+                group.name, node_view.name, Why(Reason.STRANDED_ON_STANDBY, f"cancel the removal of {node_view.name}")
+            )
 
 
 def _on_standby(group: GroupView, node_view: NodeView) -> Iterator[Action | Finding]:

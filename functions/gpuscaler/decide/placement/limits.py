@@ -52,10 +52,9 @@ class SharedLimit:
             quota = f"the {self.of.name} quota of {self.total:g}"
             message = f"needs {cost:g} vCPUs, and our groups take {self.used:g} of {quota}"
             return Why(Reason.QUOTA_EXCEEDED, f"{message}; raise the EC2 quota {self.of.code}")
-        price = hourly(None if math.isinf(cost) else cost)
-        return Why(
-            Reason.COST_LIMIT, f"would add {price} to {hourly(self.used)}, and maxHourlyCost is {hourly(self.total)}"
-        )
+        price, limit = hourly(None if math.isinf(cost) else cost), hourly(self.total)
+        message = f"would add {price} to the fleet's {hourly(self.used)}, and maxHourlyCost is {limit}"
+        return Why(Reason.COST_LIMIT, message)
 
 
 def shared_limits(view: ClusterView) -> list[SharedLimit]:

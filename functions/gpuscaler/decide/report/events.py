@@ -1,4 +1,4 @@
-"""Kubernetes Events: a pod is told its verdict when that has changed, and a node and its waiting pods its fault."""
+"""Kubernetes Events: one for a pod whose verdict changed, and one for a node's fault and each pod that waits on it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,13 +11,13 @@ from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.schedule.filters import why_constraints_fail
 
 MAX_EVENT_SUBJECTS = 2000
-"""Of more subjects than this, the others are told as these are resolved."""
+"""The most objects that get Events at one time. The others get theirs as these are resolved."""
 _MAX_POD_EVENTS = 100
 _REASONS = {Verdict.LAUNCH: "NodeLaunched", Verdict.WAIT: "WaitingForNode", Verdict.BLOCKED: "NoNodePossible"}
 
 
 def pod_events(reports: Iterable[PodReport], snapshot: Snapshot) -> list[KubeEvent]:
-    """One for each pod, whether or not it has been told so already."""
+    """Build an Event for each pod, whether or not it has had the same one."""
     uids = {pod.key: pod.uid for pod in snapshot.cluster.pods if not pod.node and pod.uid}
     events: list[KubeEvent] = []
     for report in reports:
@@ -44,9 +44,8 @@ def fault_events(view: ClusterView, reports: Iterable[PodReport]) -> Iterator[Ku
     ours = {report.name for report in reports if report.verdict in _REASONS}
     waiting = [pod for pod in view.snapshot.cluster.pods if not pod.node and pod.uid and pod.key in ours]
     posted: set[str] = set()
-    for group, node_view in (
-        (each, node_view) for each in view.groups for node_view in each.nodes if node_view.unhealthy
-    ):
+    unhealthy = [(group, node_view) for group in view.groups for node_view in group.nodes if node_view.unhealthy]
+    for group, node_view in unhealthy:
         reason, message = node_view.why.reason, node_view.report().why.text
         if node_view.node:
             # `kubectl describe node` looks for Events whose uid is the node's name, as the kubelet writes them.
@@ -76,7 +75,7 @@ def _waited_for(pod: Pod, node_view: NodeView, group: GroupView) -> bool:
 
 
 def half_hour(snapshot: Snapshot) -> int:
-    """Events expire after an hour, so a warning that still holds is said again."""
+    """Number the current half hour. Events expire after an hour, so a warning that still holds is repeated."""
     return int(snapshot.now.timestamp()) // 1800
 
 

@@ -53,17 +53,19 @@ def by_group(waiting: Pod, report: PodReport, plan: Plan, snapshot: Snapshot, se
 
 
 def _why_not_its_gang(pod: Pod, placement: Placement) -> dict[str, Why]:
-    """By group, why it could not take the pod's whole gang."""
+    """Say why each group could not take the pod's whole gang."""
     view, cluster = placement.view, placement.view.snapshot.cluster
-    gang = next((each for each in gangs_of(cluster.pods, cluster.pod_groups) if each.key == gang_key(pod)), None)
+    gang = next((gang for gang in gangs_of(cluster.pods, cluster.pod_groups) if gang.key == gang_key(pod)), None)
     if gang is None:
         return {}
     members = (
-        placement.scheduler_state.with_volumes(each) for each in gang.waiting if not why_ignored(each, view.declared)
+        placement.scheduler_state.with_volumes(member)
+        for member in gang.waiting
+        if not why_ignored(member, view.declared)
     )
-    status = GangStatus.of(gang, [each for each in members if isinstance(each, Pod)], view, NodeIndex.of(view))
+    status = GangStatus.of(gang, [member for member in members if isinstance(member, Pod)], view, NodeIndex.of(view))
     fitter, pins, found = GangFitter(placement, status.pods, status.required, set()), status.pins(), {}
-    for group in (each for each in view.groups if each.can_resize and each.node_template):
+    for group in (group for group in view.groups if group.can_resize and group.node_template):
         fits = [fitter.in_zone(group, zone, bool(pins)) for zone in zones_for(group, pins)]
         if not fits:
             found[group.name] = Why(Reason.MAY_LAND_ELSEWHERE, "is not where its gang has members already")
@@ -73,7 +75,7 @@ def _why_not_its_gang(pod: Pod, placement: Placement) -> dict[str, Why]:
 
 
 def diagnosis(node: Node, snapshot: Snapshot, settings: Settings) -> NodeReport | None:
-    """Of a node in no group of ours. None if it has no accelerator."""
+    """Diagnose a node that is in none of our groups. Return None if it has no accelerator."""
     kind = snapshot.account.instance_types.get(node.labels.get(INSTANCE_TYPE, ""))
     shown = {name: count for name, count in node.capacity.items() if is_accelerator(name)}
     if kind and kind.maker in PLAIN_DEVICE:

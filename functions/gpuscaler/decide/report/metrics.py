@@ -32,26 +32,26 @@ def metrics(
         return [max(0, (now - since.get(pod.name, now)).total_seconds()) for pod in pods if pod.verdict is verdict]
 
     ours = [group for group in view.groups if group.asg.mode is Mode.SCALE]
-    states = Counter(NodeState.UNHEALTHY if each.unhealthy else each.state for each in view.nodes)
+    states = Counter(NodeState.UNHEALTHY if node.unhealthy else node.state for node in view.nodes)
     gauges: dict[Metric, float] = {
         Metric.PENDING_PODS: sum(pod.verdict is not Verdict.IGNORED for pod in pods),
         Metric.BLOCKED_PODS: len(waits(Verdict.BLOCKED)),
         Metric.LONGEST_BLOCKED: max(waits(Verdict.BLOCKED), default=0),
         Metric.HOURLY_COST: sum(hourly_cost(group, view) for group in ours),
-        Metric.IDLE_COST: sum(each.price or 0 for each in unused.node_views if each.asg.mode is Mode.SCALE),
-        Metric.STRANDED: sum(each.asg.mode is Mode.SCALE for each in unused.stranded),
-        Metric.UNMATCHED: sum(each.why.reason is Reason.NODE_UNMATCHED for each in view.nodes),
-        Metric.FAILING_ACTIONS: sum(each.why.reason is Reason.ACTION_FAILING for each in results),
+        Metric.IDLE_COST: sum(node.price or 0 for node in unused.node_views if node.asg.mode is Mode.SCALE),
+        Metric.STRANDED: sum(node.asg.mode is Mode.SCALE for node in unused.stranded),
+        Metric.UNMATCHED: sum(node.why.reason is Reason.NODE_UNMATCHED for node in view.nodes),
+        Metric.FAILING_ACTIONS: sum(result.why.reason is Reason.ACTION_FAILING for result in results),
         Metric.BREAKERS: sum(group.breaker.record.until is not None for group in ours),
         Metric.COST_LIMIT: any(pod.why.reason is Reason.COST_LIMIT for pod in pods),
-        Metric.FLEET_FAILING: any(each.why.reason is Reason.FLEET_FAILING for each in results),
+        Metric.FLEET_FAILING: any(result.why.reason is Reason.FLEET_FAILING for result in results),
     }
     gauges |= {metric: states[state] for state, metric in _STATES.items()}
-    came_up = {each.node for each in results if isinstance(each, PatchNode) and USABLE in each.annotations}
+    came_up = {result.node for result in results if isinstance(result, PatchNode) and USABLE in result.annotations}
     samples = {
         # A dry run decides on the same launch again and again.
         Metric.TO_LAUNCH: [] if view.settings.dry_run else waits(Verdict.LAUNCH),
-        Metric.TO_USABLE: [(now - each.started_at).total_seconds() for each in view.nodes if each.name in came_up],
+        Metric.TO_USABLE: [(now - node.started_at).total_seconds() for node in view.nodes if node.name in came_up],
     }
     found: dict[Metric, tuple[float, ...]] = {metric: (float(value),) for metric, value in gauges.items()}
     return found | {metric: tuple(values[:_MAX_SAMPLES]) for metric, values in samples.items() if values}

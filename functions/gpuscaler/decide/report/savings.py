@@ -17,7 +17,7 @@ _WORTH_SAYING = 0.01
 def repacking(view: ClusterView) -> list[Finding]:
     groups = [group for group in view.groups if group.can_resize and group.node_template and group.price is not None]
     groups = [group for group in groups if not group.asg.reservation]
-    busy = {group: [each for each in group.nodes if each.state is NodeState.READY] for group in groups}
+    busy = {group: [node for node in group.nodes if node.state is NodeState.READY] for group in groups}
     pods = [
         replace(pod, node="", unschedulable=True)
         for node_views in busy.values()
@@ -48,7 +48,7 @@ def repacking(view: ClusterView) -> list[Finding]:
             replace(
                 group,
                 nodes=(),
-                asg=replace(group.asg, desired=0, instances=tuple(each.instance for each in node_views)),
+                asg=replace(group.asg, desired=0, instances=tuple(node.instance for node in node_views)),
             ),
             view,
         )

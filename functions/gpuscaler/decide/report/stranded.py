@@ -26,23 +26,23 @@ _NO_ALARM = (*_PLANNED, Reason.WANTED, Reason.KEPT_FOR_INSPECTION, Reason.NODE_U
 @dataclass(frozen=True)
 class Unused:
     node_views: tuple[NodeView, ...]
-    """All that count in the idle cost."""
+    """The nodes that count towards the idle cost."""
     stranded: tuple[NodeView, ...]
-    """Those of them that neither a timer nor a setting accounts for."""
+    """The unused nodes that neither a timer nor a setting accounts for."""
     findings: tuple[Finding, ...]
     leaving: Mapping[str, datetime]
     """By instance, when it was first seen leaving."""
 
 
 def unused_nodes(view: ClusterView, kept: Sequence[Kept], stalled: Mapping[str, str]) -> Unused:
-    """`stalled` gives, by pod, the gang that has long lacked members."""
+    """Find the nodes that do no work. `stalled` maps a pod to its gang, if that has long lacked members."""
     now, seen = view.snapshot.now, view.snapshot.state.leaving
     leaving = {
         node_view.instance.id: min(now, seen.get(node_view.instance.id, now))
         for node_view in view.nodes
         if node_view.state is NodeState.LEAVING and node_view.instance.billed
     }
-    blockers = {each.node_view.instance.id: each.blocker for each in kept}
+    blockers = {node.node_view.instance.id: node.blocker for node in kept}
     unused, stranded, findings = [], [], list(map(_kept_finding, kept))
     for group in view.groups:
         for node_view in group.nodes:
@@ -68,7 +68,7 @@ def failing_actions(view: ClusterView) -> Iterator[Finding]:
 
 
 def _why_unused(node_view: NodeView, leaving: Mapping[str, datetime], stalled: Mapping[str, str]) -> Why | None:
-    """The message continues "the node ..."."""
+    """Say why the node does no work. The message continues "the node ..."."""
     now = node_view.now
     if not node_view.instance.billed or node_view.state is NodeState.STARTING:
         return None
@@ -99,7 +99,7 @@ def _why_unused(node_view: NodeView, leaving: Mapping[str, datetime], stalled: M
 
 
 def _may_be_working(pod: Pod, now: datetime) -> bool:
-    """Each restart makes a crash-looping pod Ready for a moment."""
+    """Tell whether the pod may be working. Each restart makes a crash-looping pod Ready for a moment."""
     is_crash_looping = pod.runs_a_container is False and pod.restarts >= _MANY_RESTARTS
     return pod.unready_for(now) < UNREADY_LIMIT and not is_crash_looping
 
@@ -110,7 +110,7 @@ def _leaving_since(node_view: NodeView, first_seen: datetime) -> datetime:
 
 
 def _tainted_at(node_view: NodeView) -> datetime | None:
-    """Cluster Autoscaler writes the time into its taint's value."""
+    """Return when the node was tainted for removal. Cluster Autoscaler puts the time in its taint's value."""
     for taint in node_view.node.taints if node_view.node else ():
         if taint.key in well_known.OTHER_REMOVAL_TAINTS and taint.value.isdecimal() and len(taint.value) <= 10:
             return datetime.fromtimestamp(int(taint.value), UTC)

@@ -74,7 +74,7 @@ class Backstop:
             yield Finding(f"pod/{names[0]}", Severity.ERROR, Why(why.reason, f"{abbreviate(names)}: {why.message}"))
 
     def _still_counts(self, key: str, count: LaunchCount) -> bool:
-        """A pod that has got its node shows that launching can work, and a new template deserves a new try."""
+        """Tell whether to keep the count. It ends when a launch serves a pod, or when the template changes."""
         groups = [(self._groups.get(name), revision) for name, revision in count.revisions.items()]
         retemplated = any(
             group and group.node_template and group.asg.revision != revision for group, revision in groups

@@ -8,7 +8,7 @@ from gpuscaler.predict.kubelet import allocatable
 
 
 def suggestion(requirements: PodRequirements, like: GroupView, view: ClusterView) -> str:
-    """Set up as the group `like` is: its image, its DaemonSets, and as many slices to a GPU."""
+    """Name the cheapest type that fits, given the image, the DaemonSets and the time-slicing of group `like`."""
     account, node_template = view.snapshot.account, like.node_template
     if not node_template or not node_template.hardware:
         return ""
@@ -16,12 +16,12 @@ def suggestion(requirements: PodRequirements, like: GroupView, view: ClusterView
     physical = node_template.hardware[PLAIN_DEVICE[model.maker]]
     selected = [
         *requirements.node_selector,
-        *(each for term in requirements.node_affinity or () for each in term.labels),
+        *(rule for term in requirements.node_affinity or () for rule in term.labels),
     ]
     same_model = (
         node_template.sliced_by_manager
         or model.maker == "AWS"
-        or any("nvidia.com/gpu." in each.key for each in selected)
+        or any("nvidia.com/gpu." in rule.key for rule in selected)
     )
     for price, name in sorted((price, name) for name, price in account.list_prices.items()):
         instance_type = account.instance_types.get(name)
@@ -34,13 +34,13 @@ def suggestion(requirements: PodRequirements, like: GroupView, view: ClusterView
         if same_model and instance_type.model != model.model:
             continue
         offered = allocatable(instance_type, like.asg.bootstraps[0], 0)
-        room = {each: offered[each] - node_template.daemons.get(each, 0) for each in (CPU, MEMORY)}
+        room = {resource: offered[resource] - node_template.daemons.get(resource, 0) for resource in (CPU, MEMORY)}
         room |= {
-            each: count * instance_type.devices // physical
-            for each, count in node_template.allocatable.items()
-            if is_accelerator(each)
+            resource: count * instance_type.devices // physical
+            for resource, count in node_template.allocatable.items()
+            if is_accelerator(resource)
         }
-        if all(requirements.requests.get(each, 0) <= count for each, count in room.items()):
+        if all(requirements.requests.get(resource, 0) <= count for resource, count in room.items()):
             return (
                 ""
                 if name in like.asg.types

@@ -23,9 +23,9 @@ _SAYS_QUOTA = re.compile(r"queue.*(quota|overused)", re.IGNORECASE)
 
 
 def held_back(view: ClusterView) -> dict[str, tuple[Verdict, Why]]:
-    """By pod."""
+    """Return the verdict of each pod that its batch scheduler holds back."""
     cluster = view.snapshot.cluster
-    groups = {each.key: each for each in cluster.pod_groups}
+    groups = {group.key: group for group in cluster.pod_groups}
     held: dict[str, tuple[Verdict, Why]] = {}
     volcano: dict[PodGroup, list[Pod]] = defaultdict(list)
     for pod in cluster.pods:
@@ -46,19 +46,19 @@ def held_back(view: ClusterView) -> dict[str, tuple[Verdict, Why]]:
 
 
 def _is_hopeless(pods: Sequence[Pod], view: ClusterView) -> bool:
-    """No launch can have it admitted, so it must not take its queue's room from those behind it."""
+    """Tell whether no launch could run these pods. They must not take their queue's room from later ones."""
     blanks = [group.template_node for group in view.groups if group.can_resize and group.node_template]
     requirements = {pod.requirements for pod in pods if pod.wants_device(view.declared)}
     return bool(requirements) and not any(
-        node_info.holds(each.requests) and not why_constraints_fail(each, node_info)
-        for each in requirements
+        node_info.holds(required.requests) and not why_constraints_fail(required, node_info)
+        for required in requirements
         for node_info in blanks
     )
 
 
 class _Quotas:
     def __init__(self, queues: Sequence[VolcanoQueue], members: Mapping[PodGroup, Sequence[Pod]]) -> None:
-        self._queues = {each.name: each for each in queues}
+        self._queues = {queue.name: queue for queue in queues}
         self._used: dict[str, Counter[str]] = defaultdict(Counter)
         for group, pods in members.items():
             self._charge(group, [pod for pod in pods if pod.node], 1)
@@ -71,7 +71,7 @@ class _Quotas:
         return other
 
     def admit(self, group: PodGroup, pods: Sequence[Pod]) -> tuple[Sequence[Pod], str]:
-        """Charges the queue for the waiting pods that it has room for. Returns the others, and why."""
+        """Charge the queue for the waiting pods that it has room for. Return the others, and why."""
         waiting = sorted((pod for pod in pods if not pod.node and not pod.deleting), key=queue_order)
         if group.queue not in self._queues:
             is_held = group.pending or any(_SAYS_QUOTA.search(pod.refusal) for pod in waiting)
@@ -100,7 +100,7 @@ class _Quotas:
                 self._used[queue.name].update({name: sign * value for name, value in pod.requirements.requests.items()})
 
     def _lineage(self, group: PodGroup) -> Iterator[VolcanoQueue]:
-        """The root's capability is the cluster's present size, so it is left out."""
+        """Yield the group's queue and its ancestors, except the root, whose capability is the cluster's size."""
         name, seen = group.queue, {"root"}
         while name not in seen and (queue := self._queues.get(name)):
             seen.add(name)

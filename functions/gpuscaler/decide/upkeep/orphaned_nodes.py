@@ -23,5 +23,7 @@ def orphaned_nodes(view: ClusterView) -> Iterator[DeleteNode | Untaint]:
             yield DeleteNode(node_view.asg.name if node_view else None, node.name, why)
         elif power == "running" and not node_view and not view.snapshot.account.unreadable:
             yield Untaint(
-                None, node.name, Why(Reason.NOT_IN_SCALE_MODE, f"give {node.name} back: its group is no longer ours")
+                None,
+                node.name,
+                Why(Reason.NOT_IN_SCALE_MODE, f"remove our taints from {node.name}: its group is no longer ours"),
             )

@@ -105,6 +105,12 @@ class GangStatus:
         return len(self.staying) + self.gang.succeeded < self.gang.minimum and bool(self.pins())
 
     @property
+    def has_just_been_whole(self) -> bool:
+        """Whether a member of a whole gang is so new that, after a loss, it could pass for one of a new gang."""
+        since = self.now - 2 * MADE_TOGETHER
+        return bool(self.record.whole_at) and any(pod.bound_at(self.now) >= since for pod in self.gang.bound)
+
+    @property
     def is_overdue(self) -> bool:
         """Whether the gang has been stalled for longer than an attempt may take."""
         waiting_since = min((pod.created or self.now for pod in self.gang.waiting), default=self.now)
