@@ -84,7 +84,7 @@ def _why_too_small(requirements: PodRequirements, node_template: NodeTemplate) -
             f" (DaemonSets take {rounded(name, taken)} of {rounded(name, node_template.allocatable.get(name, 0))})"
         )
     if name == STORAGE and node_template.volume_gib and node_template.sources.get(name) != TAG:
-        # A tenth of term added GiB is kept free for eviction.
+        # A tenth of each added GiB is kept free for eviction.
         needed = node_template.volume_gib + math.ceil(
             (requirements.requests[name] - node_template.room.get(name, 0)) / GIB / 0.88
         )
