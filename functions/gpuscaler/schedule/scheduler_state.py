@@ -65,7 +65,11 @@ class SchedulerState:
         )
 
     def admits(self, pod: Pod, node: NodeInfo) -> bool:
-        return bool(pods_that_fit(pod.requirements.requests, self._free.get(node.name, node.free))) and not (
+        return bool(self.holds(pod.requirements.requests, node)) and self.allows(pod, node)
+
+    def allows(self, pod: Pod, node: NodeInfo) -> bool:
+        """Tell whether every filter passes, apart from that of room."""
+        return not (
             why_constraints_fail(pod.requirements, node, ports=self._ports.get(node.name))
             or self.topology.why_not(pod, node)
         )

@@ -1,16 +1,18 @@
 """The scheduling simulation: which pod goes to which node, which nodes are new, and what is left of each limit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuscaler.decide.placement.candidates import RoomIndex
 from gpuscaler.decide.placement.limits import SharedLimit, shared_limits
 from gpuscaler.decide.placement.nodes import available_nodes
 from gpuscaler.decide.view.cluster import ClusterView, GroupView
 from gpuscaler.model import well_known
 from gpuscaler.model.pod import Pod, PodRequirements
 from gpuscaler.model.reason import Reason
+from gpuscaler.model.resources import Resources
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo
 
@@ -44,6 +46,12 @@ class Placement:
         self._launched: dict[str, NewNodes] = {}
         self._assignments: list[Assignment] = []
         self._reserved: dict[str, Why] = {}
+        self._index_nodes()
+
+    def _index_nodes(self) -> None:
+        self._ready_room = RoomIndex(self.scheduler_state, self.ready)
+        self._upcoming_room = RoomIndex(self.scheduler_state, self._upcoming)
+        self._zones: dict[tuple[str, str], tuple[list[NodeInfo], RoomIndex]] = {}
 
     def fork(self) -> "Placement":
         """Return a copy that shares the nodes. This placement must not change while the fork is in use."""
@@ -51,6 +59,7 @@ class Placement:
         other.scheduler_state = self.scheduler_state.fork()
         other._upcoming, other._assignments = list(self._upcoming), list(self._assignments)
         other._new, other._launched, other._reserved = set(self._new), dict(self._launched), dict(self._reserved)
+        other._index_nodes()
         return other
 
     @property
@@ -75,6 +84,19 @@ class Placement:
     def reserved(self) -> Mapping[str, Why]:
         """By node, what it is kept for although it may be empty. The message continues "it is kept by ..."."""
         return self._reserved
+
+    def ready_with_room(self, requests: Resources) -> Iterator[NodeInfo]:
+        return self._ready_room.with_room_for(requests)
+
+    def upcoming_with_room(self, requests: Resources) -> Iterator[NodeInfo]:
+        return self._upcoming_room.with_room_for(requests)
+
+    def in_zone_with_room(self, group: str, zone: str, requests: Resources) -> Iterator[NodeInfo]:
+        """Yield the group's ready nodes and then its upcoming ones, if they may be in the zone and have room."""
+        if (group, zone) not in self._zones:
+            nodes = [node for node in (*self.ready, *self._upcoming) if _may_be_in(node, group, zone)]
+            self._zones[group, zone] = nodes, RoomIndex(self.scheduler_state, nodes)
+        return self._zones[group, zone][1].with_room_for(requests)
 
     def is_ready(self, node: NodeInfo) -> bool:
         return node in self._ready
@@ -139,12 +161,15 @@ class Placement:
         self._new.add(node)
         self.charge(group, 1)
         self.scheduler_state.topology.add_node(node)
-        self._upcoming.append(node)
+        self.expect(node)
         return node
 
     def expect(self, node: NodeInfo) -> None:
-        """Count on a node that its group will launch without being asked."""
+        """Count on one more node, such as one that its group will launch without being asked."""
         self._upcoming.append(node)
+        for (group, zone), (nodes, _) in self._zones.items():
+            if _may_be_in(node, group, zone):
+                nodes.append(node)
 
     def add_domains_of(self, group: GroupView) -> None:
         """Let topology spread count the zone that the group's next node will be in."""
@@ -161,3 +186,7 @@ class Placement:
 
     def _count(self, group: GroupView) -> int:
         return self._launched[group.name].count if group.name in self._launched else 0
+
+
+def _may_be_in(node: NodeInfo, group: str, zone: str) -> bool:
+    return node.group == group and zone in (node.domains(well_known.ZONE) or {zone})

@@ -2,18 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import groupby
+from dataclasses import replace
+from itertools import chain, compress, groupby
 
 from gpuscaler.binpack.pack import pack
 from gpuscaler.binpack.problem import Bin, Item, Limit
+from gpuscaler.decide.placement.candidates import Candidates
 from gpuscaler.decide.placement.group_filters import why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
 from gpuscaler.decide.view.cluster import GroupView
-from gpuscaler.model.pod import Pod
+from gpuscaler.model.frozen import EMPTY
 from gpuscaler.model.reason import Reason
+from gpuscaler.model.resources import is_extended
 from gpuscaler.model.well_known import HOSTNAME
-from gpuscaler.schedule.filters import NodeInfo
+from gpuscaler.schedule.filters import NodeInfo, pods_that_fit
 
 _UNKNOWN_PRICE = 10_000.0
 _SPOT_AT_RISK = 1_000.0
@@ -84,12 +87,8 @@ def _launchable_groups(placement: Placement) -> list[GroupView]:
 def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
     if not (pod_classes := [pod_class for pod_class in pod_classes if pod_class.pods]):
         return
-    state = placement.scheduler_state
     names = sorted({name for pod_class in pod_classes for name in pod_class.requirements.requests})
-    alike: dict[tuple[tuple[int, ...], frozenset[PodClass]], list[NodeInfo]] = defaultdict(list)
-    for node in placement.upcoming:
-        if suited := frozenset(pod_class for pod_class in pod_classes if state.admits(pod_class.pods[0], node)):
-            alike[tuple(max(0, state.free(node).get(name, 0)) for name in names), suited].append(node)
+    alike = _interchangeable_nodes(placement, pod_classes, names)
     bins = [Bin(free, 0, len(nodes)) for (free, _), nodes in alike.items()]
     takes = [suited for _, suited in alike]
     groups = _launchable_groups(placement)
@@ -122,34 +121,52 @@ def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
                 _assign(placement, pod_classes[index], count, node)
 
 
+def _interchangeable_nodes(
+    placement: Placement, pod_classes: Sequence[PodClass], names: Sequence[str]
+) -> dict[tuple[tuple[int, ...], frozenset[PodClass]], list[NodeInfo]]:
+    """Gather the upcoming nodes by their free room and the classes that they admit.
+
+    Classes that differ only in size are filtered once, and nodes with the same room are measured once.
+    """
+    state = placement.scheduler_state
+    by_constraints: dict[object, list[PodClass]] = defaultdict(list)
+    for pod_class in pod_classes if placement.upcoming else ():
+        constraints = replace(pod_class.requirements, requests=EMPTY, most_to_a_container=EMPTY)
+        by_constraints[constraints, pod_class.identity].append(pod_class)
+    families = list(by_constraints.values())
+    devices = [name for name in names if is_extended(name)]
+    alike: dict[tuple[tuple[int, ...], frozenset[PodClass]], list[NodeInfo]] = defaultdict(list)
+    known: dict[tuple[tuple[int, ...], tuple[bool, ...]], frozenset[PodClass]] = {}
+    for node in placement.upcoming:
+        free = state.free(node)
+        if not any(free.get(name, 0) > 0 for name in devices):
+            continue
+        room = tuple(max(0, free.get(name, 0)) for name in names)
+        allowed = tuple(state.allows(family[0].pods[0], node) for family in families)
+        if (room, allowed) not in known:
+            classes = chain.from_iterable(compress(families, allowed))
+            known[room, allowed] = frozenset(
+                pod_class for pod_class in classes if pods_that_fit(pod_class.requirements.requests, free)
+            )
+        if suited := known[room, allowed]:
+            alike[room, suited].append(node)
+    return alike
+
+
 def _place_sequentially(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
     """Repeat until a whole round assigns no pod, since one pod's node may be what another was waiting for."""
     assigned = True
     while assigned:
         assigned = False
         for pod_class in pod_classes:
-            nodes = list(placement.upcoming)
+            nodes = Candidates(placement.upcoming_with_room(pod_class.requirements.requests), _DEPEND_ON_OTHER_PODS)
             while pod_class.pods:
-                if not (node := _first_to_admit(placement, pod_class.pods[0], nodes)):
+                if not (node := nodes.first(placement.scheduler_state, pod_class.pods[0])):
                     if not (group := _best_group(placement, pod_class)):
                         break
-                    nodes.append(node := placement.add_new_node(group))
+                    nodes.add(node := placement.add_new_node(group))
                 _assign(placement, pod_class, 1, node)
                 assigned = True
-
-
-def _first_to_admit(placement: Placement, pod: Pod, nodes: list[NodeInfo]) -> NodeInfo | None:
-    """Find the first node that admits the pod, and drop from the list those that never will."""
-    index = 0
-    while index < len(nodes):
-        why = placement.scheduler_state.why_not(pod, nodes[index])
-        if why is None:
-            return nodes[index]
-        if why.reason in _DEPEND_ON_OTHER_PODS:
-            index += 1
-        else:
-            del nodes[index]
-    return None
 
 
 def _best_group(placement: Placement, pod_class: PodClass) -> GroupView | None:

@@ -1,9 +1,10 @@
 """Tries a gang's pods on a fork of the placement, without committing to anything."""
 
-from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from gpuscaler.decide.placement.candidates import Candidates
 from gpuscaler.decide.placement.group_filters import why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass, classify_pods
@@ -11,7 +12,7 @@ from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.model.formatting import pluralize
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.reason import Reason
-from gpuscaler.model.resources import CPU, device_count
+from gpuscaler.model.resources import CPU, Resources, device_count
 from gpuscaler.model.well_known import ZONE
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo
@@ -56,15 +57,11 @@ class GangFitter:
 
     def on_ready(self) -> GangPlacement:
         """Place the gang on ready nodes in any group and zone, as the scheduler would bind it."""
-        return self._fill(None, self._placement.ready)
+        return self._fill(None, self._placement.ready_with_room)
 
     def in_zone(self, group: GroupView, zone: str, pinned: bool) -> GangPlacement:
         """Place the gang in one group and zone. `pinned` says that it has a member there already."""
-        nodes = [
-            node
-            for node in (*self._placement.ready, *self._placement.upcoming)
-            if node.group == group.name and zone in (node.domains(ZONE) or {zone})
-        ]
+        nodes = partial(self._placement.in_zone_with_room, group.name, zone)
         fit = self._fill(group, nodes, pinned, limited=True)
         if not fit.lacks or self.suffices(fit):
             return fit
@@ -75,17 +72,28 @@ class GangFitter:
         return replace(fit, lacks=lacks, refusal=refusal)
 
     def _fill(
-        self, group: GroupView | None, nodes: Sequence[NodeInfo], pinned: bool = False, limited: bool = False
+        self,
+        group: GroupView | None,
+        nodes: Callable[[Resources], Iterator[NodeInfo]],
+        pinned: bool = False,
+        limited: bool = False,
     ) -> GangPlacement:
         """Assign pods until a whole round assigns none. `limited` holds new nodes to every limit."""
-        state = self._placement.scheduler_state
-        order = [
-            node
-            for node in nodes
-            if node.name not in self._barred
-            and any(state.holds(pod_class.requirements.requests, node) for pod_class in self.pod_classes)
-        ]
-        trial = _Trial(self._placement, state.fork(), order, group if self._may_launch else None, pinned, limited)
+        candidates = {
+            pod_class: Candidates(
+                (node for node in nodes(pod_class.requirements.requests) if node.name not in self._barred),
+                (*_DEPEND_ON_MEMBERS, Reason.MAY_LAND_ELSEWHERE),
+            )
+            for pod_class in self.pod_classes
+        }
+        trial = _Trial(
+            self._placement,
+            self._placement.scheduler_state.fork(),
+            candidates,
+            group if self._may_launch else None,
+            pinned,
+            limited,
+        )
         left = {pod_class: list(pod_class.pods) for pod_class in self.pod_classes}
         while True:
             before = len(trial.assignments)
@@ -102,7 +110,7 @@ class _Trial:
 
     placement: Placement
     state: SchedulerState
-    order: list[NodeInfo]
+    candidates: dict[PodClass, Candidates]
     group: GroupView | None
     pinned: bool
     limited: bool
@@ -110,25 +118,15 @@ class _Trial:
     new: list[NodeInfo] = field(default_factory=list)
     refusal: Why | None = None
     lacks: int = 0
-    full: Counter[PodClass] = field(default_factory=Counter)
-    """By class, how many nodes at the start of `order` can never take another of its pods."""
 
     def assign(self, pod: Pod, pod_class: PodClass) -> bool:
-        while self.full[pod_class] < len(self.order) and self._is_shut(pod, self.order[self.full[pod_class]]):
-            self.full[pod_class] += 1
-        able = filter(self._keeps_to_one_zone, self.order[self.full[pod_class] :])
-        node = next((node for node in able if self.state.admits(pod, node)), None) or self._add_node(pod, pod_class)
+        node = self.candidates[pod_class].first(self.state, pod, self._keeps_to_one_zone) or self._add_node(
+            pod, pod_class
+        )
         if node:
             self.state.place(pod, node)
             self.assignments.append((pod, node))
         return node is not None
-
-    def _is_shut(self, pod: Pod, node: NodeInfo) -> bool:
-        """Tell whether the node refuses the pod wherever the other members go."""
-        if not self.state.holds(pod.requirements.requests, node):
-            return True
-        why = self.state.why_not(pod, node)
-        return why is not None and why.reason not in (*_DEPEND_ON_MEMBERS, Reason.MAY_LAND_ELSEWHERE)
 
     def _keeps_to_one_zone(self, node: NodeInfo) -> bool:
         """Allow a node whose zone EC2 has yet to pick only as the gang's one node."""
@@ -149,7 +147,8 @@ class _Trial:
             self.state.topology.add_node(node)
             if not (why := self.state.why_not(pod, node)):
                 self.new.append(node)
-                self.order.append(node)
+                for candidates in self.candidates.values():
+                    candidates.add(node)
                 return node
         self.refusal = why
         return None
