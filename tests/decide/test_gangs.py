@@ -326,7 +326,7 @@ def test_a_gang_that_its_scheduler_refuses_on_ready_nodes_is_told_its_words():
 
 
 def test_a_gang_that_wants_no_device_leaves_no_record():
-    assert two_groups().submit(volcano("spark", 4, gpus=0)).plan().gangs == {}
+    assert two_groups().submit(volcano("spark", 4, gpus=0)).plan().memory["gangs"] == {}
 
 
 def test_a_large_gang_that_must_keep_apart_asks_each_node_only_a_few_times(monkeypatch):

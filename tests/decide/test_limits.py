@@ -82,7 +82,7 @@ def test_a_pod_too_big_for_every_group_is_told_the_cheapest_type_that_would_do(w
 
 def test_a_node_on_its_way_goes_to_the_higher_priority_whoever_it_was_for():
     world = World(group("t4", maximum=1)).submit(pod("batch"))
-    world.state, world.groups["t4"]["DesiredCapacity"] = State(planned_pods=world.plan().loads), 1
+    world.state, world.groups["t4"]["DesiredCapacity"] = State(planned_pods=world.plan().memory["planned_pods"]), 1
 
     assert world.submit(pod("urgent", priority=1000)).plan().verdict("urgent") is Verdict.WAIT
 

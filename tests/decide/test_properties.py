@@ -23,7 +23,7 @@ def test_what_was_launched_for_is_not_launched_for_again(world):
     first = world.plan()
     for name, count in first.launches.items():
         world.groups[name]["DesiredCapacity"] += count
-    world.state = State(planned_pods=first.loads)
+    world.state = State(planned_pods=first.memory["planned_pods"])
 
     second = world.plan()
 

@@ -95,9 +95,9 @@ def test_every_stage_of_a_launch_counts_as_capacity():
         {"taints": ["example.com/warming-the-cache:NoSchedule"]},
     ],
 )
-def test_a_young_node_is_waited_for_while_it_is_tainted(within_startup_timeout):
+def test_a_young_node_is_waited_for_while_it_is_tainted(young):
     world = World(group("t4"))
-    world.join("t4", age=minutes(2), **within_startup_timeout)
+    world.join("t4", age=minutes(2), **young)
 
     assert world.submit(pod("asr")).plan().verdict("asr") is Verdict.WAIT
 

@@ -424,7 +424,9 @@ class TestNodes:
 
 @pytest.mark.parametrize(("kind", "name"), [("Pod", "default/asr"), ("Node", "ip-10-0-1-7.ec2.internal")])
 def test_an_event_is_stored_against_its_subject(kube, backend, kind, name):
-    notice = KubeEvent(kind=kind, name=name, uid="subject", reason="Blocked", message="why", warning=True, gist="gist")
+    notice = KubeEvent(
+        kind=kind, name=name, uid="subject", reason="Blocked", message="why", warning=True, dedupe_key="key"
+    )
 
     post_events(Clients(Settings(), kube, Aws(), backend.clock), [notice], {}, lambda: True)
 

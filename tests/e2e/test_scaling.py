@@ -5,6 +5,7 @@ The reconcile runs in this process, so that a test can change the cluster betwee
 
 import json
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -19,7 +20,7 @@ from gpuscaler.model.well_known import LEAVING_TAINT, SPARSE_TAINT
 from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.run import reconcile_since
 from rig.account import CLUSTER
-from rig.cluster import NODES, PODS, gpu_pod, is_running
+from rig.cluster import NODES, PODS, StatusError, gpu_pod, is_running
 from rig.kubelet import Kubelet, ready_node
 from rig.processes import eventually
 
@@ -225,7 +226,12 @@ def test_a_volcano_gang_is_read_with_the_manifests_rights_and_launched_whole(sca
     }
     definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
     cluster.create(definitions, {"metadata": {"name": "podgroups.scheduling.volcano.sh"}, "spec": definition})
-    eventually("it is served", lambda: "Established" in str(cluster.items(definitions)))
+
+    def is_served():
+        with suppress(StatusError):
+            return cluster.items(VOLCANO_POD_GROUP.path("default")) == []
+
+    eventually("it is served", is_served)
     pod_group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "train"}}
     cluster.create(VOLCANO_POD_GROUP.path("default"), pod_group | {"spec": {"minMember": 3}})
     scaler.reconcile_until("every member runs", lambda: all(map(is_running, cluster.items(PODS))))

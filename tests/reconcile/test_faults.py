@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from contextlib import suppress
 
 import pytest
 
@@ -47,8 +46,10 @@ def test_a_seed_goes_the_same_way_on_moto(monkeypatch):
 
 
 def pages_or_nothing(self, path, fields="", pages=KubeClient.pages):
-    with suppress(UnavailableError):
+    try:
         yield from pages(self, path, fields)
+    except UnavailableError:
+        yield {"items": []}
 
 
 def always(answer):

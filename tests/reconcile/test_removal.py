@@ -37,7 +37,7 @@ def kill_after_write(sim, number):
 @pytest.mark.slow
 def test_a_crash_after_any_step_ends_with_one_decrement_and_no_taint(how):
     crashed_at = []
-    for number in range(1, 20):
+    for number in range(1, 30):
         with idle_beside_busy(scaleDown=how).simulated() as sim:
             killed = kill_after_write(sim, number)
             sim.run(minutes(7))
