@@ -2,11 +2,11 @@
 
     python -m benchmarks.growth [NAME...]
 
-Each input is parsed and decided at two sizes, in this process. Times are the least CPU seconds of three runs.
+Each input is parsed and decided at sizes that double, each time in a new process.
+Times are the least CPU seconds of three runs.
 """
 
 import gc
-import json
 import random
 import sys
 import time
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
+from multiprocessing import get_context
 
 from benchmarks.scale import NOW, RUNS, Object, dump, pod
 from gpuscaler.decide.pipeline import decide
@@ -147,19 +148,24 @@ INPUTS: dict[Callable[[int], Input], tuple[int, ...]] = {
 
 
 def seconds(documents: list[Object], state: State) -> float:
-    fresh = json.loads(json.dumps(documents))
-    gc.collect()
+    gc.disable()
+    decided(*gangs_of_four(1))  # Loads the catalogue.
     began = time.process_time()
-    decided(fresh, state)
+    decided(documents, state)
     return time.process_time() - began
 
 
+def in_a_new_process(given: Input) -> float:
+    """Time a decision that finds no parsed pod in any cache."""
+    with get_context("spawn").Pool(1) as pool:
+        return pool.apply(seconds, given)
+
+
 def main() -> None:
-    gc.disable()
     for build, sizes in INPUTS.items():
         if sys.argv[1:] and build.__name__ not in sys.argv[1:]:
             continue
-        times = [min(seconds(*given) for _ in range(RUNS)) for given in map(build, sizes)]
+        times = [min(in_a_new_process(given) for _ in range(RUNS)) for given in map(build, sizes)]
         figures = ", ".join(f"{size}: {spent:.2f} s" for size, spent in zip(sizes, times, strict=True))
         growth = max(after / before for before, after in pairwise(times))
         print(f"{build.__name__}: {figures}; {growth:.1f} times at twice the size", flush=True)

@@ -1,4 +1,4 @@
-"""Check that the docs' relative links resolve, and that every reason code is documented."""
+"""Check that the links of the docs resolve, that every reason code is documented, and that the README is true."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
+from typer.testing import CliRunner
 
+from gpuscaler.cli.main import app
 from gpuscaler.model.reason import Reason
 
 ROOT = Path(__file__).parents[1]
@@ -53,3 +55,11 @@ def test_the_page_of_reasons_names_every_reason():
     page = (ROOT / "docs/reasons.md").read_text(encoding="utf-8")
 
     assert [reason.value for reason in Reason if f"`{reason}`" not in page] == []
+
+
+def test_the_readme_quotes_what_the_demo_prints():
+    quoted = next(block.content for block in parse(ROOT / "README.md") if "is unschedulable" in block.content)
+
+    printed = CliRunner().invoke(app, ["replay", str(ROOT / "events/late-plugin")]).stdout
+
+    assert [line for line in quoted.splitlines() if line not in printed] == []
