@@ -1,5 +1,6 @@
 import gzip
 import json
+import tracemalloc
 from contextlib import suppress
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpuscaler.errors import InputError
 from gpuscaler.parsing.documents import document, documents
-from gpuscaler.parsing.text import decode
+from gpuscaler.parsing.text import decode, one_line
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.text(max_size=8),
@@ -69,3 +70,28 @@ def test_joined_gzip_files_are_read_whole():
 def test_gzip_is_not_unpacked_past_the_limit():
     with pytest.raises(InputError, match="limit"):
         decode(gzip.compress(b" " * 10_000_000), 4096)
+
+
+def test_a_gzip_bomb_is_refused_in_little_memory():
+    bomb = gzip.compress(b" " * 2**20) * 100
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="400 times"):
+            decode(bomb, 2**30)
+        assert decode(gzip.compress(b"a") * 2000, 2**30) == "a" * 2000
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+
+
+def test_aliases_of_long_text_count_by_their_length():
+    with pytest.raises(InputError, match="aliases"):
+        document(f"s: &s {'x' * 10_000}\na: &a [{'*s,' * 100}]\nb: [{'*a,' * 100}]")
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [("a\u202eb\u2066c\u200b", "a?b?c?"), ("--name 'a  b'", "--name 'a  b'"), (" a \n\t b  é\n", "a b  é")],
+)
+def test_a_quoted_line_keeps_its_spaces_and_has_only_printable_characters(text, line):
+    assert one_line(text) == line

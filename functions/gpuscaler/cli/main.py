@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports its own work, so `plan` does not wait for what `replay` needs."""
 
 import gc
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -189,4 +190,6 @@ def _exit_on_error() -> Iterator[None]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="gpuscaler")

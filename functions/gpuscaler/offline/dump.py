@@ -1,8 +1,7 @@
 """Reads saved kubectl and AWS CLI output, recognised by its content, with the parsers that live replies use."""
 
 import json
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -15,30 +14,29 @@ from gpuscaler.kube.kinds import KINDS, Resource, api_group_of
 from gpuscaler.kube.manifests import WORKLOADS, is_applied, pods_of
 from gpuscaler.kube.state_store import parse_state, state_name
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.snapshot import Snapshot, Unreadable
 from gpuscaler.model.state import State
 from gpuscaler.model.well_known import NAMESPACE
+from gpuscaler.offline.outputs import AWS_LISTS, TOKEN, outputs
 from gpuscaler.offline.recording import MARK, Recording, parse_recording
-from gpuscaler.parsing.documents import documents
 from gpuscaler.parsing.fields import Json, get_map, get_maps, get_str
-from gpuscaler.parsing.text import MAX_DEPTH, decode, one_line
+from gpuscaler.parsing.text import MAX_DEPTH, TOO_DEEP, chunks, decode, one_line
 
 MAX_FILE_BYTES = 1024 * 2**20
+MAX_MANIFEST_PODS = 200_000
 
 _KIND_NAMES = (*(kind.name for kind in KINDS), *WORKLOADS)
-_KUBECTL_TABLE = re.compile(r"\s*(NAMESPACE|NAME|LAST SEEN) {2,}[A-Z]")
-_KUBECTL_DESCRIBE = re.compile(r"\s*Name: {2,}")
-_AWS_TABLE_OR_TEXT = re.compile(r"\s*(-{10,}\s+\||[A-Z]{6,}\t)")
-_AWS_LISTS = {
-    "AutoScalingGroups": ("AutoScalingGroupName",),
-    "LaunchTemplateVersions": ("LaunchTemplateId", "LaunchTemplateName", "VersionNumber"),
-    "Reservations": ("InstanceId",),
-    "Activities": ("ActivityId", "AutoScalingGroupName", "StartTime"),
-    "CapacityReservations": ("CapacityReservationId",),
-    "InstanceRefreshes": ("InstanceRefreshId", "AutoScalingGroupName"),
-    "nodegroup": ("clusterName", "nodegroupName"),
+_SPELLINGS = {name.lower() + ending: name for name in _KIND_NAMES for ending in ("", "s")}
+_FILTERED = "save the whole output, without --query, jq or jsonpath"
+_NEEDED_KEYS = {
+    "AutoScalingGroups": ("AutoScalingGroupName", "AvailabilityZones"),
+    "Reservations": ("InstanceId", "LaunchTime"),
+    "Activities": ("AutoScalingGroupName", "StartTime", "StatusCode"),
+    "CapacityReservations": ("CapacityReservationId", "InstanceType", "State"),
+    "InstanceRefreshes": ("AutoScalingGroupName", "Status"),
+    "nodegroup": ("nodegroupName",),
 }
-"""The key that marks each kind of AWS output, and the fields that identify one of its items."""
+"""AWS gives these to every item, so an output in which no item has one was filtered."""
 _LAST_KEYS = {
     "AutoScalingGroups": ("MinSize", "Tags"),
     "LaunchTemplateVersions": ("LaunchTemplateData", "VersionNumber"),
@@ -47,12 +45,12 @@ _LAST_KEYS = {
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """Read a file or a pipe up to one byte past the limit, which is enough for `decode` to refuse it."""
+    """Read a file or a pipe until just past the limit, which is enough for `decode` to refuse it."""
     try:
         if path.is_file() and path.stat().st_size > limit:
             raise InputError(f"it is larger than the limit of {limit // 1024:,} KiB")
         with path.open("rb") as file:
-            return file.read() if path.is_file() else file.read(limit + 1)
+            return file.read() if path.is_file() else b"".join(chunks(file, limit))
     except OSError as error:
         raise InputError(error.strerror or "it cannot be read") from None
 
@@ -62,37 +60,50 @@ class ClusterDump:
 
     def __init__(self, paths: Iterable[Path] = ()) -> None:
         self._objects: dict[tuple[str, str, str, str], Json] = {}
-        self._aws: dict[str, dict[str, Json]] = {key: {} for key in _AWS_LISTS}
+        self._aws: dict[str, dict[str, Json]] = {key: {} for key in AWS_LISTS}
+        self._unreadable: list[Unreadable] = []
+        self._manifest_pods = 0
         self.recording: Recording | None = None
         for path in paths:
             try:
                 self.add_text(decode(read_bytes(path, MAX_FILE_BYTES), MAX_FILE_BYTES))
             except InputError as error:
                 raise InputError(f"{path}: {one_line(str(error))}") from None
+            except RecursionError:
+                raise InputError(f"{path}: {TOO_DEEP}") from None
+            except MemoryError:
+                raise InputError(f"{path}: it is too large for the memory that this process may use") from None
 
     def add_text(self, content: str) -> None:
-        if _KUBECTL_TABLE.match(content) or _KUBECTL_DESCRIBE.match(content):
-            raise InputError("it is kubectl's table output, which leaves out what is needed; add -o json or -o yaml")
-        if _AWS_TABLE_OR_TEXT.match(content):
-            raise InputError("it is the AWS CLI's table or text output; add --output json")
-        if not (found := documents(content)):
+        is_empty = True
+        for output in outputs(content):
+            self.add(output)
+            is_empty = False
+        if is_empty:
             raise InputError("it is empty")
-        for parsed in found:
-            self.add(parsed)
 
-    def add(self, document: Any, depth: int = 0) -> None:
+    def add(self, document: Any, depth: int = 0, following: Any = None) -> None:
+        """Add one output. In an array, such as the pages of `--output yaml-stream`, `following` is the next element."""
         if isinstance(document, list) and depth < 2:
-            for element in document:
-                self.add(element, depth + 1)
+            for element, after in zip(document, [*document[1:], None], strict=False):
+                self.add(element, depth + 1, after)
         elif not isinstance(document, dict):
-            raise InputError("it is not the JSON or YAML output of kubectl or the AWS CLI")
+            raise InputError(f"it is not the JSON or YAML output of kubectl or the AWS CLI; {_FILTERED}")
         elif MARK in document:
             if self.recording:
                 raise InputError("it is a second recording; a plan is of one moment")
             self.recording = parse_recording(document)
-        elif key := next((key for key in _AWS_LISTS if key in document), None):
-            self._add_aws(key, document)
-        elif "items" in document and get_str(document, "kind", "List").endswith("List"):
+        elif keys := [key for key in AWS_LISTS if key in document]:
+            for key in keys:
+                _require_last_page(key, document, following)
+                self._add_aws(key, document)
+            if rest := {key: document[key] for key in document if key not in (*keys, TOKEN, "ResponseMetadata")}:
+                self._add_kubernetes(rest, depth)
+        else:
+            self._add_kubernetes(document, depth)
+
+    def _add_kubernetes(self, document: Json, depth: int) -> None:
+        if "items" in document and get_str(document, "kind", "List").endswith("List"):
             self._add_list(document, depth)
         elif get_str(document, "kind") == "Status":
             raise InputError(f"it is an error from the API server: {get_str(document, 'message')}")
@@ -102,8 +113,12 @@ class ClusterDump:
         elif "apiVersion" in document and ("kind" not in document or document["kind"] in _KIND_NAMES):
             raise InputError("it is cut short (truncated): an object has no kind or no metadata")
         elif "apiVersion" not in document:
-            keys = ", ".join(list(document)[:4])
-            raise InputError(f"it is not output of kubectl or the AWS CLI that gpuscaler reads (its keys: {keys})")
+            shown = ", ".join(key for key in list(document)[:4] if key.isidentifier() and len(key) < 32)
+            raise InputError(
+                f"it is not output of kubectl or the AWS CLI that gpuscaler reads (its keys: {shown}); {_FILTERED}"
+            )
+        else:
+            _require_spelling(get_str(document, "kind"))
 
     def objects(self, kind: Resource) -> list[Json]:
         return [item for key, item in self._objects.items() if key[:2] == (kind.api_group, kind.name)]
@@ -135,24 +150,29 @@ class ClusterDump:
             state = parse_state(stored) if stored else State()
         except UnavailableError as error:
             raise InputError(str(error)) from None
-        return Snapshot(now, cluster.build(), build_account(replies, {}), state)
+        built = cluster.build()
+        built = replace(built, unreadable=(*built.unreadable, *self._unreadable))
+        return Snapshot(now, built, build_account(replies, {}), state)
 
     def _add_list(self, document: Json, depth: int) -> None:
         kind = get_str(document, "kind")
         if not kind:
             raise InputError("it is cut short (truncated): the list ends before its kind")
         if get_str(get_map(document, "metadata"), "continue"):
-            raise InputError("it is cut short (truncated): it is one page of a longer list")
+            raise InputError("it is cut short (truncated): it is one page of a longer list; save it with kubectl get")
         if depth > MAX_DEPTH or not isinstance(document["items"], list | None):
             raise InputError("its items are not a list of objects")
-        for item in document["items"] or ():
+        for number, item in enumerate(document["items"] or (), 1):
             if isinstance(item, dict) and str(item.get("kind")).endswith("List") and "items" in item:
                 self._add_list(item, depth + 1)
-            elif isinstance(item, dict):
+            elif isinstance(item, dict) and (item.get("kind") or kind != "List"):
                 api_version = item.get("apiVersion") or (kind != "List" and document.get("apiVersion"))
                 self._add_object(str(item.get("kind") or kind.removesuffix("List")), api_version, item)
+            else:
+                self._unreadable.append(Unreadable("List", f"item {number}", "it is not an object with a kind"))
 
     def _add_object(self, kind: str, api_version: object, item: Json) -> None:
+        _require_spelling(kind)
         metadata = item.get("metadata")
         if not isinstance(metadata, dict):
             item, metadata = {**item, "metadata": {}}, {}
@@ -160,6 +180,9 @@ class ClusterDump:
         is_manifest = not metadata.get("uid") and (kind in WORKLOADS or (kind == "Pod" and not item.get("status")))
         try:
             for pod in pods_of(kind, item) if is_manifest else ():
+                self._manifest_pods += 1
+                if self._manifest_pods > MAX_MANIFEST_PODS:
+                    raise InputError(f"the manifests make more than the limit of {MAX_MANIFEST_PODS:,} pods")
                 self._keep(("", "Pod", str(metadata.get("namespace") or "default"), pod["metadata"]["name"]), pod)
         except InputError as error:
             raise InputError(f"{kind} {name}: {error}") from None
@@ -172,18 +195,52 @@ class ClusterDump:
             self._objects[key] = max(other, item, key=_recency)
 
     def _add_aws(self, key: str, document: Json) -> None:
-        if key == "AutoScalingGroups" and document.get("NextToken"):
-            raise InputError("it is cut short (truncated): it is one page of a longer list; leave out --max-items")
         items = [get_map(document, key)] if key == "nodegroup" else get_maps(document, key)
         if items and (lacking := [name for name in _LAST_KEYS.get(key, ()) if name not in items[-1]]):
-            raise InputError(f"it is cut short (truncated): the last of its {key} has no {lacking[0]}")
+            raise InputError(
+                f"it is cut short (truncated) or filtered: the last of its {key} has no {lacking[0]}; {_FILTERED}"
+            )
         if key == "Reservations":
+            _require_keys(key, items, ("Instances",))
             items = [instance for reservation in items for instance in get_maps(reservation, "Instances")]
+        if key == "AutoScalingGroups":
+            _require_keys(key, [group for group in items if group.get("DesiredCapacity")], ("Instances",))
+        _require_keys(key, items, _NEEDED_KEYS.get(key, ()))
         for item in items:
-            identity = repr([str(item.get(name))[:300] for name in _AWS_LISTS[key]])
+            identity = repr([str(item.get(name))[:300] for name in AWS_LISTS[key]])
             other = self._aws[key].setdefault(identity, item)
             if other is not item and other != item:
                 self._aws[key][identity] = max(other, item, key=_fullness)
+
+
+def _require_last_page(key: str, page: Json, following: Any) -> None:
+    """Refuse a page of an AWS list unless it is the last, or the next page follows it.
+
+    Activities are exempt: they come newest first, and only the latest are needed.
+    """
+    if not page.get(TOKEN) or key == "Activities":
+        return
+    if isinstance(following, dict) and key in following:
+        # Templates and refreshes are listed for one owner at a time, so another owner's list is not the next page.
+        owner = {"LaunchTemplateVersions": "LaunchTemplateId", "InstanceRefreshes": "AutoScalingGroupName"}.get(key)
+        ends = [*get_maps(page, key)[-1:], *get_maps(following, key)[:1]]
+        if not owner or len({get_str(item, owner) for item in ends}) < 2:
+            return
+    raise InputError(
+        f"it is cut short (truncated): its {key} are one page of a longer list; "
+        "leave out --max-items, --max-results and --no-paginate"
+    )
+
+
+def _require_keys(key: str, items: Sequence[Json], names: Iterable[str]) -> None:
+    for name in names:
+        if items and not any(name in item for item in items):
+            raise InputError(f"its {key} have no {name}; {_FILTERED}")
+
+
+def _require_spelling(kind: str) -> None:
+    if (spelling := _SPELLINGS.get(kind.strip().lower(), kind)) != kind:
+        raise InputError(f"an object has the kind {kind!r}, which Kubernetes does not know; write {spelling}")
 
 
 def _require_whole(item: Json) -> None:

@@ -2,45 +2,63 @@
 
 import json
 import re
+from collections import Counter
 from typing import Any
 
 from gpuscaler.errors import InputError
-from gpuscaler.parsing.text import TOO_DEEP
+from gpuscaler.parsing.text import TOO_DEEP, repeated_key
 
-_JSON_START = re.compile(r'\{\s*("|\}|$)|\[')
-_BETWEEN = re.compile(r"(?:\s|^---|^#.*)*+", re.MULTILINE)
+JSON_START = re.compile(r'\{\s*("|\}|$)|\[')
+_BETWEEN = re.compile(r"(?:\s|^---|^#[^\r\n]*)*+", re.MULTILINE)
+_DECODER = json.JSONDecoder()
 
 
-def documents(text: str) -> list[Any]:
+def documents(text: str, decoder: json.JSONDecoder = _DECODER) -> list[Any]:
     """Return every JSON or YAML document in the text that is not empty."""
-    found, decoder, position = [], json.JSONDecoder(), 0
+    found, position = [], 0
     while (start := _skip(text, position)) < len(text):
-        if not _JSON_START.match(text, start):
+        if not JSON_START.match(text, start):
             from gpuscaler.parsing.yaml_events import YamlBuilder  # A cold start that meets only JSON is spared it.
 
-            found += YamlBuilder().build("\n" * text.count("\n", 0, position) + text[position:])
+            found += YamlBuilder().build(text[position:], text.count("\n", 0, position))
             break
-        try:
-            value, position = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InputError(_json_fault(text, error)) from None
-        except RecursionError:
-            raise InputError(TOO_DEEP) from None
-        except ValueError:
-            raise InputError("it holds a number with too many digits") from None
+        value, position = json_at(text, start, decoder)
         found.append(value)
     return [value for value in found if value is not None]
 
 
-def document(text: str) -> dict[str, Any]:
+def document(text: str, decoder: json.JSONDecoder = _DECODER) -> dict[str, Any]:
     """Return the one mapping that the text holds. Empty text gives an empty mapping."""
-    found = documents(text) or [{}]
+    found = documents(text, decoder) or [{}]
     if len(found) > 1:
         repeated = set(found[0]) & set(found[1]) if all(isinstance(value, dict) for value in found) else None
-        raise InputError(f"the key {min(repeated)!r} appears twice" if repeated else "it holds several documents")
+        raise InputError(repeated_key(min(repeated)) if repeated else "it holds several documents")
     if not isinstance(found[0], dict):
         raise InputError("it is not a mapping of keys to values")
     return found[0]
+
+
+def handwritten_document(text: str) -> dict[str, Any]:
+    """Return the one mapping that the text holds, and refuse a repeated key in JSON as well as in YAML."""
+    return document(text, json.JSONDecoder(object_pairs_hook=_with_unique_keys))
+
+
+def json_at(text: str, start: int, decoder: json.JSONDecoder = _DECODER) -> tuple[Any, int]:
+    """Return the JSON value that begins at `start`, and the position of its end."""
+    try:
+        return decoder.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        raise InputError(_json_fault(text, error)) from None
+    except RecursionError:
+        raise InputError(TOO_DEEP) from None
+    except ValueError:
+        raise InputError("it holds a number with too many digits") from None
+
+
+def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise InputError(repeated_key(Counter(key for key, _ in pairs).most_common(1)[0][0]))
+    return mapping
 
 
 def _skip(text: str, position: int) -> int:
