@@ -8,12 +8,13 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from gpuscaler.model.formatting import duration
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.settings_base import SettingsModel
+from gpuscaler.model.settings_base import SettingsModel, is_section
 
 SCHEMA = Path(__file__).parents[1] / "infra" / "settings.schema.json"
 _BOUNDS = {"ge": "minimum", "le": "maximum"}
@@ -23,12 +24,15 @@ class _Generator(GenerateJsonSchema):
     """Adds what `SettingsModel` does to every part of the settings."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        """Refuse unknown keys, and allow an optional key to have no value."""
+        """Refuse unknown keys, and allow only an optional section to have no value."""
         model = super().model_schema(schema)
-        for key, field in model["properties"].items():
-            if key not in model.get("required", ()) and {"type": "null"} not in field.get("anyOf", ()):
-                default = {"default": field.pop("default")} if "default" in field else {}
-                model["properties"][key] = {"anyOf": [field, {"type": "null"}]} | default
+        for name, declared in schema["cls"].model_fields.items():
+            field = model["properties"][to_camel(name)]
+            outer = {key: value for key in ("default", "description") if (value := field.pop(key, None)) is not None}
+            forms = [form for form in field.get("anyOf", [field]) if form != {"type": "null"}]
+            if is_section(declared.annotation) and not declared.is_required():
+                forms.append({"type": "null"})
+            model["properties"][to_camel(name)] = (forms[0] if len(forms) == 1 else {"anyOf": forms}) | outer
         return model | {"additionalProperties": False}
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:

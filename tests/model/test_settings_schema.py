@@ -17,7 +17,7 @@ ACCEPTED = {
     "the example": EXAMPLE,
     "the example's comments": re.sub(r"(?m)^# (?=stack:|kubeconfigSecret:|  )", "", EXAMPLE),
     "durations": "{idleTimeout: 1h30m, startupTimeout: 90s, keepFailedFor: 0, maxHourlyCost: 12.5}",
-    "keys without values": "groups:\nstack:\nidleTimeout:",
+    "empty sections": "groups:\nstack: {network: }\nconfigMaps:",
     "one headroom entry": "groups: {t4*: {headroom: {pods: 1, requests: {nvidia.com/gpu: 1}, days: [Sat, Sun]}}}",
 } | {
     page: re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs" / page).read_text())[0]
@@ -43,6 +43,8 @@ def test_the_schema_accepts_the_documented_forms(form):
         "idleTimeout: 5",
         "idleTimeout: PT5M",
         "maxStopped: -1",
+        "dryRun:",
+        "maxHourlyCost:",
         "stack: {recordingDays: 0}",
     ],
 )

@@ -31,3 +31,27 @@ def test_an_expectation_that_does_not_hold_is_reported(tmp_path):
 def test_a_misspelt_key_is_named(tmp_path):
     with pytest.raises(InputError, match=r"scenario\.yaml.*pluginAftr"):
         replay(edited(tmp_path, "pluginAfter", "pluginAftr"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("steps:", "steps:\n  - {at: 10h, nodes: {t4: 9}}", "steps.0 is at 10h, after the duration"),
+        ("steps:", "steps:\n  - {at: 1s, nodes: }", "steps.0.nodes: it has no value"),
+        ("steps:", "steps:\n  - {at: 1s, fail: {t5: sold out}}", "steps.0.fail: the world has no group 't5'"),
+        ("machines:", "machines:\n  t5: {}", "machines: the world has no group 't5'"),
+        ("machines:", "settings: {groups: {l4*: {}}}\nmachines:", "settings.groups: the world has no group 'l4"),
+        ("machines:", "settings: {dryRun: }\nmachines:", "dryRun has no value"),
+        ("launched: {t4: 1}", "launched:", "expect.launched: it has no value"),
+        ("launched: {t4: 1}", "launched: {t5: 0}", "expect.launched: the world has no group 't5'"),
+    ],
+)
+def test_what_can_never_apply_is_refused(tmp_path, old, new, cause):
+    with pytest.raises(InputError, match=cause):
+        replay(edited(tmp_path, old, new))
+
+
+def test_a_step_at_the_very_end_runs_and_fails_if_its_pod_is_missing(tmp_path):
+    step = "steps:\n  - {at: 6m, delete: [ml/ars], nodes: {t4: 1, a10g: 0}}"
+
+    assert replay(edited(tmp_path, "steps:", step)).failures == ["at 6m, there is no pod ml/ars to delete"]

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from gpuscaler.errors import InputError
 from gpuscaler.model.headroom import Headroom
 from gpuscaler.model.pool_settings import PoolSettings
-from gpuscaler.model.settings_base import Count, Dollars, Duration, SettingsModel
+from gpuscaler.model.settings_base import FROM_FILE, Count, Dollars, Duration, SettingsModel, matching
 from gpuscaler.model.stack_settings import StackSettings
-from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.documents import handwritten_document
 from gpuscaler.parsing.text import decode
 from gpuscaler.parsing.validation import first_error
 
@@ -58,7 +58,7 @@ class GroupSettings(_Timings):
 class Settings(_Timings):
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
     cluster: str | None = None
-    kubeconfig_secret: str | None = None
+    kubeconfig_secret: Annotated[str, matching(r"\S{0,700}", "a secret's name or ARN, not its content")] | None = None
     """The name or ARN of a secret that holds a kubeconfig, for a cluster that is not on EKS."""
     dry_run: bool = False
     max_hourly_cost: Dollars | None = None
@@ -93,6 +93,6 @@ def _covers(pattern: str, name: str) -> bool:
 
 def parse_settings(data: bytes) -> Settings:
     try:
-        return Settings.model_validate(document(decode(data, MAX_SETTINGS_BYTES)))
+        return Settings.model_validate(handwritten_document(decode(data, MAX_SETTINGS_BYTES)), context=FROM_FILE)
     except ValidationError as error:
         raise InputError(first_error(error)) from None

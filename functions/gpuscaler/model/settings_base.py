@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Annotated, Any
+from types import UnionType
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -12,12 +13,16 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
 
 from gpuscaler.model.formatting import DURATION_PATTERN, duration, parse_duration
+
+FROM_FILE = "file"
+"""The validation context of a file, in which an empty value may be a mistake. In Python, None asks for the default."""
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:
@@ -53,7 +58,7 @@ class SettingsModel(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, given: Any) -> Any:
+    def _known_keys(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, Mapping):
             return {} if given is None else given
         known = {to_camel(name).lower(): to_camel(name) for name in cls.model_fields}
@@ -63,4 +68,24 @@ class SettingsModel(BaseModel):
 
                 nearest = get_close_matches(key[:80].lower(), known, n=1, cutoff=0)[0]
                 raise ValueError(f"unknown key {key[:80]!r}; did you mean {known[nearest]!r}?")
+        if info.context == FROM_FILE:
+            for name, field in cls.model_fields.items():
+                if (key := to_camel(name)) in given:
+                    _require_filled(key, given[key], field.annotation)
         return {key: value for key, value in given.items() if value is not None}
+
+
+def is_section(annotation: Any) -> bool:
+    """Return whether a setting holds a list or further keys, so that leaving it empty can only mean "none"."""
+    if isinstance(annotation, UnionType):
+        return any(map(is_section, get_args(annotation)))
+    return get_origin(annotation) in (dict, list) or (
+        isinstance(annotation, type) and issubclass(annotation, BaseModel)
+    )
+
+
+def _require_filled(key: str, value: Any, annotation: Any) -> None:
+    if (value is None or (isinstance(value, str) and not value.strip())) and not is_section(annotation):
+        raise ValueError(f"{key} has no value; give it one, or delete the key to get the default")
+    if isinstance(value, Mapping) and not all(name.strip() for name in value):
+        raise ValueError(f"a key under {key} is empty")

@@ -17,7 +17,7 @@ from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Group
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.plan_format import plan_document
-from gpuscaler.model.settings import Settings, parse_settings
+from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.parsing.fields import Json, get_int, get_map, get_maps, get_str
 from gpuscaler.parsing.validation import first_error
@@ -69,7 +69,7 @@ def parse_recording(document: Json) -> Recording:
         raise InputError(f"it is a recording of format version {version}, which needs a later gpuscaler")
     try:
         snapshot = _adapter().validate_python(get_map(document, "snapshot"))
-        settings = parse_settings(json.dumps(get_map(document, "settings")).encode())
+        settings = Settings.model_validate(get_map(document, "settings"))
     except ValidationError as error:
         raise InputError(f"the recording is damaged at {first_error(error)}") from None
     return Recording(get_maps(document, "events"), settings, snapshot, get_map(document, "plan"))

@@ -1,21 +1,21 @@
 """A scenario: a folder with a world, the events that it meets, and what must follow. docs/testing.md has the format."""
 
 import fnmatch
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from botocore.exceptions import BotoCoreError, ClientError
-from pydantic import AwareDatetime, ValidationError
+from pydantic import AwareDatetime, Field, NonNegativeInt, ValidationError, field_validator
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.formatting import duration
+from gpuscaler.model.formatting import abbreviate, duration
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.settings_base import Duration
+from gpuscaler.model.settings_base import FROM_FILE, Duration
 from gpuscaler.offline.dump import ClusterDump, read_bytes
-from gpuscaler.parsing.documents import document
+from gpuscaler.parsing.documents import handwritten_document
 from gpuscaler.parsing.text import decode
 from gpuscaler.parsing.validation import first_error
 from gpuscaler.sim.api_server import StatusError
@@ -28,7 +28,18 @@ MAX_BYTES = 2**20
 MAX_DURATION = timedelta(days=7)
 
 
-class ScenarioStep(Strict):
+class _Filled(Strict):
+    """A part of a scenario in which a key with no value would skip a step or a check."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _has_value(cls, value: Any) -> Any:
+        if value is None or value == "":
+            raise ValueError("it has no value; give it one ({} for no nodes), or delete the key")
+        return value
+
+
+class ScenarioStep(_Filled):
     at: Duration
     apply: str | None = None
     """A file of Kubernetes objects."""
@@ -36,7 +47,7 @@ class ScenarioStep(Strict):
     """A file that is sent to the queue as it is. If it is a notice, EC2 confirms it."""
     delete: list[str] = []
     """Pods, as namespace/name."""
-    resize: dict[str, int] = {}
+    resize: dict[str, NonNegativeInt] = {}
     """Groups' desired sizes, set by hand."""
     reclaim: list[str] = []
     """Instances that EC2 takes."""
@@ -50,12 +61,12 @@ class ScenarioStep(Strict):
     """By group, the nodes that must be in service at this moment."""
 
 
-class Expected(Strict):
+class Expected(_Filled):
     launched: dict[str, int] | None = None
     nodes: dict[str, int] | None = None
     running: list[str] = []
     started: int | None = None
-    says: list[str] = []
+    says: list[Annotated[str, Field(min_length=1)]] = []
     dead_letters: int = 0
 
 
@@ -86,6 +97,7 @@ def replay(folder: Path) -> Replayed:
     saved = ClusterDump(folder / name for name in scenario.world)
     try:
         with simulated(saved, scenario.settings, scenario.start, scenario.machines) as world:
+            _require_groups(scenario, list(world.account.groups), folder / FILE)
             failures: list[str] = []
             for step in scenario.steps:
                 world.timeline.after(step.at, _prepared(step, folder, world, failures))
@@ -100,14 +112,43 @@ def replay(folder: Path) -> Replayed:
 
 def _read_scenario(path: Path) -> Scenario:
     try:
-        scenario = Scenario.model_validate(document(decode(read_bytes(path, MAX_BYTES), MAX_BYTES)))
+        given = handwritten_document(decode(read_bytes(path, MAX_BYTES), MAX_BYTES))
+        scenario = Scenario.model_validate(given, context=FROM_FILE)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except ValidationError as error:
         raise InputError(f"{path}: {first_error(error)}") from None
     if scenario.duration > MAX_DURATION:
         raise InputError(f"{path}: duration is past the limit of {MAX_DURATION.days * 24}h")
+    for index, step in enumerate(scenario.steps):
+        if step.at > scenario.duration:
+            raise InputError(
+                f"{path}: steps.{index} is at {duration(step.at)}, after the duration of "
+                f"{duration(scenario.duration)}, so it would never run"
+            )
     return scenario
+
+
+def _require_groups(scenario: Scenario, groups: list[str], path: Path) -> None:
+    """Refuse a scenario that names a group which its world does not have."""
+    named: dict[str, Iterable[str] | None] = {
+        "settings.groups": scenario.settings.unmatched(groups),
+        "machines": scenario.machines,
+        "expect.launched": scenario.expect.launched,
+        "expect.nodes": scenario.expect.nodes,
+    }
+    for index, step in enumerate(scenario.steps):
+        named |= {f"steps.{index}.{key}": getattr(step, key) for key in ("resize", "fail", "deliver", "nodes")}
+    for place, names in named.items():
+        for name in names or ():
+            if name not in groups:
+                raise InputError(
+                    f"{path}: {place}: the world has no group {name!r}; it has {abbreviate(groups, 10) or 'none'}"
+                )
+
+
+def _without_zeros(counts: dict[str, int] | None) -> dict[str, int] | None:
+    return counts and {name: count for name, count in counts.items() if count}
 
 
 def _prepared(step: ScenarioStep, folder: Path, world: Simulation, failures: list[str]) -> Callable[[], None]:
@@ -119,8 +160,7 @@ def _prepared(step: ScenarioStep, folder: Path, world: Simulation, failures: lis
         raise InputError(f"{folder / str(step.event)}: {error}") from None
 
     def take() -> None:
-        if step.nodes is not None and step.nodes != world.sizes():
-            failures.append(f"at {duration(step.at)}, nodes is {world.sizes()}, expected {step.nodes}")
+        failures.extend(f"at {duration(step.at)}, {failure}" for failure in _step_failures(step, world))
         if step.apply:
             world.timeline.note("user", f"applies {step.apply}")
             world.apply(objects)
@@ -144,10 +184,23 @@ def _prepared(step: ScenarioStep, folder: Path, world: Simulation, failures: lis
     return take
 
 
+def _step_failures(step: ScenarioStep, world: Simulation) -> Iterator[str]:
+    """Yield what does not hold as the step begins: its check, and that the things which it changes exist."""
+    if step.nodes is not None and _without_zeros(step.nodes) != world.sizes():
+        yield f"nodes is {world.sizes()}, expected {step.nodes}"
+    for instance in step.advertise:
+        if not world.kubelets.node_of(world.in_our_ids(instance)):
+            yield f"{instance} has no Node to advertise devices"
+    for key in step.delete:
+        namespace, _, name = key.partition("/")
+        if not world.api.find("pods", name, namespace):
+            yield f"there is no pod {key} to delete"
+
+
 def _failures(expected: Expected, world: Simulation) -> list[str]:
     facts: list[tuple[str, Any, Any]] = [
-        ("launched", expected.launched, world.launched()),
-        ("nodes", expected.nodes, world.sizes()),
+        ("launched", _without_zeros(expected.launched), world.launched()),
+        ("nodes", _without_zeros(expected.nodes), world.sizes()),
         ("started", expected.started, world.timeline.calls.count("ec2:StartInstances")),
         ("deadLetters", expected.dead_letters, len(world.queue.dead_letters)),
     ]

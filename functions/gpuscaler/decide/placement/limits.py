@@ -16,6 +16,8 @@ from gpuscaler.model.state import quota_key
 from gpuscaler.model.why import Why
 
 ROUNDING = 1e-9
+_UNLIMITED = 1e12
+"""More than any fleet takes of a limit. A larger amount could overflow in the packing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class SharedLimit:
 
     @property
     def left(self) -> float:
-        return max(0.0, self.total - self.used) + ROUNDING
+        return min(max(0.0, self.total - self.used), _UNLIMITED) + ROUNDING
 
     @property
     def is_cost_limit(self) -> bool:
