@@ -8,6 +8,7 @@ from gpuscaler.errors import InputError
 from gpuscaler.simulate.workload import DAY, MAX_TRACE_BYTES, Job, read_trace, within
 
 HEADER = "start,duration,gpus,cpus,memory_gib\n"
+NAMED = HEADER.replace("\n", ",name\n")
 PLAIN = HEADER + "60,600,0.5,2,1.5\n0,30,2,4,8\n"
 JOBS = [Job(0, 30, 2, 4000, 8192), Job(60, 600, 0.5, 2000, 1536)]
 ALIBABA = "cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time,scheduled_time\n"
@@ -23,6 +24,8 @@ ALIBABA = "cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time,sc
         ("sep=;\n" + PLAIN.replace(",", ";").replace(".", ",")).encode(),
         ("Jobs of May,,\n\n" + PLAIN.replace("\n", "\n,,,,\n\n")).encode(),
         b'Name,Memory GiB,CPUs,GPUs,Duration,Start\n"a, b",1.5,2,0.5,600,60\nc,8,4,2,30,0\n',
+        PLAIN.replace(",", "\t").replace("1.5", "1.500").encode(),
+        (NAMED + '60,600,"0.5" ,2,1.5,"two\nlines, 1"\n0,30,2,4,8,5" disk\n').encode(),
         gzip.compress(PLAIN.encode(), mtime=0),
     ],
 )
@@ -47,6 +50,12 @@ def test_alibabas_pods_run_from_their_scheduling_and_those_that_never_ran_or_wan
         (HEADER + "0,5,1.5,1,1", "row 2: gpus is 1.5"),
         (HEADER + '0,"3,600",1,1,1', "row 2: duration is '3,600', which can be read two ways"),
         (HEADER.replace(",", ";") + "0;3.600;1;1;1", "read two ways"),
+        (HEADER.replace(",", "\t") + "0\t3.600\t1\t1\t4,5", "duration is '3.600', which can be read two ways"),
+        (HEADER.replace(",", "\t") + "0\t3.600\t1\t1\t4", "read two ways"),
+        (HEADER + '0,3.600,1,1,4\n0,5,"0,5",1,4', "read two ways"),
+        (NAMED + '0,5,1,1,4,"a\n0,5,1,1,4,b\n', "row 2: a quote is not closed"),
+        (NAMED + '0,5,1,1,4,"a\n0,5,1,1,4,"b"\n', "row 2: a quote is not closed"),
+        (NAMED + '0,5,1,1,4,"a\n0,5,1,1,4,b"\n', "row 2: a quote is not closed"),
         (ALIBABA + "1,1,1,1000,5,6,7", "row 2: deletion_time is before"),
         ("name," + HEADER + "a,0,5,1,1,1\nTotal,0,5,1,1,1", "row 3: it looks like a total"),
         ("gpus," + HEADER, "gpus is there twice"),

@@ -39,12 +39,12 @@ class Job:
 class _Row:
     number: int
     cells: dict[str, str]
-    delimiter: str
+    point_is_decimal: bool
 
     def __getitem__(self, column: str) -> float:
         cell = self.cells[column]
         place = f"row {self.number}: {column} is {one_line(cell, 40)!r}"
-        if _MAY_BE_THOUSANDS.fullmatch(cell) and ("," in cell or self.delimiter == ";"):
+        if _MAY_BE_THOUSANDS.fullmatch(cell) and ("," in cell or not self.point_is_decimal):
             raise InputError(f"{place}, which can be read two ways; drop a thousands mark, or add a 0 to a fraction")
         if not _NUMBER.fullmatch(plain := cell.replace(",", ".")) or float(plain) > _LARGEST:
             raise InputError(f"{place}, and should be a plain number from 0 to {_LARGEST:,}")
@@ -89,7 +89,11 @@ def _rows(text: str) -> Iterator[_Row]:
     delimiter, header_row, header, columns = _header(text)
     if twice := [name for name in columns if header.count(name) > 1]:
         raise InputError(f"row {header_row}: the column {twice[0]} is there twice")
-    for number, cells in islice(_records(text, delimiter), header_row, None):
+    text = re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', text)
+    rows = {}
+    for number, cells in islice(_records(text, delimiter, strict=True), header_row, None):
+        if any(_holds_rows(cell, delimiter) for cell in cells):
+            raise InputError(f"row {number}: a quote is not closed, so one cell holds the rows after it")
         if not any(cells) or list(map(_column, cells)) == header:
             continue
         if any(cells[len(header) :]):
@@ -97,7 +101,24 @@ def _rows(text: str) -> Iterator[_Row]:
         if cells[0].lower() in ("total", "totals", "sum", "grand total"):
             raise InputError(f"row {number}: it looks like a total, which would count as a job; delete or rename it")
         named = dict(zip(header, cells, strict=False))
-        yield _Row(number, {name: named.get(name, "") for name in columns}, delimiter)
+        rows[number] = {name: named.get(name, "") for name in columns}
+    point_is_decimal = _point_is_decimal([cell for row in rows.values() for cell in row.values()], delimiter)
+    return (_Row(number, row, point_is_decimal) for number, row in rows.items())
+
+
+def _holds_rows(cell: str, delimiter: str) -> bool:
+    """Return whether a cell of several lines has as many numbers between delimiters as a job has."""
+    if "\n" not in cell and "\r" not in cell:
+        return False
+    pieces = re.split(rf"[{delimiter}\r\n]", cell)
+    return sum(bool(_NUMBER.fullmatch(piece.strip().replace(",", "."))) for piece in pieces) >= len(_PLAIN)
+
+
+def _point_is_decimal(cells: Sequence[str], delimiter: str) -> bool:
+    """Return whether the file shows that the point in a number such as 3.600 is not a thousands mark."""
+    if any("," in cell for cell in cells):
+        return False
+    return delimiter == "," or any("." in cell and not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in cells)
 
 
 def _header(text: str) -> tuple[str, int, list[str], Sequence[str]]:
@@ -105,7 +126,7 @@ def _header(text: str) -> tuple[str, int, list[str], Sequence[str]]:
     top = "".join(islice(io.StringIO(text[:65_536], newline=""), _HEADER_WITHIN))
     missing = list(_PLAIN)
     for delimiter in ",;\t|":
-        for number, cells in _records(top, delimiter):
+        for number, cells in _records(top, delimiter, strict=False):
             header = list(map(_column, cells))
             for columns in (_PLAIN, _ALIBABA):
                 if not (absent := [name for name in columns if name not in header]):
@@ -118,12 +139,14 @@ def _column(cell: str) -> str:
     return "_".join(cell.lower().replace("-", " ").split())
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _records(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
     """Yield the rows, numbered as a spreadsheet numbers them."""
     number = 0
     try:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
         for number, cells in enumerate(reader, 1):
             yield number, [cell.strip() for cell in cells]
     except csv.Error as error:
-        raise InputError(f"row {number + 1}: it is not CSV ({one_line(str(error), 80)})") from None
+        raise InputError(
+            f"row {number + 1}: a quote is not closed, or it is not CSV ({one_line(str(error), 80)})"
+        ) from None
