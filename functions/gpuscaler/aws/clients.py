@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -12,8 +12,10 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
+from gpuscaler.aws.error_text import describe
 from gpuscaler.errors import RefusedError, UnavailableError
 from gpuscaler.parsing.text import one_line
+from gpuscaler.parsing.urls import is_http_url
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling import AutoScalingClient
@@ -50,8 +52,14 @@ class Aws:
 
     def client(self, service: str, config: Config, region: str | None = None) -> Any:
         """Create a client under a lock, since clients are thread-safe and sessions are not."""
-        with self._session_lock:
-            return self.session.client(service, region_name=region, config=config)  # type: ignore[call-overload]
+        # botocore's ValueError for a malformed endpoint quotes the URL, with any password in it.
+        with self._session_lock, suppress(ValueError):
+            client = self.session.client(service, region_name=region, config=config)  # type: ignore[call-overload]
+            if is_http_url(client.meta.endpoint_url):
+                return client
+        raise UnavailableError(
+            f"AWS's {service} cannot be called: AWS_ENDPOINT_URL or another AWS setting is not valid"
+        )
 
     @cached_property
     def autoscaling(self) -> "AutoScalingClient":
@@ -114,7 +122,7 @@ def aws_errors(what: str) -> Iterator[None]:
             raise RefusedError(message, code) from None
         raise UnavailableError(message) from None
     except (BotoCoreError, ResponseParserError) as error:
-        raise UnavailableError(f"{what} failed: {one_line(str(error))}") from None
+        raise UnavailableError(f"{what} failed: {describe(error)}") from None
 
 
 def is_lasting(error: UnavailableError) -> bool:

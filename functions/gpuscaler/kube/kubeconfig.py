@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import ssl
 import subprocess
 import tempfile
@@ -19,7 +20,8 @@ from gpuscaler.kube.transport import Endpoint, Identity
 from gpuscaler.log import logger
 from gpuscaler.parsing.documents import document
 from gpuscaler.parsing.fields import Json, get_bool, get_map, get_maps, get_required, get_str, get_strs, get_time
-from gpuscaler.parsing.text import decode, one_line
+from gpuscaler.parsing.text import decode
+from gpuscaler.parsing.urls import is_http_url
 
 MAX_BYTES = 8 * 2**20
 _PLUGIN_SECONDS = 60
@@ -46,14 +48,20 @@ class _Entry:
             raise InputError(f"{key} names a file; a kubeconfig in a secret must hold the data itself")
         try:
             return (self.folder / name).read_bytes()
-        except OSError as error:
-            raise InputError(f"{key} {name}: {error.strerror}") from None
+        except (OSError, ValueError) as error:
+            cause, inline = getattr(error, "strerror", "not a path"), "token" if key == "tokenFile" else f"{key}-data"
+            raise InputError(
+                f"the file that {key} names cannot be read ({cause}); the content itself goes under {inline}"
+            ) from None
 
 
 def from_environment(clock: Clock) -> Endpoint:
     """Return the endpoint of KUBECONFIG's current context. As in kubectl, the first file to define a name wins."""
     names = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
-    paths = [Path(name) for name in names.split(os.pathsep) if name and Path(name).exists()]
+    # Path.exists raises an error that quotes a name which is too long.
+    paths = [Path(name) for name in names.split(os.pathsep) if os.path.exists(name)]  # noqa: PTH110
+    if not paths and not re.fullmatch(r"[^\r\n{]{1,255}", names):
+        raise UnavailableError("KUBECONFIG names no file; it should hold a kubeconfig's path, not its content")
     try:
         if not paths:
             raise InputError("there is no such file")
@@ -91,7 +99,7 @@ def _endpoint(files: Sequence[tuple[Json, Path | None]], clock: Clock) -> Endpoi
             for entry in get_maps(config, f"{kind}s"):
                 if get_str(entry, "name") == name:
                     return _Entry(get_map(entry, kind), folder)
-        raise InputError(f"it has no {kind} named {name!r}")
+        raise InputError(f"none of its {kind}s has the name that its current-context refers to")
 
     current = next(filter(None, (get_str(config, "current-context") for config, _ in files)), None)
     if not current:
@@ -100,10 +108,11 @@ def _endpoint(files: Sequence[tuple[Json, Path | None]], clock: Clock) -> Endpoi
     cluster = find("cluster", get_required(context, "cluster"))
     user = find("user", get_str(context, "user")) if get_str(context, "user") else _Entry({}, None)
     server = get_required(cluster.fields, "server")
-    try:
-        host = urlsplit(server).hostname or ""
-    except ValueError:
-        raise InputError("its server is not a valid address") from None
+    if "@" in server or "?" in server:
+        raise InputError("its server's address holds a password or a query; give credentials under users instead")
+    if not is_http_url(server):
+        raise InputError("its server is not a valid https:// address")
+    host = urlsplit(server).hostname or ""
     if not server.startswith("https://") and not (server.startswith("http://") and host in _LOOPBACK):
         raise InputError("its server must be an https:// address")
     for key in _UNSUPPORTED:
@@ -112,12 +121,11 @@ def _endpoint(files: Sequence[tuple[Json, Path | None]], clock: Clock) -> Endpoi
     login = _Login(cluster, user, clock)
     login.identify(False)
     usual_proxy = "" if host in _LOOPBACK or proxy_bypass(host) else getproxies().get("https", "")
-    return Endpoint(
-        server,
-        login.identify,
-        get_str(cluster.fields, "tls-server-name"),
-        get_str(cluster.fields, "proxy-url", usual_proxy),
-    )
+    if (proxy := get_str(cluster.fields, "proxy-url", usual_proxy)) and not is_http_url(proxy):
+        raise InputError(
+            "its proxy-url, or HTTPS_PROXY, is not a valid http(s):// address; percent-encode any password"
+        )
+    return Endpoint(server, login.identify, get_str(cluster.fields, "tls-server-name"), proxy)
 
 
 class _Login:
@@ -170,6 +178,8 @@ class _Login:
         if self._user.folder is None:
             raise InputError("a kubeconfig in a secret cannot run an exec plugin; give a token or a certificate")
         command = get_required(plugin, "command")
+        # A whole command line given as `command` may hold a token.
+        subject = f"its exec plugin {command}" if re.fullmatch(r"[\w./\\-]{1,100}", command) else "its exec plugin"
         request: dict[str, object] = {"interactive": False}
         if get_bool(plugin, "provideClusterInfo"):
             authority = base64.b64encode(self._cluster.content("certificate-authority")).decode()
@@ -188,15 +198,17 @@ class _Login:
                 timeout=_PLUGIN_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            raise InputError(f"its exec plugin {command} gave no answer in {_PLUGIN_SECONDS} s") from None
+            raise InputError(f"{subject} gave no answer in {_PLUGIN_SECONDS} s") from None
         except OSError as error:
-            raise InputError(f"its exec plugin {command} could not be run: {error.strerror}") from None
+            raise InputError(f"{subject} could not be run: {error.strerror}") from None
+        except ValueError:
+            raise InputError(f"{subject} has a character in its args or env that no program can be given") from None
         if done.returncode:
-            raise InputError(f"its exec plugin {command} failed: {one_line(done.stderr.decode(errors='replace'))}")
+            raise InputError(f"{subject} failed with exit status {done.returncode}; kubectl version shows its output")
         try:
             status = get_map(document(decode(done.stdout, MAX_BYTES)), "status")
         except InputError:
             status = {}
         if not status:
-            raise InputError(f"its exec plugin {command} printed no ExecCredential")
+            raise InputError(f"{subject} printed no ExecCredential")
         return status
