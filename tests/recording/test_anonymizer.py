@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from gpuscaler.cli.anonymize import Anonymizer
+from gpuscaler.cli.anonymize import WORD, Anonymizer
 from gpuscaler.decide.pipeline import decide
 from gpuscaler.model.state import Fact, State
+from gpuscaler.offline.recording import parse_recording
 from tests.builders import (
     NOW,
     TAG,
@@ -131,3 +132,54 @@ def test_gangs_reservations_and_headroom_are_decided_alike_when_anonymous():
     launches = [each["count"] for each in anonymous(world).plan["actions"] if each["kind"] == "launch"]
 
     assert sorted(launches) == sorted(world.plan().launches.values()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("value", "parts"),
+    [
+        ("203.117.113.77", ["203", "117", "113", "77"]),
+        ("ec2-203-117-113-77.compute-1.amazonaws.com", ["203", "117", "113", "77"]),
+        ("http://[2001:db8:4711::8329]:80", ["2001", "db8", "4711", "8329"]),
+        ("2001:4711:0:0:0:0:0:8329", ["2001", "4711", "8329"]),
+        ("::ffff:203.117.113.77", ["203", "117", "113", "77"]),
+        ("4711-8329-9012", ["4711", "8329", "9012"]),
+        ("+1 (415) 555-0142", ["415", "555", "0142"]),
+        ("call-4155550142", ["4155550142"]),
+    ],
+)
+def test_an_address_or_a_long_number_is_replaced_and_still_matches_itself(value, parts):
+    world = World(group("t4", tags={f"{TAG}label/owner": value})).submit(pod("asr", nodeSelector={"owner": value}))
+
+    made = anonymous(world)
+
+    (replaced,) = (text for key, text in made.snapshot.account.groups[0].tags.items() if "/label/" in key)
+    assert set(parts).isdisjoint(WORD.findall(replaced))
+    assert value not in json.dumps(made.document())
+    assert reasons(made) == reasons(recorded(world))
+
+
+def test_long_numbers_keep_their_order():
+    term = {"matchExpressions": [{"key": "serial", "operator": "Gt", "values": ["20000000"]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    world = World(
+        group("t4", tags={f"{TAG}label/serial": "10000000"}),
+        group("l4", "g6.xlarge", tags={f"{TAG}label/serial": "30000000"}),
+    ).submit(pod("asr", affinity=affinity))
+
+    assert [action["group"] for action in anonymous(world).plan["actions"] if action["kind"] == "launch"] == ["l4"]
+
+
+def test_only_a_headroom_keeps_its_time_zone_and_its_bytes():
+    headroom = {"pods": 1, "requests": {"memory": "2147483648"}, "timeZone": "Asia/Tokyo"}
+    world = World(group("t4"), groups={"t4": {"headroom": headroom}}).submit(pod("asr", labels={"timeZone": "falcon"}))
+
+    made = anonymous(world)
+
+    assert made.settings.for_group("t4").headroom == world.settings.for_group("t4").headroom
+    assert "falcon" not in json.dumps(made.document())
+
+
+def test_a_recording_whose_settings_have_a_null_opens():
+    document = recorded(World(group("t4"))).document() | {"settings": {"groups": {"t4": {"startupTimeout": None}}}}
+
+    assert parse_recording(document).settings.for_group("t4").startup_timeout is None

@@ -3,8 +3,10 @@
 Every word is replaced unless kept_words.txt or the catalogue has it. Those are the only words that can change a
 decision or are stored keys, so labels still match their selectors, and no list of the fields that hold names is needed.
 The code recognises some words by a capitalised part, as in OutOfcpu and DiskPressure, so those parts are kept too.
+Short numbers are kept, unless several in a row could be an address, an account id or a phone number.
 """
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -23,7 +25,7 @@ from gpuscaler.model.plan_format import plan_document
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Cluster, Snapshot
 from gpuscaler.model.state import State
-from gpuscaler.model.well_known import OWN_TAGS_TAG, RESOURCE_TAG
+from gpuscaler.model.well_known import OTHER_REMOVAL_TAINTS, OWN_TAGS_TAG, RESOURCE_TAG
 from gpuscaler.model.why import Why
 from gpuscaler.offline.recording import Recording, parse_recording
 from gpuscaler.parsing.fields import Json
@@ -34,8 +36,21 @@ KEPT_WORDS = Path(__file__).with_name("kept_words.txt")
 """Written by `make generate`."""
 
 WORD = re.compile(r"[^\W_]+")
-_NUMBER = re.compile(r"[0-9]{1,11}([A-Za-z]{1,2}|[hms][0-9hms]+)?|0[xX][0-9A-Fa-f]{8}")
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+][\d:]+)|-?P(?=.)(\d+[YD])*(T([\d.]+[HMS])+)?")
+_LONG_DIGITS = 7
+_NUMBER = re.compile(r"[0-9]{1,6}([A-Za-z]{1,2}|[hms]([0-9]{1,6}[hms])+)?|[0-9]{1,11}([KM]i|m)|0[xX][0-9A-Fa-f]{8}")
+_LONG_NUMBER = re.compile(rf"\b[0-9]{{{_LONG_DIGITS},19}}\b")
+_DURATION = re.compile(r"-?P(?=.)(\d{1,6}[YD])*(T([\d.]+[HMS])+)?")
+_TOKEN = re.compile(
+    r"""(?P<time>\d{4}-\d\d-\d\dT\d\d:[\d:.]+(?:Z|[-+]\d\d:?\d\d))
+    | (?<![^\W_]) (?:
+        (?P<ipv6>(?=[0-9a-f:]{0,40}::|(?:[0-9a-f]{1,4}:){5}) (?:[0-9a-f]{0,4}:){2,8} [0-9a-f]{0,4} (?:\.\d{1,3}){0,3})
+        | (?P<numbers>\d{1,6} (?:[-._ ()]{1,3}\d{1,6})+)
+    ) (?![^\W_])
+    | [^\W_]+""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_NO_ADDRESS = re.compile(r"0\.0\.0\.0|\d+\.\d+")
+"""The wildcard address of a host port, or a decimal fraction such as a price."""
 _REGION_WORDS = "af ap ca cn eu il me mx sa us gov central east west north south northeast northwest southeast"
 _SHORTEST_PART = 4
 
@@ -48,7 +63,12 @@ class Anonymizer:
 
     def recording(self, original: Recording) -> Recording:
         """Return the recording with its names replaced, and with its plan and name-based digests computed again."""
-        new = parse_recording(self._value(replace(original, settings=_without_globs(original), plan={}).document()))
+        document = replace(original, settings=_without_globs(original), plan={}).document()
+        # Long numbers get their placeholders in order, so that the operators Gt and Lt give the same answers.
+        for number in sorted(set(_LONG_NUMBER.findall(json.dumps(document, ensure_ascii=False))), key=int):
+            self._placeholder(number)
+        settings = self._settings(document.pop("settings"))
+        new = parse_recording(self._value(document) | {"settings": settings})
         groups = map(self._marked, original.snapshot.account.groups, new.snapshot.account.groups)
         account = replace(new.snapshot.account, groups=tuple(groups))
         snapshot = replace(new.snapshot, account=account, state=self._state(original.snapshot, new.snapshot))
@@ -79,16 +99,38 @@ class Anonymizer:
         }
         return new.state.but(learned=learned, planned_pods=loads)
 
+    def _settings(self, value: Any, key: str = "") -> Any:
+        """Replace the names in settings, keeping the time zone and the quantities of a headroom."""
+        if key == "headroom" and isinstance(value, list):
+            return [
+                entry | {"requests": {self._value(name): amount for name, amount in entry["requests"].items()}}
+                for entry in value
+            ]
+        if isinstance(value, dict):
+            return {self._value(name): self._settings(inner, name) for name, inner in value.items()}
+        return self._value(value)
+
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {
-                self._value(key): inner if _stays(key, inner) else self._value(inner) for key, inner in value.items()
+                self._value(key): inner if _stays(key, value) else self._value(inner) for key, inner in value.items()
             }
         if isinstance(value, list | tuple):
             return [self._value(inner) for inner in value]
-        if isinstance(value, str) and not _TIME.fullmatch(value):
-            return WORD.sub(lambda found: self._word(found[0]), value)
+        if isinstance(value, str) and not _DURATION.fullmatch(value):
+            return _TOKEN.sub(self._token, value)
         return value
+
+    def _token(self, found: re.Match[str]) -> str:
+        """Replace a word, or every part of an address or of a long number that is written in parts."""
+        text = found[0]
+        if not found.lastgroup:
+            return self._word(text)
+        parts = WORD.findall(text)
+        is_short = found["numbers"] and len(parts) < 4 and len("".join(parts)) < _LONG_DIGITS
+        if found["time"] or is_short or _NO_ADDRESS.fullmatch(text):
+            return text
+        return WORD.sub(lambda part: self._placeholder(part[0]), text)
 
     def _word(self, word: str) -> str:
         if word in _vocabulary() or _NUMBER.fullmatch(word):
@@ -96,8 +138,11 @@ class Anonymizer:
         if found := _known_part().search(word):
             before, after = word[: found.start()], word[found.end() :]
             return (before and self._word(before)) + found[0] + (after and self._word(after))
-        number = len(self._names) + 1
-        return self._names.setdefault(word, f"{number:012}" if word.isdecimal() else f"x{number:04}")
+        return self._placeholder(word)
+
+    def _placeholder(self, word: str) -> str:
+        number, is_long_number = len(self._names) + 1, word.isdecimal() and len(word) >= _LONG_DIGITS
+        return self._names.setdefault(word, f"1{number:011}" if is_long_number else f"x{number:04}")
 
 
 def _without_globs(recording: Recording) -> Settings:
@@ -126,9 +171,10 @@ def _outline(plan: Json) -> Counter[tuple[str, ...]]:
     )
 
 
-def _stays(key: str, value: object) -> bool:
-    """Return whether to keep a value: a time zone, or a size in bytes, which can be as long as an account id."""
-    return key == "timeZone" or (key.startswith(RESOURCE_TAG) and isinstance(value, str) and value.isdecimal())
+def _stays(key: str, parent: Json) -> bool:
+    """Return whether to keep a long number that is read: a tagged size in bytes, or the time in a removal taint."""
+    is_removal_time = key == "value" and str(parent.get("key")) in OTHER_REMOVAL_TAINTS
+    return (is_removal_time or key.startswith(RESOURCE_TAG)) and str(parent[key]).isdecimal()
 
 
 @cache
