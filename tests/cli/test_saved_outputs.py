@@ -141,3 +141,10 @@ def test_a_name_that_the_output_encoding_lacks_is_escaped():
     )
 
     assert rb"gpu-\u6c28" in done.stdout
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_appended_outputs_are_told_apart_with_any_line_ending(ending):
+    text = yaml.safe_dump(GROUPS) + yaml.safe_dump(ACTIVITIES | MORE)
+
+    assert held(read(text.replace("\n", ending))) == {"AutoScalingGroups": 1, "Activities": 1}

@@ -43,6 +43,8 @@ _REFUSED = {
 
 def outputs(text: str) -> Iterator[Any]:
     """Yield each JSON or YAML output in the text that is not empty."""
+    if "\n" not in text:
+        text = text.replace("\r", "\n")
     builder, position, line, counted = YamlBuilder(), 0, 0, 0
     while (gap := _BETWEEN.match(text, position)) and (start := gap.end()) < len(text):
         for pattern, cause in _REFUSED.items():
