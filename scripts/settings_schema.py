@@ -24,13 +24,13 @@ class _Generator(GenerateJsonSchema):
     """Adds what `SettingsModel` does to every part of the settings."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        """Refuse unknown keys, and allow only an optional section to have no value."""
+        """Refuse unknown keys, and allow `null` only for an optional section or a setting that is unset by default."""
         model = super().model_schema(schema)
         for name, declared in schema["cls"].model_fields.items():
             field = model["properties"][to_camel(name)]
             outer = {key: value for key in ("default", "description") if (value := field.pop(key, None)) is not None}
             forms = [form for form in field.get("anyOf", [field]) if form != {"type": "null"}]
-            if is_section(declared.annotation) and not declared.is_required():
+            if declared.default is None or (is_section(declared.annotation) and not declared.is_required()):
                 forms.append({"type": "null"})
             model["properties"][to_camel(name)] = (forms[0] if len(forms) == 1 else {"anyOf": forms}) | outer
         return model | {"additionalProperties": False}

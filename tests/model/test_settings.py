@@ -33,6 +33,11 @@ def test_an_empty_list_or_section_means_none():
     assert parse_settings(b"groups:\n  t4:\n  l4:\n    headroom:").for_group("l4").headroom == []
 
 
+@pytest.mark.parametrize("text", [b'{"maxHourlyCost": null}', b"---\nmaxHourlyCost: null\n---", b"cluster: ~"])
+def test_null_leaves_a_setting_unset(text):
+    assert parse_settings(text).model_dump() == Settings().model_dump()
+
+
 def test_a_comment_ends_at_a_carriage_return():
     assert parse_settings(b"# prod\rdryRun: true\r").dry_run
 
@@ -51,9 +56,10 @@ def test_a_huge_cost_limit_limits_nothing():
         ("version: 2", "version"),
         ("- a", "not a mapping"),
         ("dryRun:", "dryRun has no value"),
-        ('{"maxHourlyCost": null}', "maxHourlyCost has no value"),
+        ("maxHourlyCost:", "maxHourlyCost has no value"),
+        ('{"dryRun": null}', "dryRun has no value"),
         ("cluster: ''", "cluster has no value"),
-        ("groups: {t4: {scaleDown: ~}}", "groups.t4: scaleDown has no value"),
+        ("groups: {t4: {scaleDown: }}", "groups.t4: scaleDown has no value"),
         ("stack:\n  alarms:\n    blockedFor: # 5m", "stack.alarms: blockedFor has no value"),
         ("groups: {t4: {headroom: {pods: 1, requests: {cpu: 1}, days: }}}", "days has no value"),
         ("groups: {'': {}}", "a key under groups is empty"),

@@ -44,7 +44,6 @@ def test_the_schema_accepts_the_documented_forms(form):
         "idleTimeout: PT5M",
         "maxStopped: -1",
         "dryRun:",
-        "maxHourlyCost:",
         "stack: {recordingDays: 0}",
     ],
 )

@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic.alias_generators import to_camel
+from pydantic.fields import FieldInfo
 
 from gpuscaler.model.formatting import DURATION_PATTERN, duration, parse_duration
 
@@ -60,7 +61,7 @@ class SettingsModel(BaseModel):
     @classmethod
     def _known_keys(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, Mapping):
-            return {} if given is None else given
+            return {} if given in (None, "") else given
         known = {to_camel(name).lower(): to_camel(name) for name in cls.model_fields}
         for key in given:
             if key not in known.values():
@@ -69,9 +70,8 @@ class SettingsModel(BaseModel):
                 nearest = get_close_matches(key[:80].lower(), known, n=1, cutoff=0)[0]
                 raise ValueError(f"unknown key {key[:80]!r}; did you mean {known[nearest]!r}?")
         if info.context == FROM_FILE:
-            for name, field in cls.model_fields.items():
-                if (key := to_camel(name)) in given:
-                    _require_filled(key, given[key], field.annotation)
+            fields = {to_camel(name): field for name, field in cls.model_fields.items()}
+            given = {key: _filled(key, value, fields[key]) if key in fields else value for key, value in given.items()}
         return {key: value for key, value in given.items() if value is not None}
 
 
@@ -84,8 +84,13 @@ def is_section(annotation: Any) -> bool:
     )
 
 
-def _require_filled(key: str, value: Any, annotation: Any) -> None:
-    if (value is None or (isinstance(value, str) and not value.strip())) and not is_section(annotation):
+def _filled(key: str, value: Any, field: FieldInfo) -> Any:
+    """Return the value, or refuse an empty one. A `null` is allowed for a setting that is unset by default."""
+    is_blank = isinstance(value, str) and not value.strip()
+    if is_section(field.annotation) and (is_blank or value is None):
+        return None
+    if is_blank or (value is None and field.default is not None):
         raise ValueError(f"{key} has no value; give it one, or delete the key to get the default")
     if isinstance(value, Mapping) and not all(name.strip() for name in value):
         raise ValueError(f"a key under {key} is empty")
+    return value

@@ -13,23 +13,23 @@ _BETWEEN = re.compile(r"(?:\s|^---|^#[^\r\n]*)*+", re.MULTILINE)
 _DECODER = json.JSONDecoder()
 
 
-def documents(text: str, decoder: json.JSONDecoder = _DECODER) -> list[Any]:
+def documents(text: str, decoder: json.JSONDecoder = _DECODER, blank: str | None = None) -> list[Any]:
     """Return every JSON or YAML document in the text that is not empty."""
     found, position = [], 0
     while (start := _skip(text, position)) < len(text):
         if not JSON_START.match(text, start):
             from gpuscaler.parsing.yaml_events import YamlBuilder  # A cold start that meets only JSON is spared it.
 
-            found += YamlBuilder().build(text[position:], text.count("\n", 0, position))
+            found += YamlBuilder(blank).build(text[position:], text.count("\n", 0, position))
             break
         value, position = json_at(text, start, decoder)
         found.append(value)
-    return [value for value in found if value is not None]
+    return [value for value in found if value not in (None, blank)]
 
 
-def document(text: str, decoder: json.JSONDecoder = _DECODER) -> dict[str, Any]:
+def document(text: str, decoder: json.JSONDecoder = _DECODER, blank: str | None = None) -> dict[str, Any]:
     """Return the one mapping that the text holds. Empty text gives an empty mapping."""
-    found = documents(text, decoder) or [{}]
+    found = documents(text, decoder, blank) or [{}]
     if len(found) > 1:
         repeated = set(found[0]) & set(found[1]) if all(isinstance(value, dict) for value in found) else None
         raise InputError(repeated_key(min(repeated)) if repeated else "it holds several documents")
@@ -39,8 +39,8 @@ def document(text: str, decoder: json.JSONDecoder = _DECODER) -> dict[str, Any]:
 
 
 def handwritten_document(text: str) -> dict[str, Any]:
-    """Return the one mapping that the text holds, and refuse a repeated key in JSON as well as in YAML."""
-    return document(text, json.JSONDecoder(object_pairs_hook=_with_unique_keys))
+    """Return the one mapping that the text holds, with "" for a value that is left out. Refuse a repeated key."""
+    return document(text, json.JSONDecoder(object_pairs_hook=_with_unique_keys), blank="")
 
 
 def json_at(text: str, start: int, decoder: json.JSONDecoder = _DECODER) -> tuple[Any, int]:

@@ -18,7 +18,7 @@ _CHARACTERS_A_VALUE = 32
 """Long text counts as several values."""
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_WORDS = {"~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
 _NO_KEY = object()
 
@@ -37,7 +37,9 @@ class _Open:
 class YamlBuilder:
     """Builds the documents of one file, within the limits on depth and aliases."""
 
-    def __init__(self) -> None:
+    def __init__(self, blank: str | None = None) -> None:
+        """`blank` stands for a value that was left out, so that a caller can tell it from a `null`."""
+        self._blank = blank
         self._done: list[Any] = []
         self._open: list[_Open] = []
         self._anchors: dict[str, tuple[Any, int]] = {}
@@ -78,9 +80,9 @@ class YamlBuilder:
             size = 1 + len(event.value) // _CHARACTERS_A_VALUE
             self._values += size
             is_key = bool(self._open) and self._open[-1].key is _NO_KEY and isinstance(self._open[-1].value, dict)
-            self._place(
-                event.value if is_key or not event.implicit[0] else _plain(event.value), event.anchor, size, event
-            )
+            is_text = is_key or not event.implicit[0]
+            value = event.value if is_text else _plain(event.value) if event.value else self._blank
+            self._place(value, event.anchor, size, event)
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(self._open) >= MAX_DEPTH:
                 raise InputError(TOO_DEEP)
