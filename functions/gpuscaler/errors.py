@@ -21,5 +21,17 @@ class RefusedError(UnavailableError):
         self.code = code
 
 
+class LastingError(UnavailableError):
+    """A call about one group has failed, and is not worth trying again soon."""
+
+
 class LeaseError(GpuscalerError):
-    """Another reconcile holds the lease, or took it from this one."""
+    """This reconcile does not hold the lease, so it may not write."""
+
+
+class LeaseBusyError(LeaseError):
+    """Another reconcile holds the lease, so this one has not begun."""
+
+
+class DeadlineError(GpuscalerError):
+    """The invocation has too little time left to go on."""

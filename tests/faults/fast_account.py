@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import botocore.session
 from botocore import xform_name
+from botocore.hooks import HierarchicalEmitter
 from botocore.validate import validate_parameters
 
 from gpuscaler.sim.account import SimAccount
@@ -20,7 +21,9 @@ class FastAccount(SimAccount):
         super().__init__(region, *more)
 
     def _open_session(self, region):
-        return SimpleNamespace(region_name=region, client=lambda service, **_: _Client(service, self))
+        return SimpleNamespace(
+            region_name=region, events=HierarchicalEmitter(), client=lambda service, **_: _Client(service, self)
+        )
 
     def moto(self, service, operation, **parameters):
         return getattr(self._store, xform_name(operation))(parameters) or {}

@@ -40,7 +40,7 @@ def test_a_timer_that_ends_between_two_ticks_wakes_one_reconcile_whatever_else_a
             sim.run(seconds(2))
         assert sim.sizes() == {"t4": 1}
         ((_, _, body),) = sent
-        assert parse_message(body) == json.loads(wake_message("next-due", []))
+        assert parse_message(body) == json.loads(wake_message("next-due", [], delay=30))
 
         sim.run(NOW + seconds(110) - sim.timeline.now())
 

@@ -1,5 +1,7 @@
 """Creates boto3 clients with the retries that suit their calls, and converts their errors to gpuscaler's."""
 
+import json
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.model import OperationModel
 from botocore.parsers import ResponseParserError
 
+from gpuscaler.aws.aws_clock import AwsClock
 from gpuscaler.aws.error_text import describe
 from gpuscaler.errors import RefusedError, UnavailableError
 from gpuscaler.parsing.text import one_line
@@ -34,10 +38,7 @@ ONCE = Config(connect_timeout=3, read_timeout=7, retries={"mode": "standard", "t
 ONCE_SECONDS = 13
 """The longest that a call with ONCE takes: the connection, the TLS handshake and the reply."""
 
-_TRANSIENT = (
-    *("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException", "ResourceContention"),
-    *("RequestExpired", "ExpiredToken", "ExpiredTokenException", "AuthFailure", "ScalingActivityInProgress"),
-)
+_XML_REPLY = re.compile(rb"\s*(<\?xml[^>]*>\s*)?<\w*Response\b")
 _PRICING_REGIONS = {"eu": "eu-central-1", "ap": "ap-south-1"}
 
 
@@ -47,6 +48,8 @@ class Aws:
     def __init__(self, session: boto3.Session | None = None, threads: int = 8) -> None:
         with aws_errors("finding the AWS profile"):
             self.session = session or boto3.Session()
+        self.session.events.register("before-parse", _check_body)
+        self.clock = AwsClock(self.session.events)
         self._threads = threads
         self._session_lock = threading.Lock()
 
@@ -114,20 +117,39 @@ def aws_errors(what: str) -> Iterator[None]:
         yield
     except ClientError as error:
         detail = error.response.get("Error", {})
-        code = detail.get("Code", "")
-        message = f"{what} failed: {code}: {one_line(detail.get('Message') or '')}"
-        if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500) < 500 or code.startswith(
-            "Insufficient"
-        ):
+        code, status = detail.get("Code") or "", error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        message = f"{what} failed: {code or status}: {one_line(detail.get('Message') or '')}"
+        # Without a code of AWS's, the reply may be from a proxy that has passed the call on.
+        if code and not code.isdigit() and (status < 500 or code.startswith("Insufficient")):
             raise RefusedError(message, code) from None
         raise UnavailableError(message) from None
     except (BotoCoreError, ResponseParserError) as error:
         raise UnavailableError(f"{what} failed: {describe(error)}") from None
 
 
-def is_lasting(error: UnavailableError) -> bool:
-    """Return whether AWS would refuse the same call again."""
-    return isinstance(error, RefusedError) and error.code not in _TRANSIENT
+def _check_body(operation_model: OperationModel, response_dict: dict[str, Any], **_: Any) -> None:
+    """Keep botocore from parsing a body that is not AWS's, such as a proxy's page.
+
+    It would take such a success for an empty result, and would not retry such a server error.
+    """
+    protocol, body = operation_model.service_model.resolved_protocol, response_dict["body"]
+    if protocol in ("query", "ec2"):
+        is_sound = bool(_XML_REPLY.match(body))
+    elif protocol in ("json", "rest-json"):
+        is_sound = _is_json_object(body) if body else operation_model.output_shape is None
+    else:
+        return
+    if not is_sound and response_dict["status_code"] >= 500:
+        response_dict["body"] = b""
+    elif not is_sound and response_dict["status_code"] < 300:
+        raise ResponseParserError("the reply is cut short, or is not from AWS")
+
+
+def _is_json_object(body: bytes) -> bool:
+    try:
+        return isinstance(json.loads(body), dict)
+    except ValueError:
+        return False
 
 
 def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from gpuscaler.aws.clients import Aws, aws_errors, batches, is_lasting
+from gpuscaler.aws.clients import Aws, aws_errors, batches
+from gpuscaler.aws.failing_calls import is_lasting
 from gpuscaler.aws.reservations import find_reservation
 from gpuscaler.errors import InputError, RefusedError, UnavailableError
 from gpuscaler.log import logger

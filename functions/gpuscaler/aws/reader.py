@@ -1,19 +1,20 @@
 """Reads the account afresh for each reconcile. Only instance types, which cannot change, are cached."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gpuscaler.aws.activities import activity_of
 from gpuscaler.aws.catalogue import parse_instance_type
-from gpuscaler.aws.clients import Aws, aws_errors, batches, is_lasting
+from gpuscaler.aws.clients import Aws, aws_errors, batches
 from gpuscaler.aws.confirmation import with_notices
+from gpuscaler.aws.failing_calls import FailingCalls, is_lasting
 from gpuscaler.aws.groups import Replies, build_account, node_group_of, opted_in, tags_of
 from gpuscaler.aws.interruptions import notices_in
 from gpuscaler.aws.reservations import find_reservation
 from gpuscaler.aws.templates import TemplateRef, template_refs
-from gpuscaler.errors import InputError, UnavailableError
+from gpuscaler.errors import InputError, LastingError, UnavailableError
 from gpuscaler.log import logger
 from gpuscaler.model.group import InstanceType, Mode
 from gpuscaler.model.reservation import Reservation
@@ -26,9 +27,10 @@ if TYPE_CHECKING:
 
 
 class AccountReader:
-    def __init__(self, aws: Aws, cluster: str | None) -> None:
+    def __init__(self, aws: Aws, cluster: str | None, failing_calls: FailingCalls) -> None:
         self._aws = aws
         self._cluster = cluster
+        self._failing_calls = failing_calls
         self._types: dict[str, InstanceType] = {}
         self._asked: set[str] = set()
 
@@ -67,6 +69,15 @@ class AccountReader:
                 pages = paginator.paginate(Filters=[tagged], PaginationConfig={"PageSize": 100})
             return opted_in([group for page in pages for group in page["AutoScalingGroups"]], self._cluster)
 
+    @contextmanager
+    def _about_one_group(self, what: str) -> Iterator[None]:
+        """Raise LastingError if the reconcile is to go on without this read.
+
+        Any other error must stop the reconcile, or a more expensive group would launch instead.
+        """
+        with self._failing_calls.retried(what), aws_errors(what):
+            yield
+
     def _read_templates(self, replies: Replies) -> None:
         refs: set[TemplateRef] = set()
         for group in replies.groups:
@@ -78,13 +89,10 @@ class AccountReader:
         def read(ref: TemplateRef) -> None:
             which: dict[str, Any] = {"LaunchTemplateId": ref.id} if ref.id else {"LaunchTemplateName": ref.name}
             try:
-                with aws_errors(f"reading its {ref}"):
+                with self._about_one_group(f"reading its {ref}"):
                     reply = ec2.describe_launch_template_versions(Versions=[ref.version], **which)
                 replies.templates.extend(reply["LaunchTemplateVersions"])
-            except UnavailableError as error:
-                # A transient failure must stop the reconcile, or a more expensive group would launch instead.
-                if not is_lasting(error):
-                    raise
+            except LastingError as error:
                 replies.refusals[ref] = str(error)
 
         self._aws.each(read, sorted(refs))
@@ -96,13 +104,11 @@ class AccountReader:
 
         def read(name: tuple[str, str]) -> None:
             try:
-                with aws_errors(f"reading the managed node group {name[1]}"):
+                with self._about_one_group(f"reading the managed node group {name[1]}"):
                     replies.node_groups.append(
                         eks.describe_nodegroup(clusterName=name[0], nodegroupName=name[1])["nodegroup"]
                     )
-            except UnavailableError as error:
-                if not is_lasting(error):
-                    raise
+            except LastingError as error:
                 logger.warning(str(error))
 
         self._aws.each(read, names)
@@ -110,11 +116,9 @@ class AccountReader:
     def _read_reservation(self, name: str) -> Reservation:
         """Read one reservation to a call, since an id that EC2 no longer knows fails the whole call."""
         try:
-            with aws_errors(f"reading the reservation {name}"):
+            with self._about_one_group(f"reading the reservation {name}"):
                 reply = self._aws.ec2.describe_capacity_reservations(CapacityReservationIds=[name])
-        except UnavailableError as error:
-            if not is_lasting(error):
-                raise
+        except LastingError as error:
             return Reservation(name, unknown_because=str(error))
         return find_reservation(name, reply["CapacityReservations"], "EC2 does not list it")
 
@@ -124,9 +128,13 @@ class AccountReader:
         A warming instance may register a Node, and only this call tells which group it is in.
         """
         for name in (group["AutoScalingGroupName"] for group in replies.groups if group.get("WarmPoolConfiguration")):
-            with aws_errors(f"reading the warm pool of group {name}"):
-                pages = self._aws.autoscaling.get_paginator("describe_warm_pool").paginate(AutoScalingGroupName=name)
-                replies.warmed[name] = [instance for page in pages for instance in page.get("Instances", ())]
+            try:
+                with self._about_one_group(f"reading the warm pool of group {name}"):
+                    paginator = self._aws.autoscaling.get_paginator("describe_warm_pool")
+                    pages = paginator.paginate(AutoScalingGroupName=name)
+                    replies.warmed[name] = [instance for page in pages for instance in page.get("Instances", ())]
+            except LastingError as error:
+                logger.warning(str(error))
 
     def _instances(self, ids: Sequence[str]) -> list[Json]:
         found: list[Json] = []

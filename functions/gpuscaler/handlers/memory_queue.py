@@ -22,6 +22,7 @@ class _Message:
     sent: datetime
     visible: datetime
     receives: int = 0
+    first_received: datetime | None = None
 
 
 class MemoryQueue:
@@ -66,6 +67,7 @@ class MemoryQueue:
             batch = list(itertools.islice((pair for pair in self._messages.items() if pair[1].visible <= now), BATCH))
             for _, message in batch:
                 message.visible, message.receives = now + VISIBILITY, message.receives + 1
+                message.first_received = message.first_received or now
             return {"Records": [self._record(*pair) for pair in batch]} if batch else None
 
     def settle(self, event: dict[str, Any], response: dict[str, Any]) -> None:
@@ -83,6 +85,9 @@ class MemoryQueue:
             "body": message.body,
             "attributes": {
                 "SentTimestamp": str(int(message.sent.timestamp() * 1000)),
+                "ApproximateFirstReceiveTimestamp": str(
+                    int((message.first_received or message.sent).timestamp() * 1000)
+                ),
                 "ApproximateReceiveCount": str(message.receives),
             },
             "eventSource": "aws:sqs",

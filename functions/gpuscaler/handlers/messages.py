@@ -2,24 +2,28 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
 
-from gpuscaler.aws.activities import activity_of
+from gpuscaler.aws.activities import activity_of, standing_failure
 from gpuscaler.aws.interruptions import instances_in, notices_in
 from gpuscaler.errors import InputError
-from gpuscaler.model.failures import WARNINGS
+from gpuscaler.model.digests import digest
+from gpuscaler.model.failures import WARNINGS, NoticeType
 from gpuscaler.model.formatting import abbreviate
-from gpuscaler.parsing.fields import Json, get_map, get_str, get_strs
+from gpuscaler.parsing.fields import Json, get_int, get_map, get_str, get_strs
 from gpuscaler.parsing.text import one_line
 
 VERSION = 1
 NEXT_DUE = "next-due"
 """The kind of the delayed message that a reconcile sends to its own queue."""
 _NAMED = 10
+_LONGEST_DELAY = 60
 
 
-def wake_message(kind: str, names: Sequence[str]) -> str:
+def wake_message(kind: str, names: Sequence[str], **more: int) -> str:
     """Return a message in gpuscaler's own format."""
-    return json.dumps({"gpuscaler": VERSION, "kind": kind, "count": len(names), "names": names[:_NAMED]})
+    return json.dumps({"gpuscaler": VERSION, "kind": kind, "count": len(names), "names": names[:_NAMED]} | more)
 
 
 def parse_message(body: str) -> Json:
@@ -50,13 +54,32 @@ def is_tick(message: Json) -> bool:
     return message.get("source") == "aws.events" and message.get("detail-type") == "Scheduled Event"
 
 
-def is_wake_up(message: Json) -> bool:
-    return "gpuscaler" in message and message.get("kind") == NEXT_DUE
+def delay_of(message: Json) -> timedelta:
+    """Return how long a wake-up was held back. SQS dates a delayed message from when it was sent."""
+    if "gpuscaler" not in message or message.get("kind") != NEXT_DUE:
+        return timedelta()
+    return timedelta(seconds=min(max(get_int(message, "delay"), 0), _LONGEST_DELAY))
 
 
-def carries_notice(message: Json) -> bool:
-    """Return whether a message holds a scaling activity or an interruption notice, which a read may not show."""
-    return activity_of(message) is not None or bool(notices_in(message))
+def notice_key(message: Json) -> str:
+    """Return a digest of the failed launch or the interruption notices in a message, or "" if it holds neither.
+
+    A read may not show these. Messages that repeat each other have the same key, as do the launch failures of one
+    group, or the rebalance recommendations for one instance, that come within a minute.
+    """
+    if activity := activity_of(message):
+        failure = standing_failure([activity])
+        said = failure and replace(failure, at=_minute(failure.at))
+        return digest([get_str(activity, "AutoScalingGroupName"), repr(said)], 8)
+    notices = [
+        replace(notice, at=_minute(notice.at)) if notice.at and notice.notice_type is NoticeType.REBALANCE else notice
+        for notice in notices_in(message)
+    ]
+    return digest(repr(notices), 8) if notices else ""
+
+
+def _minute(time: datetime) -> datetime:
+    return time.replace(second=0, microsecond=0)
 
 
 def warned_in(message: Json) -> set[str]:

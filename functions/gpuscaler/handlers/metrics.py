@@ -2,17 +2,16 @@
 
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
-from gpuscaler.errors import LeaseError
+from gpuscaler.errors import LeaseBusyError
 from gpuscaler.handlers.sqs_batch import BatchOutcome
 from gpuscaler.model.metrics import DIMENSION, NAMESPACE, Metric
 
 
 def publish(outcome: BatchOutcome, cluster: str) -> None:
-    if outcome.plan:
-        values = {Metric.RECONCILES: (1.0,), **outcome.plan.metrics}
-    elif outcome.error and not isinstance(outcome.error, LeaseError):
-        values = {Metric.FAILURES: (1.0,)}
-    else:
+    values = {Metric.RECONCILES: (1.0,), **outcome.plan.metrics} if outcome.plan else {}
+    if outcome.error and not isinstance(outcome.error, LeaseBusyError):
+        values[Metric.FAILURES] = (1.0,)
+    if not values:
         return
     # An empty service keeps Powertools from adding a dimension that the alarms do not have.
     metrics = EphemeralMetrics(namespace=NAMESPACE, service="")

@@ -13,6 +13,6 @@ from gpuscaler.log import logger
 @logger.inject_lambda_context(log_event=False)
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     clients, queue = dependencies()
-    outcome = handle_batch(event, clients, queue)
+    outcome = handle_batch(event, clients, queue, context.get_remaining_time_in_millis() / 1000)
     publish(outcome, str(clients.settings.cluster))
     return outcome.response()

@@ -1,20 +1,20 @@
 """Handle one SQS batch: dead-letter malformed messages, reconcile once for the rest, and return them on failure."""
 
 import math
-from contextlib import suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Self
 
 from aws_lambda_powertools.utilities.data_classes import SQSEvent, SQSRecord
 
 from gpuscaler.aws.queue import Queue
-from gpuscaler.errors import GpuscalerError, InputError, LeaseError, UnavailableError
+from gpuscaler.errors import DeadlineError, GpuscalerError, InputError, LeaseBusyError, LeaseError, UnavailableError
 from gpuscaler.handlers.messages import (
     NEXT_DUE,
-    carries_notice,
+    delay_of,
     is_tick,
-    is_wake_up,
+    notice_key,
     parse_message,
     subjects,
     wake_message,
@@ -25,6 +25,7 @@ from gpuscaler.model.plan import Plan
 from gpuscaler.model.reason import Reason
 from gpuscaler.parsing.fields import Json
 from gpuscaler.reconcile.clients import Clients
+from gpuscaler.reconcile.deadline import Deadline
 from gpuscaler.reconcile.run import reconcile_since
 
 _BUSY_SECONDS = 2
@@ -32,6 +33,8 @@ _BUSY_SECONDS = 2
 hour of retention, and be dead-lettered though it is sound."""
 _LONGEST_PAUSE = 30
 _UNCONFIRMED_PAUSE = 6
+_LAST_SECONDS = 4
+"""How long before the timeout the messages are returned, if the reconcile is still in a call or a decision."""
 
 
 @dataclass
@@ -45,64 +48,121 @@ class BatchOutcome:
         return {"batchItemFailures": [{"itemIdentifier": message_id} for message_id in self.returned]}
 
 
-def handle_batch(event: dict[str, Any], clients: Clients, queue: Queue) -> BatchOutcome:
-    """Reconcile once for the batch, and say which of its messages are to be delivered again."""
+@dataclass(frozen=True)
+class _Message:
+    """What one record says. All of it is read before the reconcile, so that a malformed record fails alone."""
+
+    record: SQSRecord
+    body: Json
+    sent: datetime
+    """When it could first be delivered, by the queue's clock."""
+    subjects: set[str]
+    notice_key: str
+    warned: set[str]
+
+    @classmethod
+    def of(cls, record: SQSRecord) -> Self:
+        body = parse_message(record.body)
+        # The queue rounds its times down to the millisecond.
+        sent = _time(int(record.attributes.sent_timestamp) + 1) + delay_of(body)
+        return cls(record, body, sent, subjects(body), notice_key(body), warned_in(body))
+
+
+def handle_batch(event: dict[str, Any], clients: Clients, queue: Queue, seconds: float = math.inf) -> BatchOutcome:
+    """Reconcile once for the batch within `seconds`, and say which of its messages are to be delivered again."""
     # Powertools' BatchProcessor is not used: it calls a handler for each record, and one reconcile serves them all.
-    outcome, records, events, notice_events, about = BatchOutcome(), [], [], [], []
+    outcome, messages, deadline = BatchOutcome(), [], Deadline(clients.clock, seconds)
     for record in SQSEvent(event).records:
         try:
-            message = parse_message(record.body)
-            notice_events += [message] if carries_notice(message) else []
-            about.append(subjects(message))
-            events.append(message)
-            records.append(record)
-        except InputError as error:
-            _dead_letter(record, str(error), queue, outcome)
-    if not records:
-        return outcome
-    try:
-        if all(about) and _none_is_ours(set().union(*about), clients):
-            return outcome
-        received = list(zip(records, events, strict=True))
-        # SQS dates a delayed message from when it was sent, and no reconcile before its delivery can stand in for it.
-        sent = max(clients.clock.now() if is_wake_up(message) else _sent(record) for record, message in received)
-        outcome.plan = reconcile_since(
-            clients,
-            records[0].event_source_arn,
-            sent,
-            notice_events,
-            events,
-            tick=max((_sent(record) for record, message in received if is_tick(message)), default=None),
-            wake_at=lambda due: _send_wake_up(queue, due - clients.clock.now()),
-        )
-    except Exception as error:
-        # Letting it escape would hide the messages for a whole visibility timeout.
-        _log_failure(error)
-        outcome.error = error
-        _give_back(records, queue, outcome, 2 * _BUSY_SECONDS if isinstance(error, LeaseError) else _LONGEST_PAUSE)
-    if outcome.plan:
-        _log_warnings(outcome.plan)
-        _give_back(_unconfirmed(records, events, outcome.plan), queue, outcome, _UNCONFIRMED_PAUSE)
+            messages.append(_Message.of(record))
+        except Exception as error:
+            cause = str(error) if isinstance(error, InputError) else f"reading it raised {type(error).__name__}"
+            _dead_letter(record, cause, queue, outcome)
+
+    def give_back_before_the_timeout() -> None:
+        logger.error("returning the messages: one step has outlasted the function's time")
+        _give_back(messages, queue, _LONGEST_PAUSE)
+
+    last_moment = max(seconds - _LAST_SECONDS, seconds / 2)
+    with clients.clock.repeating(last_moment, give_back_before_the_timeout) if seconds < math.inf else nullcontext():
+        _handle(messages, clients, queue, deadline, outcome)
     return outcome
 
 
-def _sent(record: SQSRecord) -> datetime:
-    """Return when the message was sent, rounded up to the next millisecond."""
-    return datetime.fromtimestamp((int(record.attributes.sent_timestamp) + 1) / 1000, UTC)
+def _handle(
+    messages: list[_Message], clients: Clients, queue: Queue, deadline: Deadline, outcome: BatchOutcome
+) -> None:
+    try:
+        messages = _without_foreign(messages, clients)
+        plan = _reconcile(messages, clients, queue, deadline) if messages else None
+    except Exception as error:
+        # Letting it escape would hide the messages for a whole visibility timeout.
+        _log_failure(error)
+        keys = sorted({message.notice_key for message in messages})
+        if len(keys) > 1 and not isinstance(error, UnavailableError | LeaseError | DeadlineError):
+            # A notice is the only part of a message that a reconcile reads, so one of them may be the cause.
+            for key in keys:
+                _handle(
+                    [message for message in messages if message.notice_key == key], clients, queue, deadline, outcome
+                )
+            return
+        outcome.error, returned = error, messages
+        longest = 2 * _BUSY_SECONDS if isinstance(error, LeaseError | DeadlineError) else _LONGEST_PAUSE
+    else:
+        if not plan:
+            return
+        _log_warnings(plan)
+        outcome.plan, returned, longest = plan, _unconfirmed(messages, plan), _UNCONFIRMED_PAUSE
+    outcome.returned += [message.record.message_id for message in returned]
+    _give_back(returned, queue, longest)
+
+
+def _reconcile(messages: list[_Message], clients: Clients, queue: Queue, deadline: Deadline) -> Plan | None:
+    deadline.check()
+    clients.aws.clock.check_once(clients.account.groups)
+    for message in messages:
+        if received := message.record.attributes.get("ApproximateFirstReceiveTimestamp"):
+            clients.aws.clock.not_before(_time(int(received)))
+    notices: dict[str, datetime] = {}
+    for message in messages:
+        if message.notice_key:
+            # A warning that was returned is to be checked with EC2 again, so no earlier reconcile stands in for it.
+            sent = clients.clock.now() if message.warned and _receives(message) > 1 else message.sent
+            notices[message.notice_key] = max(sent, notices.get(message.notice_key, sent))
+    return reconcile_since(
+        clients,
+        messages[0].record.event_source_arn,
+        max(message.sent for message in messages),
+        [message.body for message in messages if message.notice_key],
+        [message.body for message in messages],
+        tick=max((message.sent for message in messages if is_tick(message.body)), default=None),
+        wake_at=lambda due: _send_wake_up(queue, due - clients.clock.now()),
+        notices=notices,
+        deadline=deadline,
+    )
+
+
+def _time(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def _receives(message: _Message) -> int:
+    return int(message.record.attributes.approximate_receive_count)
 
 
 def _send_wake_up(queue: Queue, delay: timedelta) -> None:
+    seconds = max(0, math.ceil(delay.total_seconds()))
     try:
-        queue.send(wake_message(NEXT_DUE, ()), max(0, math.ceil(delay.total_seconds())))
+        queue.send(wake_message(NEXT_DUE, (), delay=seconds), seconds)
     except UnavailableError as error:
         logger.warning(f"the next reconcile waits for the tick: {error}")
 
 
-def _unconfirmed(records: list[SQSRecord], events: list[Json], plan: Plan) -> list[SQSRecord]:
-    """Return the records of the current warnings that EC2 may yet confirm. Nothing else would bring them up again."""
+def _unconfirmed(messages: list[_Message], plan: Plan) -> list[_Message]:
+    """Return one message for each current warning that EC2 may yet confirm. Nothing else would bring it up again."""
     unconfirmed = {finding.subject for finding in plan.findings if finding.why.reason is Reason.NOTICE_UNCONFIRMED}
     instances = {node.instance for node in plan.nodes if f"node/{node.name or node.instance}" in unconfirmed}
-    return [record for record, event in zip(records, events, strict=True) if instances and instances & warned_in(event)]
+    return list({message.notice_key: message for message in messages if instances & message.warned}.values())
 
 
 def _log_warnings(plan: Plan) -> None:
@@ -111,18 +171,21 @@ def _log_warnings(plan: Plan) -> None:
             logger.warning(finding.why.message, extra={"reason": finding.why.reason})
 
 
-def _none_is_ours(names: set[str], clients: Clients) -> bool:
-    """Return whether none of these instances and groups has opted in.
+def _without_foreign(messages: list[_Message], clients: Clients) -> list[_Message]:
+    """Drop the events about instances and groups that have not opted in.
 
     EventBridge sends the events of the whole account. This check costs one call, and needs no lease.
     """
+    if not any(message.subjects for message in messages):
+        return messages
     groups = clients.account.groups()
     ours = {instance["InstanceId"] for group in groups for instance in group.get("Instances", ())}
-    return names.isdisjoint(ours | {group["AutoScalingGroupName"] for group in groups})
+    ours |= {group["AutoScalingGroupName"] for group in groups}
+    return [message for message in messages if not message.subjects or message.subjects & ours]
 
 
 def _log_failure(error: Exception) -> None:
-    if isinstance(error, LeaseError):
+    if isinstance(error, LeaseBusyError):
         logger.info(f"returning the messages: {error}")
     elif isinstance(error, GpuscalerError):
         logger.error(f"the reconcile failed, and will be tried again: {error}")
@@ -139,10 +202,9 @@ def _dead_letter(record: SQSRecord, cause: str, queue: Queue, outcome: BatchOutc
         outcome.returned.append(record.message_id)
 
 
-def _give_back(records: list[SQSRecord], queue: Queue, outcome: BatchOutcome, longest: int) -> None:
-    outcome.returned += [record.message_id for record in records]
-    with suppress(UnavailableError):
-        for record in records:
-            queue.give_back(
-                record.receipt_handle, min(_BUSY_SECONDS * int(record.attributes.approximate_receive_count), longest)
-            )
+def _give_back(messages: list[_Message], queue: Queue, longest: int) -> None:
+    for message in messages:
+        try:
+            queue.give_back(message.record.receipt_handle, min(_BUSY_SECONDS * _receives(message), longest))
+        except UnavailableError as error:
+            logger.warning(str(error))

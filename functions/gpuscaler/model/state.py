@@ -42,6 +42,8 @@ class Finished(Stored):
     """When the last one-minute tick was sent to that queue."""
     wake_up: AwareDatetime | None = None
     """When the last delayed message that was sent to that queue is due."""
+    notices: dict[str, AwareDatetime] = {}
+    """By a digest of a recent notice from that queue, when the last reconcile that was given it began."""
 
 
 class Intent(Stored):
@@ -140,6 +142,13 @@ class FailedAction(Stored):
     instance: str = ""
 
 
+class FailingCall(Stored):
+    """A call about one group that has failed at every try from `since` to `last`."""
+
+    since: AwareDatetime
+    last: AwareDatetime
+
+
 class Attempt(Stored):
     """A gang's attempt to get all of its nodes."""
 
@@ -216,6 +225,8 @@ class State(Stored):
     """By instance, when it was first seen leaving."""
     failed_actions: dict[str, FailedAction] = {}
     """By the action's kind and subject."""
+    failing_calls: dict[str, FailingCall] = {}
+    """By a digest of the call and its subject."""
     posted_events: Annotated[dict[str, str], Field(alias="told")] = {}
     """By uid, a digest of the last Event."""
 

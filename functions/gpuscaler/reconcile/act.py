@@ -1,11 +1,13 @@
 """Carry out a plan. One action's failure does not stop the others."""
 
+from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import assert_never
 
-from gpuscaler.aws.clients import aws_errors, batches, is_lasting
+from gpuscaler.aws.clients import aws_errors, batches
 from gpuscaler.decide.view.backoff import group_key
-from gpuscaler.errors import UnavailableError
+from gpuscaler.errors import DeadlineError, LastingError, UnavailableError
 from gpuscaler.kube.node_writes import delete_node, delete_pod, patch_node, set_taints
 from gpuscaler.log import logger
 from gpuscaler.model.actions import (
@@ -36,44 +38,69 @@ from gpuscaler.reconcile.instance_steps import InstanceStepper
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.resize import Resizer
 from gpuscaler.reconcile.tagging import write_tags
+from gpuscaler.reconcile.urgency import by_urgency
 
+ROUTINE_TIME = timedelta(seconds=10)
+"""How long a pass may start actions that are not urgent. A new warning or pod waits for the lease meanwhile."""
 _MAX_FAILED_ACTIONS = 100
 _AFTER_A_REFUSAL = timedelta(minutes=5)
 
 
-def act(clients: Clients, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> None:
-    """Take each of the plan's actions, and record those that fail.
+def act(clients: Clients, lease: HeldLease, snapshot: Snapshot, plan: Plan) -> Plan:
+    """Take the plan's actions, the urgent ones first, and record those that fail. Return the plan of those tried.
 
     An urgent action's error is raised once all have been tried, so that the queue message is delivered again. Any other
-    failed action is left to the next reconcile.
+    action that fails, or for which there is no time, is left to the next reconcile.
     """
     lease.stage(**plan.memory)
     if clients.settings.dry_run:
-        lease.stage(marks=_dry_run_annotations(snapshot, plan))
-    actor, failures = _Actor(clients, lease, snapshot, plan), []
-    earlier, failed = lease.state.failed_actions, dict[str, FailedAction]()
-    for action in plan.actions:
-        fields = {"action": action.kind, "group": action.group, "reason": action.why.reason}
-        if clients.settings.dry_run:
-            logger.info(f"dry run: would {action.why.message}", extra=fields)
-            continue
+        lease.stage(marks=_dry_run_annotations(snapshot, plan), failed_actions={})
+        for action in plan.actions:
+            logger.info(f"dry run: would {action.why.message}", extra=_log_fields(action))
+        return plan
+    actor, failures, tried = _Actor(clients, lease, snapshot, plan), [], set()
+    earlier, planned = lease.state.failed_actions, set(map(_subject, plan.actions))
+    failed = {key: failure for key, failure in earlier.items() if key in planned}
+
+    def attempt(action: Action) -> None:
         lease.keep()
+        key = _subject(action)
         try:
             actor.take(action)
         except UnavailableError as error:
-            logger.error(f"could not {action.why.message}: {error}", extra=fields)
-            key, message = _subject(action), one_line(f"{action.why.message}: {error}", 400)
+            logger.error(f"could not {action.why.message}: {error}", extra=_log_fields(action))
+            message = one_line(f"{action.why.message}: {error}", 400)
             since, count = (earlier[key].since, earlier[key].count) if key in earlier else (snapshot.now, 0)
-            if len(failed) < _MAX_FAILED_ACTIONS:
+            if key in failed or len(failed) < _MAX_FAILED_ACTIONS:
                 failed[key] = FailedAction(
                     since=since, count=count + 1, message=message, instance=getattr(action, "instance", "")
                 )
-            failures += [error] if action.urgent else []
+            failures.extend([error] if action.urgent else [])
         else:
-            logger.info(action.why.message, extra=fields)
+            logger.info(action.why.message, extra=_log_fields(action))
+            if failed.get(key) is earlier.get(key):
+                failed.pop(key, None)
+        tried.add(id(action))
+
+    urgent, routine = by_urgency(plan.actions)
+    for action in urgent:
+        attempt(action)
+    enough = clients.clock.now() + ROUTINE_TIME
+    # Those that have failed before come last, or their timeouts could use up the time of every reconcile.
+    for action in sorted(routine, key=lambda action: _subject(action) in earlier and not isinstance(action, Protect)):
+        if clients.clock.now() >= enough or not lease.deadline.allows():
+            break
+        with suppress(DeadlineError):
+            attempt(action)
     lease.stage(failed_actions=failed)
     if failures:
         raise failures[0]
+    actions = tuple(action for action in plan.actions if id(action) in tried)
+    return plan if len(actions) == len(plan.actions) else replace(plan, actions=actions, next_due=snapshot.now)
+
+
+def _log_fields(action: Action) -> dict[str, str | None]:
+    return {"action": action.kind, "group": action.group, "reason": action.why.reason}
 
 
 def _subject(action: Action) -> str:
@@ -98,6 +125,7 @@ class _Actor:
         self._clients, self._lease = clients, lease
         self._groups = {group.name: group for group in snapshot.account.groups}
         self._nodes = {node.instance: node.name for node in plan.nodes}
+        self._marked_protected = {node.name for node in snapshot.cluster.nodes if PROTECTED in node.annotations}
         self._pods = snapshot.cluster.pods
         self._resizer = Resizer(clients, lease, snapshot)
         self._stepper = InstanceStepper(clients, lease, snapshot, self._resizer)
@@ -149,11 +177,12 @@ class _Actor:
 
     def _cancel(self, action: Cancel) -> None:
         try:
-            self._protect(action.group, action.protect, True)
-            self._resizer.shrink(action)
+            with self._clients.failing_calls.retried(f"cancelling in group {action.group}"):
+                self._protect(action.group, action.protect, True)
+                self._resizer.shrink(action)
         except UnavailableError as error:
-            # A lasting refusal must not stop every launch for good, unless launching could cross the cost limit.
-            if not is_lasting(error) or self._clients.settings.max_hourly_cost is not None:
+            # A lasting error must not stop every launch for good, unless launching could cross the cost limit.
+            if not isinstance(error, LastingError) or self._clients.settings.max_hourly_cost is not None:
                 self._uncancelled_group = action.group
             raise
 
@@ -162,11 +191,10 @@ class _Actor:
             raise UnavailableError(f"group {self._uncancelled_group} could still deliver what this was to replace")
         try:
             self._resizer.launch(action)
-        except UnavailableError as error:
-            if is_lasting(error):  # Otherwise the cheapest group would be tried for ever, and no other.
-                now = self._clients.clock.now()
-                pause = Backoff(at=now, until=now + _AFTER_A_REFUSAL, reason=Cause.BROKEN, message=str(error))
-                self._lease.stage(backoffs=self._lease.state.backoffs | {group_key(self._groups[action.group]): pause})
+        except LastingError as error:  # Otherwise the cheapest group would be tried for ever, and no other.
+            now = self._clients.clock.now()
+            pause = Backoff(at=now, until=now + _AFTER_A_REFUSAL, reason=Cause.BROKEN, message=str(error))
+            self._lease.stage(backoffs=self._lease.state.backoffs | {group_key(self._groups[action.group]): pause})
             raise
 
     def _protect(self, group: str, instances: tuple[str, ...], wanted: bool) -> None:
@@ -180,6 +208,8 @@ class _Actor:
             ours = set(self._lease.state.protected)
             self._lease.save(protected=tuple(sorted(ours.union(instances) if wanted else ours.difference(instances))))
             for name in filter(None, map(self._nodes.get, instances)):
+                if wanted and name in self._marked_protected:
+                    continue
                 self._lease.keep()
                 patch_node(
                     self._clients.kube, name, {"metadata": {"annotations": {PROTECTED: "1" if wanted else None}}}

@@ -16,7 +16,7 @@ from gpuscaler.reconcile.clients import Clients
 
 _JUST_MADE = timedelta(seconds=2)
 _POLL_SECONDS = 0.5
-_LONGEST_WAIT = timedelta(seconds=8)
+LONGEST_WAIT = timedelta(seconds=8)
 
 
 def wait_for_more_pods(clients: Clients, snapshot: Snapshot, plan: Plan, keep_lease: Callable[[], None]) -> bool:
@@ -31,7 +31,7 @@ def wait_for_more_pods(clients: Clients, snapshot: Snapshot, plan: Plan, keep_le
         return False
     namespaces = {pod.namespace for pod in fresh}
     seen = {pod.uid for pod in snapshot.cluster.pods}
-    before, give_up = len(seen), clients.clock.now() + _LONGEST_WAIT
+    before, give_up = len(seen), clients.clock.now() + LONGEST_WAIT
     while clients.clock.now() < give_up:
         clients.clock.sleep(_POLL_SECONDS)
         keep_lease()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpuscaler.aws.clients import Aws
+from gpuscaler.aws.failing_calls import FailingCalls
 from gpuscaler.aws.reader import AccountReader
 from gpuscaler.clock import Clock
 from gpuscaler.kube.client import KubeClient
@@ -17,12 +18,20 @@ class Clients:
     kube: KubeClient
     aws: Aws
     clock: Clock
+    """The clock that was given, corrected to AWS's time."""
     bucket: str = ""
     """The S3 bucket for recordings, or empty if none are kept."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "clock", self.aws.clock.correcting(self.clock))
+
+    @cached_property
+    def failing_calls(self) -> FailingCalls:
+        return FailingCalls(self.clock)
+
     @cached_property
     def account(self) -> AccountReader:
-        return AccountReader(self.aws, self.settings.cluster)
+        return AccountReader(self.aws, self.settings.cluster, self.failing_calls)
 
     @cached_property
     def store(self) -> StateStore:

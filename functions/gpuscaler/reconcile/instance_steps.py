@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from gpuscaler.aws.clients import aws_errors
+from gpuscaler.aws.failing_calls import is_lasting
 from gpuscaler.decide.disruption.evidence import why_must_stay
 from gpuscaler.decide.view.node import tenants
 from gpuscaler.decide.view.work import Work
@@ -109,7 +110,7 @@ class InstanceStepper:
             with aws_errors(f"starting {move.instance}"):
                 self._clients.aws.ec2_once.start_instances(InstanceIds=[move.instance])
         except RefusedError as error:
-            if error.code not in ("RequestLimitExceeded", "IncorrectInstanceState"):
+            if is_lasting(error):  # Any other is retried until the start times out.
                 self._set_standby_phase(move, StandbyPhase.SPENT)
                 self._lease.note_start(move.instance, undone=True)
             raise

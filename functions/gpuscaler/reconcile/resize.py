@@ -5,6 +5,7 @@ stale read, finds the intent and does not make the change again.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from gpuscaler.aws.clients import ONCE_SECONDS, aws_errors
@@ -122,15 +123,22 @@ class Resizer:
         try:
             check()
         except UnavailableError:
-            self._lease.save(intents=before)
+            self._withdraw(before)
             raise
         if not self._lease.outlasts(ONCE_SECONDS):
             raise LeaseError(f"too little of the lease is left to resize group {group.name}")
-        try:
-            with aws_errors(f"resizing group {group.name} to {size}"):
-                send(AutoScalingGroupName=group.name, **options)
-        except RefusedError:
-            self._lease.save(intents=before)
-            raise
+        with self._clients.failing_calls.retried(f"resizing group {group.name} {sorted(options)}"):
+            try:
+                with aws_errors(f"resizing group {group.name} to {size}"):
+                    send(AutoScalingGroupName=group.name, **options)
+            except RefusedError:
+                self._withdraw(before)
+                raise
         self._lease.stage(intents=before | {group.name: intent})
         self._sizes[group.name] = self._as_intended(group).size
+
+    def _withdraw(self, intents: Mapping[str, Intent]) -> None:
+        """Restore the earlier intents. If that write fails, the next one does it."""
+        self._lease.stage(intents=intents)
+        with suppress(UnavailableError):
+            self._lease.save()

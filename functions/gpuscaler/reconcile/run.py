@@ -1,30 +1,31 @@
 """Run one reconcile, unless one that began after the messages were sent has already finished."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from gpuscaler.aws.prices_and_quotas import refreshed_facts
 from gpuscaler.decide.disruption.drain import TAINT_SEEN
 from gpuscaler.decide.pipeline import decide
-from gpuscaler.errors import LeaseError
+from gpuscaler.errors import LeaseBusyError
 from gpuscaler.model.actions import Action, InstanceStep, Step
+from gpuscaler.model.frozen import EMPTY
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.snapshot import Snapshot
-from gpuscaler.model.state import Finished, State
+from gpuscaler.model.state import Finished
 from gpuscaler.parsing.fields import Json
 from gpuscaler.reconcile.act import act
-from gpuscaler.reconcile.batching import wait_for_more_pods
+from gpuscaler.reconcile.batching import LONGEST_WAIT, wait_for_more_pods
 from gpuscaler.reconcile.clients import Clients
+from gpuscaler.reconcile.deadline import Deadline
 from gpuscaler.reconcile.events import post_events
 from gpuscaler.reconcile.lease import HeldLease
+from gpuscaler.reconcile.merging import covers, with_notices
 from gpuscaler.reconcile.observe import observe
 from gpuscaler.reconcile.recorder import Recorder
 from gpuscaler.reconcile.wake_up import with_wake_up
 
 LEASE_WAIT = timedelta(seconds=3)
-CLOCK_SKEW = timedelta(milliseconds=100)
-"""The difference allowed between the queue's clock and ours. If it is ever more, the next tick makes up for it."""
 UPKEEP_TIME = timedelta(milliseconds=500)
 """How long one reconcile may hold the lease for Events, and again for prices. The next goes on where it stopped."""
 _MAX_PASSES = 3
@@ -39,10 +40,13 @@ def reconcile_since(
     events: Sequence[Json] = (),
     tick: datetime | None = None,
     wake_at: Callable[[datetime], None] = lambda _: None,
+    notices: Mapping[str, datetime] = EMPTY,
+    deadline: Deadline | None = None,
 ) -> Plan | None:
     """Reconcile and return the plan, or return None if another reconcile that began after `sent` has finished.
 
-    `notice_events` hold facts that the account may not show, so no other reconcile stands in for this one.
+    `notice_events` hold facts that the account may not show. `notices` gives a key for each, and when it was sent:
+    only a later reconcile that was given the same keys stands in for this one.
     `events` are all the messages of the batch, for the recording. `tick` is when the batch's tick was sent, if it has
     one. `wake_at` is called, once the lease is free, if another reconcile is due before the next tick.
     """
@@ -50,32 +54,27 @@ def reconcile_since(
     give_up = clock.now() + LEASE_WAIT
     while True:
         seen = clients.store.read()
-        if not notice_events and _covers(seen.state, queue, sent, clock.now()):
+        if covers(seen.state.finished, queue, sent, notices, clock.now()):
             return None
         try:
-            lease = HeldLease(clients.store, seen, clock)
+            lease = HeldLease(clients.store, seen, clock, deadline or Deadline(clock))
             break
-        except LeaseError:
+        except LeaseBusyError:
             if clock.now() >= give_up:
                 raise
             clock.sleep(_POLL_SECONDS)
+    clients.failing_calls.calls = dict(lease.state.failing_calls)
     recorder = Recorder(clients, events, lease.state.plan_digest)
     try:
-        plan, wake_up = _reconcile(clients, lease, queue, tick, notice_events, recorder)
+        plan, wake_up = _reconcile(clients, lease, queue, tick, notice_events, notices, recorder)
     except Exception:
-        lease.abandon()
+        lease.abandon(failing_calls=clients.failing_calls.recent())
         recorder.store()
         raise
     if wake_up:
         wake_at(wake_up)
     recorder.store()
     return plan
-
-
-def _covers(state: State, queue: str, sent: datetime, now: datetime) -> bool:
-    """Return whether the last finished reconcile began after `sent`, by the same queue's clock."""
-    last = state.finished
-    return last is not None and last.queue == queue and sent + CLOCK_SKEW < last.began <= now + CLOCK_SKEW
 
 
 def _needs_another_pass(action: Action) -> bool:
@@ -89,36 +88,45 @@ def _reconcile(
     queue: str,
     tick: datetime | None,
     notice_events: Sequence[Json],
+    notices: Collection[str],
     recorder: Recorder,
 ) -> tuple[Plan, datetime | None]:
     """Observe, decide, act and release the lease. Return the plan, and the time of a wake-up that is to be sent."""
 
     def upkeep_timer() -> Callable[[], bool]:
+        if not lease.deadline.allows(UPKEEP_TIME):
+            return lambda: False
         lease.keep()
         enough = clients.clock.now() + UPKEEP_TIME
         return lambda: clients.clock.now() < enough
 
+    def has_time_for_a_pass(after: timedelta) -> bool:
+        return lease.deadline.allows(after + (clients.clock.now() - snapshot.now) * 1.5)
+
     def decided(snapshot: Snapshot) -> Plan:
         try:
-            return decide(snapshot, clients.settings)
+            with lease.kept():
+                return decide(snapshot, clients.settings)
         except Exception:
             recorder.note_crash(snapshot)
             raise
 
     plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
-    if wait_for_more_pods(clients, snapshot, plan, lease.keep):
+    if has_time_for_a_pass(LONGEST_WAIT) and wait_for_more_pods(clients, snapshot, plan, lease.keep):
         plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
     recorder.note(snapshot, plan)
-    act(clients, lease, snapshot, plan)
-    plans = [plan]
+    plans = [act(clients, lease, snapshot, plan)]
     while (
-        len(plans) < _MAX_PASSES and not clients.settings.dry_run and any(map(_needs_another_pass, plans[-1].actions))
+        len(plans) < _MAX_PASSES
+        and not clients.settings.dry_run
+        and any(map(_needs_another_pass, plans[-1].actions))
+        and has_time_for_a_pass(TAINT_SEEN)
     ):
         clients.clock.sleep(TAINT_SEEN.total_seconds() + 1)
         snapshot = observe(clients, lease.state, lease.keep)
         plans.append(decided(snapshot))
         recorder.note(snapshot, plans[-1])
-        act(clients, lease, snapshot, plans[-1])
+        plans[-1] = act(clients, lease, snapshot, plans[-1])
     actions = tuple(action for one_pass in plans for action in one_pass.actions)
     plan = replace(plan, actions=actions, next_due=plans[-1].next_due)
     state, now = lease.state, snapshot.now
@@ -130,7 +138,8 @@ def _reconcile(
     finished = with_wake_up(last.but(began=now, tick=tick or last.tick), next_due, clients.clock.now())
     lease.release(
         plan_digest=recorder.plan_digest,
-        finished=finished,
+        finished=with_notices(finished, notices),
+        failing_calls=clients.failing_calls.recent(),
         intents={name: intent for name, intent in state.intents.items() if intent.until > now},
         posted_events=posted_events,
         facts=facts,

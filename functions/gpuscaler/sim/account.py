@@ -31,8 +31,8 @@ class SimAccount:
         """From the instance ids of a saved account to moto's."""
         self.answers: dict[str, Callable[..., Reply]] = {}
         """By operation, replies that a test supplies."""
-        self.session = self._open_session(region)
         self._timeline, self._kubelets, self._emit = timeline, kubelets, emit
+        self.session = self._open_session(region)
         self.reservations = Reservations(timeline)
         self.notices = Notices(self.reservations)
         self.refreshes: dict[str, list[Reply]] = {}
@@ -42,7 +42,7 @@ class SimAccount:
         self._stale: tuple[Any, list[Reply]] = (timeline.now(), [])
 
     def _open_session(self, region: str) -> boto3.Session:
-        return answered_session(region, lambda *call: self.answer(*call))
+        return answered_session(region, self._timeline, lambda *call: self.answer(*call))
 
     def moto(self, service: str, operation: str, **parameters: Any) -> Reply:
         """Call moto. It is slow, so its replies to reads are kept until a write that could change them."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from email.utils import format_datetime
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +15,8 @@ import botocore.session
 from botocore.exceptions import ClientError
 from moto import mock_aws
 from moto.moto_api._internal import mock_random
+
+from gpuscaler.clock import Clock
 
 _ISOLATED = {
     "profile": (None, None, None, None),
@@ -42,7 +45,9 @@ def moto_client(region: str, service: str) -> Any:
     return plain_session(region).client(service)  # type: ignore[call-overload]
 
 
-def answered_session(region: str, answer: Callable[[str, str, dict[str, Any]], dict[str, Any]]) -> boto3.Session:
+def answered_session(
+    region: str, clock: Clock, answer: Callable[[str, str, dict[str, Any]], dict[str, Any]]
+) -> boto3.Session:
     """Return a session whose calls botocore validates as usual, and then passes to `answer(service, operation,
     parameters)`.
     """
@@ -52,9 +57,9 @@ def answered_session(region: str, answer: Callable[[str, str, dict[str, Any]], d
 
     def reply(model: Any, context: dict[str, Any], **_: Any) -> tuple[Any, Any]:
         try:
-            return SimpleNamespace(status_code=200), answer(
-                model.service_model.service_name, model.name, context["given"]
-            )
+            parsed = answer(model.service_model.service_name, model.name, context["given"])
+            headers = {"date": format_datetime(clock.now())}
+            return SimpleNamespace(status_code=200), parsed | {"ResponseMetadata": {"HTTPHeaders": headers}}
         except ClientError as error:
             return SimpleNamespace(status_code=error.response["ResponseMetadata"]["HTTPStatusCode"]), error.response
 

@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -22,6 +23,13 @@ class Entry(NamedTuple):
     text: str
 
 
+@dataclass(eq=False)
+class _Repeat:
+    due: datetime
+    period: timedelta
+    call: Callable[[], None]
+
+
 class Timeline(Clock):
     def __init__(self, start: datetime) -> None:
         self.start = self._now = start
@@ -31,13 +39,33 @@ class Timeline(Clock):
         self.faults: list[Callable[[str, str], None]] = []
         """Each hook is called with "before" or "after" and the name of the call, and may raise."""
         self._due: list[tuple[datetime, int, Callable[[], object]]] = []
+        self._repeats: list[_Repeat] = []
         self._order = itertools.count()
 
     def now(self) -> datetime:
         return self._now
 
     def sleep(self, seconds: float) -> None:
-        self._now += timedelta(seconds=seconds)
+        end = self._now + timedelta(seconds=seconds)
+        while due := [repeat for repeat in self._repeats if repeat.due <= end]:
+            repeat = min(due, key=lambda repeat: repeat.due)
+            self.skip_to(repeat.due)
+            repeat.due = self._now + repeat.period
+            repeat.call()
+        self.skip_to(end)
+
+    def monotonic(self) -> float:
+        return (self._now - self.start).total_seconds()
+
+    @contextmanager
+    def repeating(self, seconds: float, call: Callable[[], None]) -> Iterator[None]:
+        """Make the calls from within `sleep`, so that no thread is needed and every run is the same."""
+        period = timedelta(seconds=seconds)
+        self._repeats.append(repeat := _Repeat(self._now + period, period, call))
+        try:
+            yield
+        finally:
+            self._repeats.remove(repeat)
 
     def skip_to(self, time: datetime) -> None:
         self._now = max(self._now, time)

@@ -30,6 +30,7 @@ from gpuscaler.sim.moto_session import mocked
 from gpuscaler.sim.scheduler import Scheduler
 from gpuscaler.sim.timeline import Entry, Killed, Timeline
 
+FUNCTION_SECONDS = 120
 _SHOWN_VERDICTS = (Verdict.WAIT, Verdict.BLOCKED)
 _UNSHOWN_REASONS = (
     Reason.REMOVING,
@@ -140,7 +141,7 @@ class Simulation:
         """Hand one batch to the reconcile handler. Return None if a fault killed the invocation."""
         began, place = self.timeline.now(), len(self.timeline.entries)
         try:
-            outcome = handle_batch(event, self.clients, self.queue)
+            outcome = handle_batch(event, self.clients, self.queue, FUNCTION_SECONDS)
         except Killed:
             self.timeline.note("gpuscaler", "is killed")
             return None

@@ -1,0 +1,24 @@
+"""Order a plan's actions, so that a reconcile that runs out of time has done what could not wait."""
+
+from collections.abc import Sequence
+
+from gpuscaler.model.actions import Action, Cancel, Evidence, InstanceStep, Launch, PatchNode, Start, Step
+
+
+def by_urgency(actions: Sequence[Action]) -> tuple[list[Action], list[Action]]:
+    """Return the urgent actions, with the drains of interrupted nodes before the launches, and then the others.
+
+    A launch or a cancellation sets an absolute size, so no other change of size moves past one.
+    """
+    last_resize = max(
+        (index for index, action in enumerate(actions) if isinstance(action, Launch | Cancel)), default=-1
+    )
+    drains, urgent, routine = list[Action](), list[Action](), list[Action]()
+    for index, action in enumerate(actions):
+        if isinstance(action, InstanceStep) and action.grounds.evidence is Evidence.INTERRUPTION:
+            (urgent if action.step is Step.TERMINATE else drains).append(action)
+        elif isinstance(action, PatchNode) and action.records_notice:
+            drains.append(action)
+        else:
+            (urgent if index <= last_resize or action.urgent or isinstance(action, Start) else routine).append(action)
+    return drains + urgent, routine
