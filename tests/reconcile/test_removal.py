@@ -140,3 +140,28 @@ def test_a_dry_run_keeps_its_timers_in_the_shadow_state():
 
         assert "remove" in [each.kind for each in sim.plans[-1].actions]
         assert "PATCH nodes" not in sim.timeline.calls
+
+
+@pytest.mark.parametrize(("how", "end"), [("terminate", TERMINATE), ("stop", "autoscaling:EnterStandby")])
+def test_the_pods_of_a_node_are_read_last_since_one_may_tolerate_the_taint(how, end):
+    with idle_beside_busy(scaleDown=how).simulated() as sim:
+        sim.run(minutes(3))
+
+        assert sim.timeline.calls[sim.timeline.calls.index(end) - 1] == "LIST pods"
+
+
+def test_a_pod_that_tolerates_everything_and_lands_as_the_intent_is_written_keeps_its_node():
+    world = World(group("t4"))
+    host = world.join("t4", **idle_for(minutes(20)))
+    with world.simulated() as sim:
+        request, landed = sim.api.request, []
+
+        def land_with_the_intent(method, path, query, body=None):
+            if "Terminating" in str(body) and not landed:
+                landed.append(submit(sim, pod("late", on=sim.in_our_ids(host), tolerations=[{"operator": "Exists"}])))
+            return request(method, path, query, body)
+
+        sim.api.request = land_with_the_intent
+        sim.run(minutes(4))
+
+        assert (sim.running(), sim.sizes(), our_taints(sim)) == (["ml/late"], {"t4": 1}, [])

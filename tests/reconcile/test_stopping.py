@@ -7,6 +7,7 @@ from tests.addons import node_group
 from tests.builders import (
     World,
     acted,
+    ago,
     findings,
     group,
     idle_for,
@@ -131,3 +132,22 @@ def test_an_instance_that_cannot_be_stopped_is_not_paid_for_for_ever():
         sim.run(minutes(15))
 
         assert (lifecycles(sim), sim.account.groups["t4"].desired) == ([], 0)
+
+
+def test_a_passing_error_on_a_start_costs_no_stopped_instance(stopped):
+    once(stopped, "before", "ec2:StartInstances", refusal("RequestExpired", "no"))
+    submit(stopped, pod("asr"))
+    stopped.run(minutes(3))
+
+    assert (stopped.running(), stopped.launched()) == (["ml/asr"], {})
+
+
+def test_a_pod_stuck_in_terminating_does_not_send_its_node_in_and_out_of_standby():
+    world = World(group("t4"), scaleDown="stop")
+    deleted = {"deletionTimestamp": ago(minutes(30)), "finalizers": ["example.com/stuck"]}
+    world.submit(pod("stuck", gpus=0, on=world.join("t4", **LONG), metadata=deleted))
+    with world.simulated() as sim:
+        sim.run(minutes(4))
+
+        steps = ("autoscaling:EnterStandby", "autoscaling:ExitStandby", "ec2:StopInstances")
+        assert [sim.timeline.calls.count(call) for call in steps] == [1, 0, 1]

@@ -139,9 +139,9 @@ def _check_body(operation_model: OperationModel, response_dict: dict[str, Any], 
         is_sound = _is_json_object(body) if body else operation_model.output_shape is None
     else:
         return
-    if not is_sound and response_dict["status_code"] >= 500:
+    if not is_sound and response_dict["status_code"] >= 300:
         response_dict["body"] = b""
-    elif not is_sound and response_dict["status_code"] < 300:
+    elif not is_sound:
         raise ResponseParserError("the reply is cut short, or is not from AWS")
 
 
