@@ -43,7 +43,7 @@ class AwsClock(Clock):
         return self.local.repeating(seconds, call)
 
     def check_once(self, call_aws: Callable[[], object]) -> None:
-        """Call AWS if no reply has come yet, so that the clock is right before the first decision."""
+        """Call AWS once in a process, so that the clock is right before the first decision."""
         if not self._is_checked:
             call_aws()
             self._is_checked = True
@@ -60,7 +60,6 @@ class AwsClock(Clock):
         """Check the clock against a reply's date, which lies between the call and now. An error may be a proxy's."""
         if "Error" in parsed:
             return
-        self._is_checked = True
         with suppress(KeyError, TypeError, ValueError, OverflowError):
             date = parsedate_to_datetime(parsed["ResponseMetadata"]["HTTPHeaders"]["date"])
             is_fast = context["called_at"] + self._offset > date + _DATE_LAG
