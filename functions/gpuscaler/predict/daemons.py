@@ -2,10 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Set
+from typing import NamedTuple
 
+from gpuscaler.model.addons import DaemonSet
 from gpuscaler.model.pod import Pod, PodRequirements
 from gpuscaler.model.resources import Resources, total
+from gpuscaler.model.role import Role
 from gpuscaler.predict.draft import NodeDraft
+
+
+class DaemonShare(NamedTuple):
+    """The DaemonSets that run on a node, and what their pods and its static pods request."""
+
+    daemon_sets: tuple[DaemonSet, ...]
+    requests: Resources
 
 
 class LiveDaemons:
@@ -18,20 +28,35 @@ class LiveDaemons:
                 name = pod.name.removesuffix(f"-{pod.node}") if pod.owner.kind == "Node" else pod.owner.name
                 self._nodes[f"{pod.namespace}/{name}"][pod.requirements.requests].add(pod.node)
 
-    def share(self, node: NodeDraft, own_nodes: Set[str]) -> dict[str, int]:
-        """Return the total requests of the node's DaemonSet and static pods.
+    def share(self, node: NodeDraft, own_nodes: Set[str]) -> DaemonShare:
+        """Return the DaemonSets that will run on the node, and the total requests of their pods and of static pods.
 
-        `own_nodes` names the group's nodes, whose pods are the best evidence.
+        `own_nodes` names the group's nodes, whose pods are the best evidence. The scheduler leaves a DaemonSet's pod
+        pending if it does not fit, so that one takes nothing. Of those that do not fit together, the largest are taken
+        to run. An add-on for the devices always counts, since the node may be of no use without it.
         """
         known = {daemon.key: daemon for daemon in node.cluster.daemon_sets}
         # Static pods, and the pods of a DaemonSet that a dump leaves out.
-        shares: list[Resources] = [self._live(key, own_nodes) for key in self._nodes if key not in known]
-        shares += [
-            self._requests(key, daemon_set.requirements, own_nodes)
+        taken = total(self._live(key, own_nodes) for key in self._nodes if key not in known)
+        requests = {
+            key: self._requests(key, daemon_set.requirements, own_nodes)
             for key, daemon_set in known.items()
             if not node.why_not(daemon_set)
-        ]
-        return total(shares)
+        }
+
+        def precedence(key: str) -> tuple[bool, bool, float]:
+            return known[key].role is Role.OTHER, not self._live(key, own_nodes), -_fraction(requests[key], node)
+
+        running = set()
+        for key in sorted(requests, key=precedence):
+            together = total((taken, requests[key]))
+            if (
+                known[key].role is not Role.OTHER
+                or _fraction({name: together[name] for name in requests[key]}, node) <= 1
+            ):
+                taken = together
+                running.add(key)
+        return DaemonShare(tuple(known[key] for key in requests if key in running), taken)
 
     def _requests(self, key: str, template: PodRequirements, own_nodes: Set[str]) -> Resources:
         return self._live(key, own_nodes) or self._live(key, None) or template.requests
@@ -43,3 +68,10 @@ class LiveDaemons:
             if own_nodes is None or not nodes.isdisjoint(own_nodes)
         ]
         return {name: max(observed.get(name, 0) for observed in seen) for requests in seen for name in requests}
+
+
+def _fraction(requests: Resources, node: NodeDraft) -> float:
+    """Return the largest part that the requests take of any resource that the node is predicted to have."""
+    return max(
+        (value / node.resources[name] for name, value in requests.items() if node.resources.get(name)), default=0
+    )

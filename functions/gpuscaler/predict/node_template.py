@@ -14,7 +14,7 @@ from gpuscaler.model.resources import NVIDIA_GPU, PLAIN_DEVICE
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import ObservedNode
 from gpuscaler.model.why import Why
-from gpuscaler.predict.daemons import LiveDaemons
+from gpuscaler.predict.daemons import DaemonShare, LiveDaemons
 from gpuscaler.predict.draft import NodeDraft
 from gpuscaler.predict.kubelet import volume_gib
 from gpuscaler.predict.node import draft_node
@@ -75,8 +75,8 @@ def predict(
     return Prediction(node_template, by_type, list(dict.fromkeys(warnings)))
 
 
-def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> NodeTemplate:
-    first = drafts[0]
+def _common(drafts: list[NodeDraft], shares: list[DaemonShare]) -> NodeTemplate:
+    first, requests = drafts[0], [share.requests for share in shares]
     least = {name: min(drafts, key=lambda node: node.resources.get(name, 0)) for name in sorted(first.resources)}
     offered = {name: node.resources[name] for name, node in least.items() if node.resources.get(name)}
     makers = {node.instance_type.maker for node in drafts}
@@ -88,7 +88,7 @@ def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> NodeTempla
         sources=FrozenDict(
             {key: first.sources[key] for key in first.labels} | {name: least[name].sources[name] for name in offered}
         ),
-        daemons=FrozenDict({name: max(other.get(name, 0) for other in shares) for share in shares for name in share}),
+        daemons=FrozenDict({name: max(other.get(name, 0) for other in requests) for own in requests for name in own}),
         daemon_pods=tuple(
             Pod(
                 daemon_set.namespace,
@@ -97,8 +97,7 @@ def _common(drafts: list[NodeDraft], shares: list[dict[str, int]]) -> NodeTempla
                 labels=daemon_set.labels,
                 role=daemon_set.role,
             )
-            for daemon_set in first.cluster.daemon_sets
-            if not first.why_not(daemon_set)
+            for daemon_set in shares[0].daemon_sets
         ),
         hardware=FrozenDict({plain: min(node.instance_type.devices for node in drafts)} if plain else {}),
         configured=all(node.configured for node in drafts),
