@@ -63,10 +63,12 @@ def test_a_group_that_cluster_autoscaler_manages_is_not_fought_over(status):
     ("status", "settings"),
     [
         (cluster_autoscaler_status("t4", age=minutes(30)), {}),
+        (cluster_autoscaler_status("t4", age=-minutes(30)), {}),
+        (config_map("cluster-autoscaler-status", {"status": "nodeGroups:\n- name: t4\n"}, "ml"), {}),
         (cluster_autoscaler_status("t4-cpu"), {}),
         (cluster_autoscaler_status("t4"), {"dryRun": True}),
     ],
-    ids=["stopped", "other groups", "dry run"],
+    ids=["stopped", "from the future", "no time", "other groups", "dry run"],
 )
 def test_otherwise_the_group_is_ours(status, settings):
     assert World(group("t4"), **settings).submit(status, pod("asr")).plan().launches == {"t4": 1}

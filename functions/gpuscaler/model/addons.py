@@ -71,4 +71,5 @@ class ClusterAutoscalerStatus:
     written: datetime | None
 
     def manages(self, group: str, now: datetime) -> bool:
-        return group in self.groups and (self.written is None or now - self.written < _STATUS_LIFE)
+        """Return whether a running Cluster Autoscaler lists the group. One that runs keeps writing the time."""
+        return self.written is not None and abs(now - self.written) < _STATUS_LIFE and group in self.groups
