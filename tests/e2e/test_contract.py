@@ -211,7 +211,7 @@ class TestWrites:
 
 class TestState:
     def test_of_two_first_writers_one_wins(self, kube):
-        store = StateStore(kube, dry_run=False)
+        store = StateStore(kube, Clock(), dry_run=False)
         nothing = store.read()
 
         store.replace(nothing, State(writer="first"))
@@ -222,7 +222,7 @@ class TestState:
 
     @pytest.mark.parametrize("made_again", [False, True])
     def test_a_writer_whose_config_map_was_deleted_has_lost_it(self, kube, made_again):
-        store = StateStore(kube, dry_run=False)
+        store = StateStore(kube, Clock(), dry_run=False)
         held = store.replace(store.read(), State())
 
         kube.write("DELETE", f"{NAMESPACES}/gpuscaler/configmaps/state")

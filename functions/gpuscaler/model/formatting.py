@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PIECE = r"([0-9]{1,6}(?:\.[0-9]{1,9})?)(h|ms|m|s)"
 DURATION_PATTERN = f"0|(?:{_PIECE}){{1,4}}"
+MAX_MESSAGE = 2000
 
 
 def parse_duration(text: str) -> timedelta:
@@ -28,6 +29,12 @@ def pluralize(number: int, noun: str) -> str:
 def abbreviate(names: Sequence[str], most: int = 3) -> str:
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def shortened(message: str) -> str:
+    """Cut the middle out of a message that is too long. Its start names the subject, and its end the remedy."""
+    half = MAX_MESSAGE // 2 - 2
+    return message if len(message) <= MAX_MESSAGE else f"{message[:half]}...{message[-half:]}"
 
 
 def hourly(price: float | None) -> str:

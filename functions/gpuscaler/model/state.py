@@ -4,13 +4,15 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from gpuscaler.model.formatting import shortened
 from gpuscaler.model.group import Group, StandbyPhase
 
 INTENT_LIFE = timedelta(seconds=90)
 _MOVES_FROM = {"Terminating": ("InService", "Standby"), "EnteringStandby": ("InService",), "Pending": ("Standby",)}
+_Message = Annotated[str, AfterValidator(shortened)]
 
 
 class Stored(BaseModel):
@@ -83,7 +85,7 @@ class Backoff(Stored):
     until: AwareDatetime
     strikes: int = 0
     reason: str
-    message: str
+    message: _Message
 
 
 class Outcome(Stored):
@@ -91,7 +93,7 @@ class Outcome(Stored):
 
     instance: str
     at: AwareDatetime
-    fault: str = ""
+    fault: _Message = ""
     traits: dict[str, str] = {}
 
 
@@ -136,7 +138,7 @@ class FailedAction(Stored):
 
     since: AwareDatetime
     count: int
-    message: str
+    message: _Message
     instance: str = ""
 
 
@@ -241,8 +243,9 @@ class State(Stored):
             ):
                 instance = replace(instance, standby_phase=StandbyPhase.START, standby_phase_since=began)
             instances.append(instance)
-        size = intent.size if group.desired in intent.replaces else group.desired
-        if intent.unsure is not None and size == intent.size:
+        # No size above the maximum is ever asked for, so a read with a lower maximum is newer than the intent.
+        size = intent.size if group.desired in intent.replaces and intent.size <= group.maximum else group.desired
+        if intent.unsure is not None and size == intent.size and intent.unsure <= group.maximum:
             size = intent.unsure
         return replace(group, desired=size, instances=tuple(instances))
 

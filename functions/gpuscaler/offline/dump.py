@@ -12,7 +12,8 @@ from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.kube.kinds import KINDS, Resource, api_group_of
 from gpuscaler.kube.manifests import WORKLOADS, is_applied, pods_of
-from gpuscaler.kube.state_store import parse_state, state_name
+from gpuscaler.kube.state_format import parse_state
+from gpuscaler.kube.state_store import state_name
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot, Unreadable
 from gpuscaler.model.state import State
@@ -147,7 +148,7 @@ class ClusterDump:
         )
         stored = self._objects.get(("", "ConfigMap", NAMESPACE, state_name(settings.dry_run)))
         try:
-            state = parse_state(stored) if stored else State()
+            state = parse_state(stored, now) if stored else State()
         except UnavailableError as error:
             raise InputError(str(error)) from None
         built = cluster.build()

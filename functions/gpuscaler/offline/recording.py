@@ -17,6 +17,7 @@ from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Group
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.plan_format import plan_document
+from gpuscaler.model.plausible_state import plausible_state
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.parsing.fields import Json, get_int, get_map, get_maps, get_str
@@ -72,6 +73,7 @@ def parse_recording(document: Json) -> Recording:
         settings = Settings.model_validate(get_map(document, "settings"))
     except ValidationError as error:
         raise InputError(f"the recording is damaged at {first_error(error)}") from None
+    snapshot = replace(snapshot, state=plausible_state(snapshot.state, snapshot.now))
     return Recording(get_maps(document, "events"), settings, snapshot, get_map(document, "plan"))
 
 

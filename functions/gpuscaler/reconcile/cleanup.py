@@ -114,7 +114,7 @@ class _Cleaner:
 
     def _disown(self, instances: Set[str]) -> None:
         """Take instances off the state's protected list, or a later protection by the operator would count as ours."""
-        store = StateStore(self._clients.kube, dry_run=False)
+        store = StateStore(self._clients.kube, self._clients.clock, dry_run=False)
         for tries_left in reversed(range(_STATE_TRIES)):
             seen = store.read()
             kept = tuple(instance for instance in seen.state.protected if instance not in instances)

@@ -26,4 +26,4 @@ class Clients:
 
     @cached_property
     def store(self) -> StateStore:
-        return StateStore(self.kube, self.settings.dry_run)
+        return StateStore(self.kube, self.clock, self.settings.dry_run)

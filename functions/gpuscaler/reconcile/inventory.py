@@ -19,7 +19,7 @@ def read_inventory(clients: Clients) -> tuple[Inventory, list[str]]:
     unread = []
     try:
         # A dry run's state owns nothing, so this is the real one whatever the settings say.
-        state = StateStore(clients.kube, dry_run=False).read().state
+        state = StateStore(clients.kube, clients.clock, dry_run=False).read().state
     except UnavailableError as error:
         state = State()
         unread.append(f"could not read the state: {error}")
