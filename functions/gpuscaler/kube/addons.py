@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from gpuscaler.errors import InputError
+from gpuscaler.kube.limits import Limit, check_names
 from gpuscaler.kube.pod_requirements import parse_pod_requirements
 from gpuscaler.model.addons import CONFIG_LABEL, ClusterAutoscalerStatus, ConfigMap, ConfigSource, DaemonSet
 from gpuscaler.model.frozen import FrozenDict
@@ -26,7 +27,7 @@ _ROLES = (
     ("nvidia-driver-daemonset|nvidia-gpu-driver|nvidia-driver-ctr", Role.DRIVER),
     ("amdgpu-(dp|device-plugin)|rocm/k8s-device-plugin:(?!label)", Role.AMD_PLUGIN),
     ("neuron-device-plugin", Role.NEURON_PLUGIN),
-    ("habana[-a-z]*device-plugin", Role.GAUDI_PLUGIN),
+    ("habana[-a-z]{0,40}device-plugin", Role.GAUDI_PLUGIN),
     ("efa-k8s-device-plugin", Role.EFA_PLUGIN),
     ("nvidia-device-plugin|nvidia/k8s-device-plugin", Role.PLUGIN),
 )
@@ -35,16 +36,11 @@ _ROLES = (
 
 def role_of(name: str, spec: Json) -> Role:
     """Return which add-on a DaemonSet is, judging by its name and its containers' names and images."""
-    words = " ".join(
-        [
-            name,
-            *(
-                f"{get_str(container, 'name')} {get_str(container, 'image')}"
-                for container in get_maps(spec, "containers")
-            ),
-        ]
-    )
-    return _role_in(words)
+    words = [name]
+    for container in get_maps(spec, "containers"):
+        Limit.IMAGE.check(len(image := get_str(container, "image")))
+        words += get_str(container, "name"), image
+    return _role_in(" ".join(words))
 
 
 @lru_cache(maxsize=256)
@@ -55,10 +51,12 @@ def _role_in(words: str) -> Role:
 def parse_daemon_set(item: Json) -> DaemonSet:
     metadata, spec = get_map(item, "metadata"), get_map(item, "spec", "template", "spec")
     namespace, name = get_str(metadata, "namespace", "default"), get_required(metadata, "name")
-    role = role_of(name, spec)
+    requirements, role = parse_pod_requirements(spec), role_of(name, spec)
     source = _config_source(namespace, spec, role) if role in (Role.PLUGIN, Role.MIG_MANAGER) else ConfigSource()
     labels = FrozenDict(get_str_map(get_map(item, "spec", "template", "metadata"), "labels"))
-    return DaemonSet(namespace, name, parse_pod_requirements(spec), role, source, labels)
+    check_names((namespace, name, source.config_map, *labels, *labels.values()))
+    Limit.LABELS.check(len(labels))
+    return DaemonSet(namespace, name, requirements, role, source, labels)
 
 
 def config_map_key(item: Json) -> str:

@@ -86,5 +86,6 @@ def _unreadable(kind: str, item: Json, error: InputError) -> Unreadable:
         metadata = get_map(item, "metadata")
         name = "/".join(filter(None, (get_str(metadata, "namespace"), get_str(metadata, "name", "?"))))
         host = instance_of(item) if kind == "Node" else get_str(get_map(item, "spec"), "nodeName")
-        bound = kind == "Pod" and is_bound_daemon(item)
+        finished = get_str(get_map(item, "status"), "phase") in ("Succeeded", "Failed")
+        bound = kind == "Pod" and (finished or is_bound_daemon(item))
     return Unreadable(kind, one_line(name), one_line(str(error)), "" if bound else host, bound)

@@ -1,6 +1,7 @@
 """Parse selectors, taints and resource lists, which appear in many kinds of object."""
 
 from gpuscaler.errors import InputError
+from gpuscaler.kube.limits import check_annotations
 from gpuscaler.model.constraints import OPERATORS, NodeTerm, Requirement, Selector, Taint, Toleration
 from gpuscaler.model.frozen import EMPTY, FrozenDict
 from gpuscaler.model.resources import parse_quantity
@@ -61,9 +62,10 @@ def parse_taints(spec: Json) -> tuple[Taint, ...]:
 
 def parse_annotations(metadata: Json) -> FrozenDict[str]:
     given = get_map(metadata, "annotations")
-    return (
-        FrozenDict({key: get_str(given, key) for key in given if key.startswith(KEPT_ANNOTATIONS)}) if given else EMPTY
-    )
+    if not (kept := {key: get_str(given, key) for key in given if key.startswith(KEPT_ANNOTATIONS)}):
+        return EMPTY
+    check_annotations(kept)
+    return FrozenDict(kept)
 
 
 def parse_selector(parent: Json, key: str) -> Selector | None:

@@ -4,6 +4,7 @@ import marshal
 
 from gpuscaler.errors import InputError
 from gpuscaler.kube.constraints import REQUIRED, parse_equalities, parse_node_terms, parse_resources, parse_tolerations
+from gpuscaler.kube.limits import Limit, checked_requirements
 from gpuscaler.kube.pod_constraints import parse_pod_terms, parse_ports, parse_spread
 from gpuscaler.model.constraints import Labels
 from gpuscaler.model.frozen import EMPTY, FrozenDict
@@ -41,13 +42,15 @@ def parse_pod_requirements(spec: Json, namespace: str = "default", labels: Label
     if (requirements := _parsed.get(key)) is None:
         if len(_parsed) >= _MAX_REMEMBERED:
             _parsed.clear()
-        requirements = _parsed[key] = _parse(spec, namespace, labels)
+        requirements = _parsed[key] = checked_requirements(_parse(spec, namespace, labels))
     return requirements
 
 
 def _parse(spec: Json, namespace: str, labels: Labels) -> PodRequirements:
-    requests = _pod_requests(spec)
     containers = (*get_maps(spec, "initContainers"), *get_maps(spec, "containers"))
+    Limit.CONTAINERS.check(len(containers))
+    requests = _pod_requests(spec)
+    Limit.RESOURCES.check(len(requests))
     most = {
         name: max(_container_requests(container).get(name, 0) for container in containers) if count > 1 else count
         for name, count in requests.items()

@@ -7,6 +7,7 @@ from datetime import datetime
 from gpuscaler.errors import InputError
 from gpuscaler.kube.addons import role_of
 from gpuscaler.kube.constraints import parse_annotations, parse_selector
+from gpuscaler.kube.limits import check_pod, check_selectors
 from gpuscaler.kube.pod_requirements import parse_pod_requirements
 from gpuscaler.kube.storage import parse_claim
 from gpuscaler.model.frozen import FrozenDict
@@ -53,7 +54,7 @@ def parse_pod(item: Json) -> Pod:
         if is_workload and not ready
         else []
     )
-    return Pod(
+    pod = Pod(
         namespace=namespace,
         name=name,
         requirements=parse_pod_requirements(spec, namespace, labels),
@@ -85,6 +86,8 @@ def parse_pod(item: Json) -> Pod:
         claims=_claims(spec, namespace, name),
         resource_claims=_resource_claims(spec, status if node else {}),
     )
+    check_pod(pod)
+    return pod
 
 
 def _resource_claims(spec: Json, status: Json) -> tuple[str, ...]:
@@ -167,11 +170,12 @@ def _is_local(volume: Json) -> bool:
 
 
 def parse_pdb(item: Json) -> Pdb:
-    metadata = get_map(item, "metadata")
+    metadata, selector = get_map(item, "metadata"), parse_selector(get_map(item, "spec"), "selector")
+    check_selectors(selector)
     return Pdb(
         namespace=get_str(metadata, "namespace", "default"),
         name=get_required(metadata, "name"),
-        selector=parse_selector(get_map(item, "spec"), "selector"),
+        selector=selector,
         allowed=get_int(get_map(item, "status"), "disruptionsAllowed"),
     )
 

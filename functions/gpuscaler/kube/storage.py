@@ -1,6 +1,7 @@
 """Parse PersistentVolumeClaims, PersistentVolumes and StorageClasses into model values."""
 
 from gpuscaler.kube.constraints import parse_node_terms
+from gpuscaler.kube.limits import check_selectors
 from gpuscaler.model.constraints import NodeTerm, Requirement
 from gpuscaler.model.storage import Claim, StorageClass, Volume
 from gpuscaler.model.well_known import REGION_LABELS, ZONE, ZONE_LABELS
@@ -23,6 +24,7 @@ def parse_claim(item: Json) -> Claim:
 def parse_volume(item: Json) -> Volume:
     labels = get_map(item, "metadata", "labels")
     reach = parse_node_terms(get_map(item, "spec", "nodeAffinity", "required"))
+    check_selectors(node_terms=reach or ())
     # Volumes from before CSI give their zones in a label. Beside any affinity, it limits nodes with a zone or region.
     zones = tuple(
         Requirement(ZONE, "In", tuple(get_str(labels, key).split("__"))) for key in ZONE_LABELS[:2] if key in labels
@@ -47,6 +49,7 @@ def parse_storage_class(item: Json) -> StorageClass:
         )
         for term in get_maps(item, "allowedTopologies")
     )
+    check_selectors(node_terms=reach)
     return StorageClass(
         name=get_required(get_map(item, "metadata"), "name"),
         reach=reach or None,

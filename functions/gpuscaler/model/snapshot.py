@@ -26,9 +26,9 @@ class Unreadable:
     name: str
     cause: str
     host: str = ""
-    """The node that a pod is bound to, or the instance of a node. Empty for a DaemonSet's pod, which keeps no node."""
+    """The node that a pod is bound to, or the instance of a node. Empty for a pod that keeps no node."""
     bound: bool = False
-    """Whether it is a DaemonSet's pod that has its node."""
+    """Whether it is a pod that neither needs nor keeps a node: a DaemonSet's that has its node, or a finished one."""
 
 
 @dataclass(frozen=True, slots=True)

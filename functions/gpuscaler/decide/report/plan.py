@@ -1,6 +1,8 @@
 """Gathers what the stages have decided into the plan."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 from gpuscaler.decide.disruption.run import Disruption
 from gpuscaler.decide.report.events import fault_events, pod_events
@@ -10,10 +12,13 @@ from gpuscaler.decide.report.stranded import failing_actions, unused_nodes
 from gpuscaler.decide.scale_up.run import ScaleUp
 from gpuscaler.decide.upkeep.run import Upkeep
 from gpuscaler.decide.view.cluster import ClusterView
-from gpuscaler.model.plan import Finding, Memory, Plan, PodReport, Severity, Verdict
+from gpuscaler.model.formatting import MAX_MESSAGE, shortened
+from gpuscaler.model.plan import Finding, Memory, NodeReport, Plan, PodReport, Severity, Verdict
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Unreadable
 from gpuscaler.model.why import Why
+
+_Report = TypeVar("_Report", Finding, NodeReport, PodReport)
 
 
 def build_plan(
@@ -33,21 +38,28 @@ def build_plan(
         *(*growth.findings, *disruption.findings, *upkeep.findings),
         *(*unused.findings, *failing_actions(view), *advice, *_unreadable_findings(view)),
     )
-    pods, memory = (
-        (*growth.pods, *_unreadable_pods(view)),
-        _memory(view) | growth.memory | Memory(leaving=unused.leaving),
-    )
+    pods = tuple(map(_shortened, (*growth.pods, *_unreadable_pods(view))))
+    memory = _memory(view) | growth.memory | Memory(leaving=unused.leaving)
     return Plan(
         groups=tuple(group.report() for group in view.groups),
         actions=actions,
         pods=tuple(sorted(pods, key=lambda pod: pod.name)),
-        nodes=tuple(node.report() for node in view.nodes),
-        findings=findings,
+        nodes=tuple(_shortened(node.report()) for node in view.nodes),
+        findings=tuple(map(_shortened, findings)),
         events=(*fault_events(view, pods), *pod_events(pods, view.snapshot)),
         metrics=metrics(view, pods, (*actions, *findings), unused),
         memory=memory,
         next_due=next_due(view, memory),
     )
+
+
+def _shortened(report: _Report) -> _Report:
+    """Bound the report's message, which may quote whatever an object holds."""
+    if len(report.why.message) <= MAX_MESSAGE:
+        return report
+    if isinstance(report, PodReport):
+        report = replace(report, cause=shortened(report.cause))
+    return replace(report, why=report.why._replace(message=shortened(report.why.message)))
 
 
 def _memory(view: ClusterView) -> Memory:

@@ -95,7 +95,8 @@ def is_busy(node_view: NodeView) -> bool:
     """Return whether ending the instance undrained could lose something, or we cannot see that it would not."""
     return bool(
         node_view.work
-        or node_view.why.reason in (Reason.NODE_UNMATCHED, Reason.UNREADABLE)
+        or node_view.unreadable
+        or node_view.why.reason is Reason.NODE_UNMATCHED
         or any(pod.owner is None and not pod.is_expendable for pod in node_view.tenants)
         or why_do_not_disrupt(node_view.node, node_view.tenants)
         or is_control_plane(node_view.node, node_view.pods)

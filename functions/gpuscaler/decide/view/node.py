@@ -39,6 +39,8 @@ class NodeView:
     """Those of its pods that keep it in use. A pod that is stuck in Terminating does not."""
     price: float | None = None
     protected_by_us: bool = False
+    unreadable: bool = False
+    """Whether its Node or a pod on it cannot be read, so that it may have work that `work` lacks."""
     state_before_drain: NodeState | None = None
     """While the node is being drained, the state that it would otherwise be in."""
     purpose: Purpose | None = None
@@ -126,7 +128,10 @@ class NodeView:
 
 def has_unprotectable_work(node_views: Iterable[NodeView]) -> bool:
     """Return whether lowering the group's size could end work: scale-in protection begins only at InService."""
-    return any(node_view.work and node_view.instance.lifecycle.startswith("Pending") for node_view in node_views)
+    return any(
+        (node_view.work or node_view.unreadable) and node_view.instance.lifecycle.startswith("Pending")
+        for node_view in node_views
+    )
 
 
 def tenants(pods: Iterable[Pod], now: datetime) -> list[Pod]:

@@ -67,6 +67,7 @@ class NodeClassifier:
             work=[pod for pod in pods if self.work.includes(pod) and not pod.is_stuck(self._now)],
             price=instance_price(group, instance, self._snapshot),
             protected_by_us=ours,
+            unreadable=not self._unreadable.isdisjoint((instance.id, node.name if node else instance.id)),
         )
         state, why = (
             _out_of_service(instance, node) or self._unknown(node_view) or self._state(node_view, node_template)
@@ -83,7 +84,7 @@ class NodeClassifier:
 
         Until its deadline it counts as starting.
         """
-        if not self._unreadable.isdisjoint((node_view.instance.id, node_view.name)):
+        if node_view.unreadable:
             state = NodeState.STARTING if node_view.within_startup_timeout else NodeState.MAINTENANCE
             return state, Why(Reason.UNREADABLE, "is left alone, since it or a pod on it cannot be read")
         timeout = node_view.deadline - node_view.started_at
