@@ -23,7 +23,7 @@ _BY_IMPORTANCE = (
     *("launchCounts", "gangs", "standoffs", "failedActions", "marks", "learned", "told", "loads", "intents"),
 )
 """The order in which entries get room, after the lease and the current intents. Unknown keys come last."""
-_EMPTY = {field.alias: field.default for field in State.model_fields.values()} | {"protected": []}
+_EMPTY: Json = {str(field.alias): field.default for field in State.model_fields.values()} | {"protected": []}
 """The stored form of an empty state."""
 
 
