@@ -5,6 +5,7 @@ runtime of the same Python, since only that Python can compile its bytecode and 
 """
 
 import compileall
+import os
 import re
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 import gpuscaler
 from gpuscaler.errors import UnavailableError
+from gpuscaler.model.settings import BUNDLED_SETTINGS
 from gpuscaler.parsing.text import one_line
 
 LAPTOP_PACKAGES = ("cli", "deploy", "sim", "simulate")
@@ -49,6 +51,24 @@ def build(outdir: Path, source: Path = SOURCE) -> Path:
             _compile(draft)
         draft.rename(bundle)
     return bundle
+
+
+def with_settings(bundle: Path, settings: str) -> Path:
+    """Copy the bundle, add one cluster's settings, and return the copy's folder, which is named by a digest of both."""
+    copy = bundle.with_name(sha256(f"{bundle.name}{settings}".encode()).hexdigest())
+    if not copy.exists():
+        with TemporaryDirectory(dir=bundle.parent) as scratch:
+            draft = shutil.copytree(bundle, Path(scratch, "bundle"), copy_function=_link_or_copy)
+            (draft / "gpuscaler" / BUNDLED_SETTINGS).write_bytes(settings.encode())
+            draft.rename(copy)
+    return copy
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy(source, destination)
 
 
 def _digest(source: Path) -> str:

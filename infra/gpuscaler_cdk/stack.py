@@ -1,6 +1,5 @@
 """Define all that gpuscaler needs in AWS for one cluster: the queue, its sources and the two functions."""
 
-import json
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,7 +18,7 @@ from gpuscaler.deploy import rbac
 from gpuscaler.errors import InputError
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.well_known import RECORDINGS_PREFIX, kubernetes_group
-from gpuscaler_cdk import bundle, permissions, waivers
+from gpuscaler_cdk import bundle, permissions, settings_file, waivers
 from gpuscaler_cdk.alarms import Alarms
 from gpuscaler_cdk.dashboard import add_dashboard
 from gpuscaler_cdk.network import Network
@@ -32,9 +31,6 @@ WATCH_EVERY_SECONDS = 300
 # The watch ends 10 s before its timeout. The other 35 s cover a schedule that fires late and a cold start.
 WATCH_SECONDS = WATCH_EVERY_SECONDS + 45
 
-_ENVIRONMENT_BYTES = 4096
-_LONGEST_QUEUE_URL = 160
-
 
 class Gpuscaler(Construct):
     """The autoscaler of one cluster, without its pools. A synth also writes its RBAC manifest, to `rbac_file`."""
@@ -43,8 +39,8 @@ class Gpuscaler(Construct):
         super().__init__(scope, id)
         self._settings = settings
         self._target = Target.of(settings)
-        _check_environment_size(settings)
-        self._code = _code(self)
+        text, self._tokens = settings_file.render(settings)
+        self._code = _code(self, text)
         name = scope.node.id if isinstance(scope, GpuscalerStack) else self._target.stack_name
         self.rbac_file = _outdir(self) / f"{name}.rbac.yaml"
         self.rbac_file.write_text(rbac.manifest(settings), encoding="utf-8")
@@ -120,9 +116,13 @@ class Gpuscaler(Construct):
             architecture=lambda_.Architecture.ARM_64,
             timeout=Duration.seconds(seconds),
             memory_size=memory_mb,
-            environment=_environment(
-                self._settings, self.queue.queue_url, self.dead_letters.queue_url, self.recordings.bucket_name
-            ),
+            environment={
+                "GPUSCALER_QUEUE_URL": self.queue.queue_url,
+                "GPUSCALER_DEAD_LETTER_URL": self.dead_letters.queue_url,
+                "GPUSCALER_BUCKET": self.recordings.bucket_name,
+                "POWERTOOLS_SERVICE_NAME": "gpuscaler",
+                **self._tokens,
+            },
             role=role,
             log_group=log_group,
         )
@@ -195,27 +195,6 @@ def _outdir(scope: Construct) -> Path:
     return Path(stage.asset_outdir)
 
 
-def _code(scope: Construct) -> lambda_.Code:
-    folder = bundle.build(_outdir(scope))
+def _code(scope: Construct, settings: str) -> lambda_.Code:
+    folder = bundle.with_settings(bundle.build(_outdir(scope)), settings)
     return lambda_.Code.from_asset(str(folder), asset_hash=folder.name)
-
-
-def _environment(settings: Settings, queue_url: str, dead_letter_url: str, bucket: str) -> dict[str, str]:
-    return {
-        "GPUSCALER_SETTINGS": settings.as_json(),
-        "GPUSCALER_QUEUE_URL": queue_url,
-        "GPUSCALER_DEAD_LETTER_URL": dead_letter_url,
-        "GPUSCALER_BUCKET": bucket,
-        "POWERTOOLS_SERVICE_NAME": "gpuscaler",
-    }
-
-
-def _check_environment_size(settings: Settings) -> None:
-    # The URLs are not known before the deploy. Counting JSON's quotes and escapes errs on the safe side.
-    url = "x" * _LONGEST_QUEUE_URL
-    excess = len(json.dumps(_environment(settings, url, url, url[:63]))) - _ENVIRONMENT_BYTES
-    if excess > 0:
-        raise InputError(
-            f"the settings are {excess:,} bytes too long for Lambda's 4 KB of environment variables; "
-            "under groups, one glob can stand for many names"
-        )

@@ -1,4 +1,3 @@
-import json
 import re
 
 import pytest
@@ -48,7 +47,6 @@ def test_the_stack_is_named_after_the_cluster_in_the_users_file(add_stacks, tmp_
         ("cluster: a*\nkubeconfigSecret: a", "letters, digits"),
         ("cluster: a\nkubeconfigSecret: a*", "name or the complete ARN"),
         ("cluster: a\nkubeconfigSecret: arn:aws:secretsmanager:us-east-1:111122223333:secret:a", "complete ARN"),
-        (json.dumps({"cluster": "a", "groups": {f"g{n}": {"idleTimeout": "9m"} for n in range(150)}}), "4 KB"),
         ("cluster: a\nstack: {region: Ireland}", "stack.region: it should be a region"),
         ("cluster: a\nstack: {account: 1234}", "stack.account: .*12 digits"),
         ("cluster: a\nstack: {logDays: 31}", "stack.logDays: .*30, 60"),

@@ -1,4 +1,5 @@
 import importlib.util
+import json
 import os
 import shutil
 import subprocess
@@ -8,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuscaler.errors import UnavailableError
-from gpuscaler_cdk import bundle
+from gpuscaler.errors import InputError, UnavailableError
+from gpuscaler.model.settings import Settings, parse_settings
+from gpuscaler_cdk import bundle, settings_file
+from tests.infra.conftest import Deployed
 
 pytestmark = pytest.mark.xdist_group("cdk")
 
@@ -53,26 +56,88 @@ def test_what_only_a_laptop_needs_is_left_out(code):
     assert [name for name in names if (code / name).exists()] == []
 
 
-@pytest.mark.parametrize("function", ["reconcile", "watch"])
-def test_a_handler_imports_from_its_bundle_alone_and_accepts_its_environment(stack, function, tmp_path):
+def settings_read_by(stack, function, scratch, references=None):
+    """Run a handler's first steps from its asset alone, in its environment, and return the settings that it read."""
     # The packages with arm64 libraries are replaced by this machine's builds of the same versions.
-    for package in ("charset_normalizer", "pydantic_core", "yaml"):
-        (tmp_path / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
+    for package in {
+        library.relative_to(stack.code(function)).parts[0] for library in stack.code(function).glob("*/**/*.so")
+    }:
+        (scratch / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
     module, _, name = stack.function(function)["Handler"].rpartition(".")
     script = (
         f"import sys; sys.path[:0] = sys.argv[1:]; from {module} import {name}, dependencies; "
-        f"assert callable({name}); assert dependencies()[0].settings.cluster == 'prod'"
+        f"assert callable({name}); print(dependencies()[0].settings.as_json())"
     )
+    variables = stack.function(function)["Environment"]["Variables"]
+    assert len(json.dumps(variables)) < 1024
 
     result = subprocess.run(
-        [sys.executable, "-I", "-S", "-B", "-c", script, tmp_path, stack.code(function)],
-        env=stack.function(function)["Environment"]["Variables"]
+        [sys.executable, "-I", "-S", "-B", "-Xutf8", "-c", script, scratch, stack.code(function)],
+        env={name: (references or {}).get(value, value) for name, value in variables.items()}
         | {name: value for name, value in os.environ.items() if name.startswith("AWS_")},
         capture_output=True,
-        text=True,
+        encoding="utf-8",
     )
 
     assert result.returncode == 0, result.stderr
+    return parse_settings(result.stdout.encode())
+
+
+@pytest.mark.parametrize("function", ["reconcile", "watch"])
+@pytest.mark.parametrize("name", ["eks", "secret_name"])
+def test_a_handler_imports_from_its_bundle_alone_and_reads_its_own_stacks_settings(stacks, name, function, tmp_path):
+    assert settings_read_by(stacks[name], function, tmp_path) == stacks[name].settings
+
+
+def test_200_groups_with_headroom_reach_the_function_and_so_does_a_name_that_is_a_token(stack, tmp_path):
+    from aws_cdk import App, CfnOutput, CfnParameter, Stack
+
+    from gpuscaler_cdk import Gpuscaler
+
+    def settings(generated):
+        headroom = {"pods": 2, "requests": {"nvidia.com/gpu": 1, "memory": "8Gi"}, "days": "Mon-Fri"}
+        groups = {f"inference-{number}": {"headroom": headroom | {"pods": number + 1}} for number in range(200)}
+        groups |= {generated: {"idleTimeout": "9m"}, "$HOME-${x}-é*": {"idleTimeout": "2m"}}
+        return parse_settings(json.dumps({"cluster": "big", "groups": groups}).encode())
+
+    shutil.copytree(stack.outdir / ".gpuscaler-bundle", tmp_path / "out/.gpuscaler-bundle", copy_function=os.link)
+    app = App(outdir=str(tmp_path / "out"))
+    own = Stack(app, "Own")
+    scaler = Gpuscaler(own, "Gpuscaler", settings=settings(CfnParameter(own, "Group").value_as_string))
+    CfnOutput(own, "QueueUrl", value=scaler.queue.queue_url)
+    CfnOutput(own, "DeadLetterUrl", value=scaler.dead_letters.queue_url)
+    deployed = Deployed(own, app.synth().get_stack_artifact("Own"), None)
+
+    read = settings_read_by(deployed, "reconcile", tmp_path, {"<Group>": "Own-Group-1A2B"})
+
+    assert read == settings("Own-Group-1A2B")
+    assert read.for_group("inference-199").headroom[0].pods == 200
+
+
+def test_the_asset_changes_with_the_settings_and_with_the_code_and_with_nothing_else(tmp_path):
+    for code in "ab":
+        (tmp_path / code / "gpuscaler").mkdir(parents=True)
+
+    def asset(code, key):
+        text, _ = settings_file.render(parse_settings(json.dumps({"groups": {key: {"idleTimeout": "9m"}}}).encode()))
+        return bundle.with_settings(tmp_path / code, text).name
+
+    assert len({asset("a", "t4"), asset("a", "t4"), asset("a", "l4"), asset("b", "t4")}) == 3
+    assert asset("a", "${Token[TOKEN.12]}") == asset("a", "${Token[TOKEN.345]}")
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        ([f"${{Token[TOKEN.{number}]}}" for number in range(41)], "41 CDK tokens"),
+        ([f"{number:0200}" for number in range(1400)], "could not read these settings"),
+    ],
+)
+def test_settings_that_a_function_could_not_take_are_refused_before_the_deploy(names, cause):
+    settings = Settings.model_validate({"groups": {name: {"idleTimeout": "9m"} for name in names}})
+
+    with pytest.raises(InputError, match=cause):
+        settings_file.render(settings)
 
 
 def test_bytecode_is_used_whatever_time_the_zip_gives_the_files(code, tmp_path):

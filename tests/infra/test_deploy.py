@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+from io import BytesIO
 from pathlib import Path
+from zipfile import ZipFile
 
 import boto3
 import pytest
@@ -48,6 +50,18 @@ def test_one_deploy_serves_a_folder_of_clusters_and_one_destroy_removes_them(acc
     def functions():
         return client("lambda").list_functions()["Functions"]
 
+    def cluster_of(function):
+        """Read the settings in the zip that the CLI uploaded for a function."""
+        (template,) = (
+            json.loads(file.read_text())
+            for file in tmp_path.glob("cdk.out/*.template.json")
+            if function["FunctionName"].startswith(file.name.partition(".")[0])
+        )
+        resources = [resource["Properties"] for resource in template["Resources"].values()]
+        (key,) = (found["Code"]["S3Key"] for found in resources if found.get("Handler") == function["Handler"])
+        uploaded = client("s3").get_object(Bucket=f"cdk-hnb659fds-assets-123456789012-{REGION}", Key=key)
+        return json.loads(ZipFile(BytesIO(uploaded["Body"].read())).read("gpuscaler/settings.json"))["cluster"]
+
     (tmp_path / "clusters").mkdir()
     (tmp_path / "clusters/prod.yaml").write_text("cluster: prod\ndryRun: true")
     (tmp_path / "clusters/lab.yaml").write_text("cluster: lab\nkubeconfigSecret: lab")
@@ -59,10 +73,9 @@ def test_one_deploy_serves_a_folder_of_clusters_and_one_destroy_removes_them(acc
     # Without change sets: moto mixes up two stacks' sets of one name.
     cdk("deploy", "--all", "-c", "config=clusters", "--require-approval=never", "--method=direct")
 
-    assert {
-        (json.loads(each["Environment"]["Variables"]["GPUSCALER_SETTINGS"])["cluster"], each["Handler"])
-        for each in functions()
-    } == {(name, f"gpuscaler.handlers.{each}.handler") for name in ("prod", "lab") for each in ("reconcile", "watch")}
+    assert {(cluster_of(each), each["Handler"]) for each in functions()} == {
+        (name, f"gpuscaler.handlers.{each}.handler") for name in ("prod", "lab") for each in ("reconcile", "watch")
+    }
     assert len({each["Environment"]["Variables"]["GPUSCALER_QUEUE_URL"] for each in functions()}) == 2
     assert (tmp_path / "cdk.out/gpuscaler-prod.rbac.yaml").exists()
 

@@ -1,7 +1,6 @@
 import pytest
 
 from gpuscaler.deploy import rbac
-from gpuscaler.model.settings import parse_settings
 
 pytestmark = pytest.mark.xdist_group("cdk")
 
@@ -44,10 +43,9 @@ def test_each_watch_lasts_until_the_next_has_begun(stack):
 
 
 @pytest.mark.parametrize("function", ["reconcile", "watch"])
-def test_a_function_is_told_its_settings_and_queues(stack, function):
+def test_a_function_is_told_its_queues(stack, function):
     environment = stack.function(function)["Environment"]["Variables"]
 
-    assert parse_settings(environment["GPUSCALER_SETTINGS"].encode()) == stack.settings
     assert environment["GPUSCALER_QUEUE_URL"] == stack.queue_url
     assert environment["GPUSCALER_DEAD_LETTER_URL"] == stack.dead_letter_url
 

@@ -1,7 +1,9 @@
-"""Build a function's clients from its environment. They are made at the first invocation and kept while it is warm."""
+"""Build a function's clients from its settings and environment, at its first invocation, and keep them."""
 
 import os
 from functools import cache
+from importlib.resources import files
+from string import Template
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -13,12 +15,13 @@ from gpuscaler.errors import InputError
 from gpuscaler.kube import kubeconfig
 from gpuscaler.kube.client import KubeClient
 from gpuscaler.kube.transport import Endpoint, HttpTransport, Identity, LazyTransport
-from gpuscaler.model.settings import Settings, parse_settings
+from gpuscaler.model.settings import BUNDLED_SETTINGS, Settings, parse_settings
 from gpuscaler.reconcile.clients import Clients
 
 
 class Environment(BaseModel):
-    settings: str = Field(alias="GPUSCALER_SETTINGS")
+    settings: str = Field("", alias="GPUSCALER_SETTINGS")
+    """The settings of a handler that runs outside a bundle, as in the tests and benchmarks."""
     queue_url: str = Field(alias="GPUSCALER_QUEUE_URL", min_length=1)
     dead_letter_url: str = Field(alias="GPUSCALER_DEAD_LETTER_URL", min_length=1)
     bucket: str = Field("", alias="GPUSCALER_BUCKET")
@@ -32,12 +35,23 @@ def dependencies(page_size: int = 500) -> tuple[Clients, SqsQueue]:
         raise InputError(
             f"the environment lacks {', '.join(str(problem['loc'][0]) for problem in error.errors())}"
         ) from None
-    settings, aws, clock = parse_settings(environment.settings.encode()), Aws(), Clock()
+    settings, aws, clock = parse_settings(_settings_text(environment).encode()), Aws(), Clock()
     if not settings.cluster:
-        raise InputError("GPUSCALER_SETTINGS names no cluster")
+        raise InputError(f"neither {BUNDLED_SETTINGS} nor GPUSCALER_SETTINGS names a cluster")
     transport = LazyTransport(lambda: HttpTransport(cluster_endpoint(aws, settings, clock)))
     clients = Clients(settings, KubeClient(transport, clock, page_size), aws, clock, environment.bucket)
     return clients, SqsQueue(aws, environment.queue_url, environment.dead_letter_url)
+
+
+def _settings_text(environment: Environment) -> str:
+    """Read the bundle's settings, and fill in the values that were CDK tokens from the environment."""
+    file = files("gpuscaler") / BUNDLED_SETTINGS
+    if not file.is_file():
+        return environment.settings or "{}"
+    try:
+        return Template(file.read_text(encoding="utf-8")).substitute(os.environ)
+    except KeyError as error:
+        raise InputError(f"the environment lacks {error.args[0]}") from None
 
 
 def cluster_endpoint(aws: Aws, settings: Settings, clock: Clock) -> Endpoint:

@@ -17,6 +17,8 @@ from gpuscaler.parsing.text import decode
 from gpuscaler.parsing.validation import first_error
 
 MAX_SETTINGS_BYTES = 256 * 1024
+BUNDLED_SETTINGS = "settings.json"
+"""The file that the stack adds to this package in the functions' code."""
 
 ConfigMapName = Annotated[str, Field(pattern=r"^[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*$")]
 
