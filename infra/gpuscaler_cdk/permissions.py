@@ -6,15 +6,17 @@ from typing import Any
 from aws_cdk import Aws
 from aws_cdk import aws_iam as iam
 
-from gpuscaler.model.permissions import AWS_ACTIONS, On
+from gpuscaler.model.permissions import On, aws_actions
+from gpuscaler.model.settings import Settings
 from gpuscaler.model.well_known import CLUSTER_TAG, MODE_TAG, OWN_TAGS_TAG, STANDBY_PHASE_TAG, TEMPLATE_TAG
 from gpuscaler_cdk.target import Target
 
 
 def statements(
-    function: str, target: Target, *, queue_arn: str, dead_letters_arn: str, recordings_arn: str, logs_arn: str
+    function: str, settings: Settings, *, queue_arn: str, dead_letters_arn: str, recordings_arn: str, logs_arn: str
 ) -> Iterator[iam.PolicyStatement]:
     """Yield the statements of one function's policy."""
+    target = Target.of(settings)
     resources: dict[On, str | list[str] | None] = {
         On.ANYTHING: "*",
         On.SCALE_GROUPS: _arn("autoscaling", "autoScalingGroup:*:autoScalingGroupName/*"),
@@ -38,7 +40,7 @@ def statements(
         On.TEMPLATE_TAGS: _opted_in(target, ["assist", "scale"]) | _only_keys(TEMPLATE_TAG + "*", OWN_TAGS_TAG),
     }
     for on, resource in resources.items():
-        actions = [action for action, limit in AWS_ACTIONS[function].items() if limit is on]
+        actions = [action for action, limit in aws_actions(function, settings).items() if limit is on]
         if resource and actions:
             arns = [resource] if isinstance(resource, str) else resource
             yield iam.PolicyStatement(actions=actions, resources=arns, conditions=conditions.get(on))

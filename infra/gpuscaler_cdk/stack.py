@@ -137,7 +137,7 @@ class Gpuscaler(Construct):
         role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
         for statement in permissions.statements(
             function,
-            self._target,
+            self._settings,
             queue_arn=self.queue.queue_arn,
             dead_letters_arn=self.dead_letters.queue_arn,
             recordings_arn=self.recordings.arn_for_objects(f"{RECORDINGS_PREFIX}*"),

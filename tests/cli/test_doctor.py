@@ -83,6 +83,16 @@ def test_a_missing_right_to_an_optional_kind_is_only_a_warning():
         assert [found[:3] for found in troubles(sim)] == [("RBAC", Health.WARNING, "reconcile may not list queues")]
 
 
+@pytest.mark.parametrize("action", ["ec2:StopInstances", "ec2:StartInstances", "autoscaling:EnterStandby"])
+@pytest.mark.parametrize(
+    ("settings", "needed"),
+    [({}, False), ({"scaleDown": "stop"}, True), ({"groups": {"t*": {"scaleDown": "stop"}}}, True)],
+)
+def test_the_rights_to_stop_and_start_are_asked_for_only_where_a_setting_uses_them(action, settings, needed):
+    with installed(World(group("t4"), **settings).submit(helm()), denied=[action]) as sim:
+        assert [(name, action in message) for name, _, message, _ in troubles(sim)] == [("IAM", True)] * needed
+
+
 FAULTS = {
     "RBAC": ({"forbidden": ["daemonsets"]}, "kubectl apply -f cdk.out/gpuscaler-prod"),
     "IAM": ({"denied": ["autoscaling:SetDesiredCapacity"]}, "cdk deploy -c config=prod.yaml"),

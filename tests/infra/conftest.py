@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 
 SETTINGS = {
-    "eks": {"cluster": "prod", "maxHourlyCost": 40, "groups": {"a10g-*": {"startupTimeout": "25m"}}},
+    "eks": {
+        "cluster": "prod",
+        "maxHourlyCost": 40,
+        "groups": {"a10g-*": {"startupTimeout": "25m", "scaleDown": "stop"}},
+    },
     "secret_name": {"cluster": "lab.k8s.local", "kubeconfigSecret": "lab/kubeconfig"},
     "secret_arn": {
         "cluster": "edge",

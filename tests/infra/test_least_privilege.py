@@ -33,6 +33,10 @@ pytestmark = pytest.mark.xdist_group("cdk")
 EVENTS = Path(__file__).parents[2] / "events"
 FUNCTIONS = ("reconcile", "watch")
 RIGHTS = cluster_rights(parse_settings(b"configMaps: [nvidia/sharing]"))
+STOPPING = {
+    *("autoscaling:EnterStandby", "autoscaling:ExitStandby"),
+    *("ec2:StopInstances", "ec2:StartInstances", "ec2:CreateTags"),
+}
 BY_LAMBDA_ITSELF = {
     "reconcile": {
         *("logs:CreateLogStream", "logs:PutLogEvents"),
@@ -218,7 +222,14 @@ def test_off_eks_the_secret_takes_the_place_of_every_eks_action(stacks, name):
     assert sorted(call.function for call in calls if allows(stack, call)) == sorted(FUNCTIONS)
     for call in calls:
         on_eks = {action for action in stacks["eks"].grants(call.function) if not action.startswith("eks:")}
-        assert stack.grants(call.function).keys() == on_eks | {call.action}
+        assert stack.grants(call.function).keys() == on_eks - STOPPING | {call.action}
+
+
+def test_the_rights_to_stop_and_start_are_granted_only_where_a_setting_uses_them(stack, private):
+    assert (stack.settings.uses_stop, private.settings.uses_stop) == (True, False)
+    granted = {action for statement in private.statements("reconcile") for action in listed(statement["Action"])}
+
+    assert stack.grants("reconcile").keys() - granted == STOPPING
 
 
 @pytest.mark.parametrize("cluster", [{}, {CLUSTER_TAG: "staging"}])

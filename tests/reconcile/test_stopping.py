@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
+from gpuscaler.model.permissions import aws_actions
 from gpuscaler.model.plan import NodeState
+from gpuscaler.model.settings import parse_settings
 from gpuscaler.sim.moto_session import refusal
 from gpuscaler.sim.timeline import Killed
 from tests.addons import node_group
@@ -151,3 +155,65 @@ def test_a_pod_stuck_in_terminating_does_not_send_its_node_in_and_out_of_standby
 
         steps = ("autoscaling:EnterStandby", "autoscaling:ExitStandby", "ec2:StopInstances")
         assert [sim.timeline.calls.count(call) for call in steps] == [1, 0, 1]
+
+
+def turn_stop_off(sim):
+    """Deploy settings without `scaleDown: stop`. Return a function that lists the calls since then that IAM refuses."""
+    before, settings = len(sim.timeline.calls), parse_settings(b"cluster: prod")
+    lost = aws_actions("reconcile", sim.clients.settings).keys() - aws_actions("reconcile", settings).keys()
+    assert len(lost) == 5
+    sim.clients = replace(sim.clients, settings=settings)
+    return lambda: [call for call in sim.timeline.calls[before:] if call in lost]
+
+
+def kill_at(sim, moment, call):
+    """Run until a reconcile is killed at this call."""
+    once(sim, moment, call, Killed())
+    before = len(sim.timeline.calls)
+    for _ in range(300):
+        sim.run(seconds(1))
+        if call in sim.timeline.calls[before:]:
+            return
+    pytest.fail(f"{call} was never called")
+
+
+def test_turning_stop_off_terminates_the_stopped_instances_without_the_rights_to_stop(stopped):
+    refused = turn_stop_off(stopped)
+    stopped.run(minutes(2))
+
+    assert (lifecycles(stopped), stopped.account.groups["t4"].desired, refused()) == ([], 0, [])
+
+
+@pytest.mark.parametrize("call", ["ec2:CreateTags", "autoscaling:EnterStandby", "ec2:StopInstances"])
+def test_turning_stop_off_during_a_stop_terminates_the_instance(call):
+    with with_idle_nodes().simulated() as sim:
+        kill_at(sim, "after", call)
+        refused = turn_stop_off(sim)
+        sim.run(minutes(5))
+
+        assert (lifecycles(sim), sim.api.all("nodes"), sim.account.groups["t4"].desired, refused()) == ([], [], 0, [])
+
+
+@pytest.mark.parametrize("call", ["ec2:CreateTags", "ec2:StartInstances", "autoscaling:ExitStandby"])
+def test_turning_stop_off_during_a_start_still_gives_the_pod_one_node(stopped, call):
+    submit(stopped, pod("asr"))
+    kill_at(stopped, "after", call)
+    refused = turn_stop_off(stopped)
+    stopped.run(minutes(8))
+
+    assert (stopped.running(), len(lifecycles(stopped)), refused()) == (["ml/asr"], 1, [])
+
+
+@pytest.mark.parametrize(
+    ("lifecycle", "reason", "command"),
+    [("Standby", "StrandedOnStandby", "exit-standby"), ("InService", "StandbyTagLeft", "delete-tags")],
+)
+def test_without_stop_a_busy_instance_that_was_starting_is_kept_and_named_with_a_command(lifecycle, reason, command):
+    world = World(group("t4"))
+    world.submit(pod("train", on=world.join("t4", member={"lifecycle": lifecycle})))
+    world.instances[0]["Tags"] = [{"Key": "gpuscaler:heading", "Value": "start 2026-12-01T11:00:00Z"}]
+
+    plan = world.plan()
+
+    assert [command in finding.why.hint for finding in plan.findings if finding.why.reason == reason] == [True]
+    assert (acted(plan, "remove"), acted(plan, "start"), acted(plan, "stop")) == ([], [], [])

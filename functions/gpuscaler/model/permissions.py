@@ -5,6 +5,8 @@ A dry run has the same rights as a live one, so that going live is one change to
 
 from enum import Enum, auto
 
+from gpuscaler.model.settings import Settings
+
 
 class On(Enum):
     """What an AWS action is limited to."""
@@ -37,7 +39,7 @@ _BOTH = {
     "logs:PutLogEvents": On.OWN_LOGS,
 }
 
-AWS_ACTIONS: dict[str, dict[str, On]] = {
+_ALWAYS: dict[str, dict[str, On]] = {
     "reconcile": {
         **_BOTH,
         "autoscaling:DescribeInstanceRefreshes": On.ANYTHING,
@@ -57,13 +59,8 @@ AWS_ACTIONS: dict[str, dict[str, On]] = {
         "autoscaling:SetDesiredCapacity": On.SCALE_GROUPS,
         "autoscaling:SetInstanceProtection": On.SCALE_GROUPS,
         "autoscaling:TerminateInstanceInAutoScalingGroup": On.SCALE_GROUPS,
-        "autoscaling:EnterStandby": On.SCALE_GROUPS,
-        "autoscaling:ExitStandby": On.SCALE_GROUPS,
         "autoscaling:CreateOrUpdateTags": On.TEMPLATE_TAGS,
         "autoscaling:DeleteTags": On.TEMPLATE_TAGS,
-        "ec2:StartInstances": On.OUR_INSTANCES,
-        "ec2:StopInstances": On.OUR_INSTANCES,
-        "ec2:CreateTags": On.INSTANCE_TAG,
         "sqs:ChangeMessageVisibility": On.QUEUE,
         "sqs:DeleteMessage": On.QUEUE,
         "sqs:GetQueueAttributes": On.QUEUE,
@@ -73,4 +70,16 @@ AWS_ACTIONS: dict[str, dict[str, On]] = {
     },
     "watch": {**_BOTH, "sqs:SendMessage": On.QUEUE},
 }
-"""By function, each IAM action and what it is limited to."""
+
+_STOPPING = {
+    "autoscaling:EnterStandby": On.SCALE_GROUPS,
+    "autoscaling:ExitStandby": On.SCALE_GROUPS,
+    "ec2:StartInstances": On.OUR_INSTANCES,
+    "ec2:StopInstances": On.OUR_INSTANCES,
+    "ec2:CreateTags": On.INSTANCE_TAG,
+}
+
+
+def aws_actions(function: str, settings: Settings) -> dict[str, On]:
+    """Return each IAM action that a function may take under these settings, with what it is limited to."""
+    return _ALWAYS[function] | (_STOPPING if function == "reconcile" and settings.uses_stop else {})

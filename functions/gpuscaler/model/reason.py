@@ -155,6 +155,7 @@ class Reason(StrEnum):
     SPOT_INTERRUPTION = "SpotInterruption"
     STALE_CONDITION = "StaleCondition"
     STANDBY = "Standby"
+    STANDBY_TAG_LEFT = "StandbyTagLeft"
     STARTUP_TAINT = "StartupTaint"
     STILL_RECONCILING = "StillReconciling"
     STOPPED = "Stopped"

@@ -80,6 +80,11 @@ class Settings(_Timings):
                 values |= {key: getattr(overrides, key) for key in overrides.model_fields_set}
         return GroupSettings.model_construct(**values)
 
+    @property
+    def uses_stop(self) -> bool:
+        """Whether `scaleDown: stop` is set for the cluster or any group. IAM allows stopping and starting only then."""
+        return any(level.scale_down == "stop" for level in (self, *self.groups.values()))
+
     def unmatched(self, names: Sequence[str]) -> list[str]:
         """Return the keys under `groups` that match none of these group names."""
         return [pattern for pattern in self.groups if not any(_covers(pattern, name) for name in names)]

@@ -13,7 +13,7 @@ from gpuscaler.kube.rights import Right, cluster_rights
 from gpuscaler.model import well_known
 from gpuscaler.model.formatting import abbreviate, duration, pluralize
 from gpuscaler.model.group import Mode
-from gpuscaler.model.permissions import AWS_ACTIONS, On
+from gpuscaler.model.permissions import On, aws_actions
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.well_known import kubernetes_group
 from gpuscaler.reconcile.clients import Clients
@@ -57,11 +57,15 @@ class Installation:
         scaled = [group.name for group in snapshot.account.groups if group.mode is Mode.SCALE] if snapshot else []
         denied = []
         for function, output in _ROLES.items():
-            role, actions = self._outputs[output], AWS_ACTIONS[function]
+            role, actions = self._outputs[output], aws_actions(function, self._clients.settings)
             denied += self._denied(role, [name for name, on in actions.items() if on is On.ANYTHING], "*")
             changes = [name for name, on in actions.items() if on is On.SCALE_GROUPS]
             if scaled and changes:
-                denied += self._denied(role, changes, self._clients.account.groups(scaled[0])[0]["AutoScalingGroupARN"])
+                group = self._clients.account.groups(scaled[0])[0]["AutoScalingGroupARN"]
+                denied += self._denied(role, changes, group)
+                if stopping := [name for name, on in actions.items() if on is On.OUR_INSTANCES]:
+                    _, partition, _, region, account, *_ = group.split(":")
+                    denied += self._denied(role, stopping, f"arn:{partition}:ec2:{region}:{account}:instance/*")
             if not self._clients.settings.kubeconfig_secret:
                 yield from self._access_entry(function, role)
         message = (
@@ -142,7 +146,7 @@ class Installation:
         tags = {well_known.CLUSTER_TAG: self._cluster, well_known.MODE_TAG: Mode.SCALE.value}
         context = [
             {"ContextKeyName": f"{service}:ResourceTag/{key}", "ContextKeyValues": [value], "ContextKeyType": "string"}
-            for service in ("autoscaling", "aws")
+            for service in ("autoscaling", "ec2", "aws")
             for key, value in tags.items()
         ]
         with aws_errors("simulating the role's policy"):

@@ -1,11 +1,13 @@
 """The next step of each instance that is on its way to or from a stop.
 
 A group replaces an InService instance that is stopped, so it goes on standby first. A tag on the instance says which
-way it is going.
+way it is going. Once no setting says `scaleDown: stop`, IAM allows none of these steps, so an instance that is on its
+way is terminated or reported.
 """
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from shlex import quote
 
 from gpuscaler.decide.disruption.gate import Gate, Removal
 from gpuscaler.decide.disruption.method import DisruptionContext, Outcome
@@ -16,6 +18,7 @@ from gpuscaler.model.actions import Action, DeleteNode, InstanceStep, Purpose, R
 from gpuscaler.model.group import StandbyPhase
 from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.reason import Reason
+from gpuscaler.model.well_known import STANDBY_PHASE_TAG
 from gpuscaler.model.why import Why
 
 _STANDBY_LIMIT = timedelta(minutes=10)
@@ -26,7 +29,7 @@ def advance_standby(context: DisruptionContext, gate: Gate) -> Iterator[Outcome]
     starting = {action.instance for action in context.growth.actions if isinstance(action, Start)}
     for group in context.view.groups:
         nodes = {node.instance.id: node for node in group.nodes}
-        for outcome in _next_steps(group, context.view.snapshot.now):
+        for outcome in _next_steps(group, context.view.snapshot.now, context.view.settings.uses_stop):
             if not isinstance(outcome, InstanceStep):
                 yield outcome
             elif blocker := _why_refused(outcome, nodes[outcome.instance], gate):
@@ -40,7 +43,7 @@ def _why_refused(step: InstanceStep, node: NodeView, gate: Gate) -> Why | None:
     return gate.why_refused(Removal(node, Purpose.IDLE, step.why)) if ends_pods else None
 
 
-def _next_steps(group: GroupView, now: datetime) -> Iterator[Action | Finding]:
+def _next_steps(group: GroupView, now: datetime, uses_stop: bool) -> Iterator[Action | Finding]:
     surplus = [
         node for node in group.nodes if node.instance.set_aside and node.instance.standby_phase is StandbyPhase.STOP
     ]
@@ -53,6 +56,8 @@ def _next_steps(group: GroupView, now: datetime) -> Iterator[Action | Finding]:
             continue
         if not group.can_resize:
             yield from _stranded(group, node_view, "its group is no longer ours to change")
+        elif not uses_stop:
+            yield from _without_stopping(group, node_view)
         elif instance.lifecycle == "InService" and not node_view.purpose:
             yield standby_step(
                 Start, node_view, Step.SETTLE, Reason.IN_SERVICE, f"note that {instance.id} is in service"
@@ -73,10 +78,35 @@ def _next_steps(group: GroupView, now: datetime) -> Iterator[Action | Finding]:
             yield from _on_standby(group, node_view)
 
 
-def _stranded(group: GroupView, node_view: NodeView, cause: str) -> Iterator[Untaint | Finding]:
+def _without_stopping(group: GroupView, node_view: NodeView) -> Iterator[Action | Finding]:
+    """Terminate or report an instance that was on its way to or from a stop when `scaleDown: stop` was turned off."""
+    instance, cause = node_view.instance, "no setting says scaleDown: stop any more"
+    if instance.lifecycle == "InService" and not node_view.purpose:
+        message = (
+            f"{instance.id} is in service, and gpuscaler may not update its tag {STANDBY_PHASE_TAG}, since {cause}. "
+            "With that tag it is terminated if you put it on standby"
+        )
+        hint = f"aws ec2 delete-tags --resources {instance.id} --tags Key={STANDBY_PHASE_TAG}"
+        yield Finding(f"node/{node_view.name}", Severity.WARNING, Why(Reason.STANDBY_TAG_LEFT, message, hint))
+    elif instance.lifecycle != "Standby":
+        return
+    elif instance.power == "stopped":
+        message = f"remove the stopped {instance.id}, since {cause}"
+        yield standby_step(Remove, node_view, Step.TERMINATE, Reason.STOPPED_TOO_LONG, message)
+    elif node_view.tenants:
+        hint = (
+            f"aws autoscaling exit-standby --auto-scaling-group-name {quote(group.name)} --instance-ids {instance.id}"
+        )
+        yield from _stranded(group, node_view, f"it has pods, and may not rejoin its group, since {cause}", hint)
+    elif instance.power == "running":
+        message = f"remove {instance.id}, which is on standby, since {cause}"
+        yield standby_step(Remove, node_view, Step.TERMINATE, Reason.STRANDED_ON_STANDBY, message)
+
+
+def _stranded(group: GroupView, node_view: NodeView, cause: str, hint: str = "") -> Iterator[Untaint | Finding]:
     if (node_view.instance.lifecycle, node_view.instance.power) == ("Standby", "running"):
         message = f"{node_view.instance.id} is running on standby, and is billed: {cause}"
-        yield Finding(f"node/{node_view.name}", Severity.WARNING, Why(Reason.STRANDED_ON_STANDBY, message))
+        yield Finding(f"node/{node_view.name}", Severity.WARNING, Why(Reason.STRANDED_ON_STANDBY, message, hint))
         if node_view.purpose_marked:
             yield Untaint(
                 group.name, node_view.name, Why(Reason.STRANDED_ON_STANDBY, f"cancel the removal of {node_view.name}")

@@ -86,7 +86,7 @@ def why_spent(group: GroupView, node_view: NodeView, now: datetime) -> str | Non
     if not _is_reusable(node_view):
         return "came from an earlier template"
     if group.settings.scale_down != "stop":
-        return "its group no longer keeps"
+        return "is in a group that no longer keeps stopped instances"
     return f"has been stopped for {duration(age)}" if age > group.settings.max_stopped_age else None
 
 
