@@ -28,7 +28,7 @@ class Environment(BaseModel):
 
 
 @cache
-def dependencies(page_size: int = 500) -> tuple[Clients, SqsQueue]:
+def dependencies(http: type[HttpTransport] = HttpTransport) -> tuple[Clients, SqsQueue]:
     try:
         environment = Environment.model_validate(dict(os.environ))
     except ValidationError as error:
@@ -38,8 +38,8 @@ def dependencies(page_size: int = 500) -> tuple[Clients, SqsQueue]:
     settings, aws, clock = parse_settings(_settings_text(environment).encode()), Aws(), Clock()
     if not settings.cluster:
         raise InputError(f"neither {BUNDLED_SETTINGS} nor GPUSCALER_SETTINGS names a cluster")
-    transport = LazyTransport(lambda: HttpTransport(cluster_endpoint(aws, settings, clock)))
-    clients = Clients(settings, KubeClient(transport, clock, page_size), aws, clock, environment.bucket)
+    transport = LazyTransport(lambda: http(cluster_endpoint(aws, settings, clock)))
+    clients = Clients(settings, KubeClient(transport, clock), aws, clock, environment.bucket)
     return clients, SqsQueue(aws, environment.queue_url, environment.dead_letter_url)
 
 

@@ -8,16 +8,15 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpuscaler.handlers.dependencies import dependencies
 from gpuscaler.handlers.watch_filters import watchers
+from gpuscaler.kube.bounded_transport import BoundedTransport
 from gpuscaler.log import logger
 
 MARGIN = timedelta(seconds=10)
-PAGE_SIZE = 100
-"""One page of a list sets this function's peak memory, and so what its hours cost."""
 
 
 @logger.inject_lambda_context(log_event=False)
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
-    clients, queue = dependencies(PAGE_SIZE)
+    clients, queue = dependencies(BoundedTransport)
     until = clients.clock.now() + timedelta(milliseconds=context.get_remaining_time_in_millis()) - MARGIN
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda watcher: watcher.run(until), watchers(clients, queue)))

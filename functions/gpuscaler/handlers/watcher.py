@@ -70,10 +70,10 @@ class Watcher:
         return 0
 
     def _list(self) -> None:
-        known, listed = self._announced, set()
+        known, listed = self._announced, set[str]()
         for page in self._kube.pages(self._spec.path, self._spec.fields):
-            for item in page["items"]:
-                listed.add(self._note("ADDED", item))
+            listed.update(self._note("ADDED", item) for item in page["items"])
+            page["items"].clear()  # It would otherwise be held while the next page is decoded.
         self._announced = known & listed
         self._version = get_str(get_map(page, "metadata"), "resourceVersion")
 

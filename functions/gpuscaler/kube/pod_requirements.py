@@ -21,12 +21,15 @@ _SPEC_FIELDS = (
     "resources",
     "hostNetwork",
 )
-_MAX_REMEMBERED = 4096
+_MAX_REMEMBERED_BYTES = 1024 * 1024
+"""The limit is on the keys' bytes and not on their number, since one pod's affinity can take 100 KB."""
 _parsed: dict[bytes, PodRequirements] = {}
+_remembered_bytes = 0
 
 
 def parse_pod_requirements(spec: Json, namespace: str = "default", labels: Labels = EMPTY) -> PodRequirements:
     """Return a pod's requirements. Many pods have the same ones, so each distinct set of fields is parsed once."""
+    global _remembered_bytes
     containers = [
         [
             (container.get("resources"), container.get("ports"), container.get("restartPolicy"))
@@ -40,8 +43,9 @@ def parse_pod_requirements(spec: Json, namespace: str = "default", labels: Label
     except ValueError:
         raise InputError("its spec is nested too deeply") from None
     if (requirements := _parsed.get(key)) is None:
-        if len(_parsed) >= _MAX_REMEMBERED:
+        if (_remembered_bytes := _remembered_bytes + len(key)) > _MAX_REMEMBERED_BYTES:
             _parsed.clear()
+            _remembered_bytes = len(key)
         requirements = _parsed[key] = checked_requirements(_parse(spec, namespace, labels))
     return requirements
 

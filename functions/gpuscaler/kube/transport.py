@@ -2,7 +2,7 @@
 
 import json
 import ssl
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlencode
@@ -66,7 +66,7 @@ class HttpTransport:
                     status = {**_parsed(response.status, response.read()), "code": response.status}
                     yield {"type": "ERROR", "object": status}
                     return
-                yield from (_parsed(200, line) for line in response if line.strip())
+                yield from (_parsed(200, line) for line in self._lines(response) if line.strip())
             finally:
                 response.close()
                 response.release_conn()
@@ -97,6 +97,9 @@ class HttpTransport:
                 break
             response.drain_conn()
         return response
+
+    def _lines(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+        yield from response
 
     def _pool_for(self, tls: ssl.SSLContext) -> urllib3.PoolManager:
         if self._pool is None or self._pool[0] is not tls:
