@@ -3,6 +3,7 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,7 @@ from gpuscaler.errors import UnavailableError
 from gpuscaler.kube import kinds
 from gpuscaler.kube.client import KubeClient
 from gpuscaler.kube.kubeconfig import trusting
-from gpuscaler.kube.transport import Endpoint, HttpTransport, Identity
+from gpuscaler.kube.transport import Endpoint, HttpTransport, Identity, LazyTransport, Reply
 from gpuscaler.sim.timeline import Timeline
 from tests.builders import NOW
 
@@ -75,3 +76,22 @@ def test_a_refused_token_is_renewed(served):
 
     assert client.items(kinds.POD.path())
     assert tokens == ["Bearer old", "Bearer new"]
+
+
+def test_a_watch_that_starts_during_a_request_shares_its_connection_and_a_401_drops_it():
+    connections = []
+
+    def request(method, path, query, body):
+        assert lazy.stream(path, query, 1) == ["event"]
+        return Reply(int(path), {})
+
+    def connect():
+        connections.append(SimpleNamespace(request=request, stream=lambda *_: ["event"]))
+        return connections[-1]
+
+    lazy, counts = LazyTransport(connect), []
+    for status in ("200", "200", "401", "200"):
+        lazy.request("GET", status, {})
+        counts.append(len(connections))
+
+    assert counts == [1, 1, 1, 2]

@@ -124,14 +124,22 @@ class LazyTransport:
         self._kept: Transport | None = None
 
     def request(self, method: str, path: str, query: Mapping[str, str], body: Json | None = None) -> Reply:
-        transport, self._kept = self._kept or self._connect(), None
-        reply = transport.request(method, path, query, body)
-        self._kept = None if reply.status == 401 else transport
+        try:
+            reply = self._connected().request(method, path, query, body)
+        except BaseException:
+            self._kept = None
+            raise
+        if reply.status == 401:
+            self._kept = None
         return reply
 
     def stream(self, path: str, query: Mapping[str, str], seconds: int) -> Generator[Json, None, None]:
-        self._kept = self._kept or self._connect()
-        return self._kept.stream(path, query, seconds)
+        return self._connected().stream(path, query, seconds)
+
+    def _connected(self) -> Transport:
+        # The watch's two threads share this object, and the other may clear `_kept` at any moment.
+        transport = self._kept = self._kept or self._connect()
+        return transport
 
 
 def _parsed(status: int, data: bytes) -> Json:
