@@ -5,6 +5,7 @@ created and marked unschedulable, and another then lists them twice, as a warm f
 once the process has announced the pods. The arguments, if any, choose among the kinds.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -20,7 +21,6 @@ from rig.account import CLUSTER, Account, moto_account
 from rig.cluster import NODES, PODS, Cluster, Json, gpu_pod
 from rig.control_plane import control_plane, find_binaries
 
-NODE_COUNT = 1100
 PATIENCE_SECONDS = 300
 UNSCHEDULABLE = {"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}
 # On EKS the function also holds an EKS client.
@@ -65,7 +65,7 @@ KINDS: dict[str, tuple[int, int, Callable[[int], Json]]] = {
     "100KB": (2000, 2000, lambda _: variables(790)),
     "100KB-affinity": (1000, 1000, affinity),
     # Short strings take the most memory for their bytes, and this is just under the size that the watch decodes.
-    "1MB": (20, 20, lambda _: {"containers": [variables(0)["containers"][0] | {"args": ["ab"] * 205_000}]}),
+    "1MB": (4, 4, lambda _: {"containers": [variables(0)["containers"][0] | {"args": ["ab"] * 205_000}]}),
     # JSON takes six bytes for each "<".
     "8MB": (40, 20, lambda index: variables(1, "<" * (1_400_000 if index % 2 == 0 else 1))),
 }
@@ -115,8 +115,10 @@ def function(account: Account, timeout: int) -> Iterator[Function]:
             process.kill()
 
 
-def measure(kind: str) -> str:
-    count, announced, spec = KINDS[kind]
+def measure(kind: str, nodes: int, most_pods: int) -> str:
+    usual, announced, spec = KINDS[kind]
+    count = min(usual, most_pods)
+    announced = announced * count // usual
     with (
         TemporaryDirectory() as scratch,
         control_plane(find_binaries(), Path(scratch)) as plane,
@@ -126,7 +128,7 @@ def measure(kind: str) -> str:
         cluster = plane.connect()
         account.add_group("t4", "g4dn.xlarge")
         account.secrets.create_secret(Name="kubeconfig", SecretString=plane.kubeconfig())
-        list(threads.map(lambda index: cluster.create(NODES, node(index)), range(NODE_COUNT)))
+        list(threads.map(lambda index: cluster.create(NODES, node(index)), range(nodes)))
         add_pod(cluster, "first", {})
         with function(account, timeout=900) as streaming:
             streaming.await_pods(1)
@@ -141,5 +143,10 @@ def measure(kind: str) -> str:
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or KINDS:
-        print(measure(chosen), flush=True)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("kinds", nargs="*", default=list(KINDS), help=", ".join(KINDS))
+    parser.add_argument("--nodes", type=int, default=1100)
+    parser.add_argument("--pods", type=int, default=2000, help="the most pods of a kind")
+    arguments = parser.parse_args()
+    for chosen in arguments.kinds:
+        print(measure(chosen, arguments.nodes, arguments.pods), flush=True)
