@@ -52,9 +52,11 @@ def variables(count: int, value: str = "x" * 40) -> Json:
 def affinity(index: int) -> Json:
     """Build a spec with a large affinity that no other pod has."""
     hosts = [f"ip-10-{index}-{number}.internal" for number in range(3800)]
-    terms = [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": hosts}]}]
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": hosts}]}
     return {
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+        "affinity": {
+            "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]}
+        }
     }
 
 

@@ -28,7 +28,9 @@ UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "rea
 def encoded(number, size):
     """An unschedulable pod whose size is in an affinity of its own, with its fields in the API server's order."""
     term = {"matchExpressions": [{"key": "host", "operator": "In", "values": [f"{number:0{size}}"]}]}
-    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    affinity = {
+        "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]}
+    }
     metadata = {"name": f"p{number}", "namespace": "ml", "uid": f"u{number}", "resourceVersion": str(number + 2)}
     spec = pod("any")["spec"] | {"affinity": affinity}
     return json.dumps({"metadata": metadata, "spec": spec, "status": UNSCHEDULABLE}).encode()
