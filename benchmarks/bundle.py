@@ -21,7 +21,7 @@ LIBRARIES = "import boto3, pydantic, aws_lambda_powertools"
 LIBRARIES_IN_USE = f"{LIBRARIES}; type('Model', (pydantic.BaseModel,), {{}})"
 """pydantic loads most of itself only when the first model is defined."""
 HANDLER = "import gpuscaler.handlers.reconcile"
-NATIVE_PACKAGES = ("charset_normalizer", "pydantic_core", "yaml")
+NATIVE_PACKAGES = ("charset_normalizer", "msgspec", "pydantic_core", "yaml")
 """The bundle's are for arm64, so this machine's builds of the same versions stand in."""
 
 

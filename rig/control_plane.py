@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import urllib3
@@ -37,6 +37,8 @@ class ControlPlane:
     token: str
     """The administrator's token."""
     eks_endpoint: str
+    etcd: str
+    api_server: Process | None = None
 
     def connect(self) -> Cluster:
         return Cluster(self.server, self.authority, self.token)
@@ -78,7 +80,7 @@ def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) ->
 
     with ExitStack() as running:
         webhook = running.enter_context(eks.eks_service(server, authority))
-        plane = ControlPlane(server, authority, secrets.token_hex(16), webhook)
+        plane = ControlPlane(server, authority, secrets.token_hex(16), webhook, etcd)
         (folder / "tokens.csv").write_text(f"{plane.token},admin,admin,system:masters\n")
         (folder / "webhook.kubeconfig").write_text(_kubeconfig({"server": webhook}, {}))
 
@@ -121,7 +123,7 @@ def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) ->
         start("kube-scheduler", *as_client)
         if controllers:
             start("kube-controller-manager", *as_client, f"--flex-volume-plugin-dir={folder / 'plugins'}")
-        yield plane
+        yield replace(plane, api_server=api_server)
 
 
 def _next_revision(etcd: str) -> int:

@@ -1,5 +1,6 @@
 """Child processes that log to a file and never outlive their `with` block, and waiting for what they do."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -45,6 +46,11 @@ class Process:
 
     def output(self) -> str:
         return self._log.read_text(errors="replace")
+
+    def cpu_seconds(self) -> float:
+        """Return the CPU time that the process has used so far. It needs Linux."""
+        fields = Path(f"/proc/{self._child.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def wait_until(self, what: str, probe: Callable[[], T | None], timeout: float = 60) -> T:
         """Poll as `eventually` does, but give up at once if this process ends, and show what it last wrote."""

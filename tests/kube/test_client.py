@@ -16,7 +16,7 @@ from tests.builders import NOW
 
 
 def page(name, more=""):
-    return json.dumps({"kind": "PodList", "metadata": {"continue": more}, "items": [{"name": name}]})
+    return json.dumps({"kind": "PodList", "metadata": {"continue": more}, "items": [{"metadata": {"name": name}}]})
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def served():
 def test_a_read_is_retried_and_paged(served):
     client, _ = served((429, "slow down"), (200, page("a", "more")), (503, ""), (200, page("b")))
 
-    assert client.items(kinds.POD.path()) == [{"name": "a"}, {"name": "b"}]
+    assert client.items(kinds.POD.path()) == [{"metadata": {"name": "a"}}, {"metadata": {"name": "b"}}]
 
 
 @pytest.mark.parametrize("second", [(200, page("b")[:-9]), (200, "{}"), (200, "<html>"), (410, "{}"), (500, "")])

@@ -1,4 +1,7 @@
-"""Reads the account afresh for each reconcile. Only instance types, which cannot change, are cached."""
+"""Reads the account afresh for each reconcile. Only what cannot change is remembered.
+
+That is instance types, and the numbered versions of launch templates that are named by id.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -33,6 +36,7 @@ class AccountReader:
         self._failing_calls = failing_calls
         self._types: dict[str, InstanceType] = {}
         self._asked: set[str] = set()
+        self._versions: dict[TemplateRef, list[Json]] = {}
 
     def read(self, notice_events: Sequence[Json] = ()) -> Account:
         replies = Replies(groups=self.groups())
@@ -83,6 +87,8 @@ class AccountReader:
         for group in replies.groups:
             with suppress(InputError):
                 refs |= {ref for _, ref in template_refs(group) if ref.id or ref.name}
+        self._versions = {ref: versions for ref, versions in self._versions.items() if ref in refs}
+        replies.templates.extend(version for versions in self._versions.values() for version in versions)
         with aws_errors("reading launch templates"):
             ec2 = self._aws.ec2
 
@@ -91,11 +97,14 @@ class AccountReader:
             try:
                 with self._about_one_group(f"reading its {ref}"):
                     reply = ec2.describe_launch_template_versions(Versions=[ref.version], **which)
-                replies.templates.extend(reply["LaunchTemplateVersions"])
+                replies.templates.extend(versions := reply["LaunchTemplateVersions"])
+                # A name can pass to a new template, and which version is the default can change.
+                if versions and ref.id and ref.version.isdecimal():
+                    self._versions[ref] = [{**version, "DefaultVersion": False} for version in versions]
             except LastingError as error:
                 replies.refusals[ref] = str(error)
 
-        self._aws.each(read, sorted(refs))
+        self._aws.each(read, sorted(refs - self._versions.keys()))
 
     def _read_node_groups(self, replies: Replies) -> None:
         if not (names := sorted(set(filter(None, map(node_group_of, replies.groups))))):

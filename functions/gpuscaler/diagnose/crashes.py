@@ -25,7 +25,7 @@ class Crashes:
         for pod in pods:
             if pod.owner and pod.node and pod.is_system:
                 self._runs_on[pod.namespace, pod.owner.name].add(pod.node)
-                if pod.ready and not self._looping(pod):
+                if pod.ready and not self.looping(pod):
                     self._well_on[pod.namespace, pod.owner.name].add(pod.node)
 
     def why(self, node: str, pods: Sequence[Pod]) -> Why | None:
@@ -33,7 +33,7 @@ class Crashes:
         looping = {
             (pod.namespace, pod.owner.name): (pod, container)
             for pod in pods
-            if pod.containers and pod.owner and (container := self._looping(pod))
+            if pod.containers and pod.owner and (container := self.looping(pod))
         }
         well = {owner for owner in looping if any(other != node for other in self._well_on.get(owner, ()))}
         # The only GPU node has nothing to compare its GPU pods with, so they count once two others do.
@@ -49,7 +49,8 @@ class Crashes:
             f"kubectl logs -n {pod.namespace} {pod.name} -c {container.name} --previous",
         )
 
-    def _looping(self, pod: Pod) -> Container | None:
+    def looping(self, pod: Pod) -> Container | None:
+        """Return a container of the pod that is in a crash loop."""
         return next((container for container in pod.containers if self._is_looping(pod, container)), None)
 
     def _is_looping(self, pod: Pod, container: Container) -> bool:

@@ -50,6 +50,10 @@ def describe(message: Json) -> str:
     raise InputError("it is not a gpuscaler message, a Kubernetes Event or an EventBridge event")
 
 
+def is_wake_up(message: Json) -> bool:
+    return "gpuscaler" in message and message.get("kind") == NEXT_DUE
+
+
 def is_tick(message: Json) -> bool:
     return message.get("source") == "aws.events" and message.get("detail-type") == "Scheduled Event"
 

@@ -1,5 +1,11 @@
 """The Lambda function that receives the queue's messages and reconciles."""
 
+# ruff: noqa: E402
+import gc
+
+# Modules and decoded pods are no garbage, and at the default threshold searching them takes most of a large read.
+gc.set_threshold(500_000)
+
 from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext

@@ -12,7 +12,7 @@ from gpuscaler.parsing.text import one_line
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 UNBOUND = f"spec.nodeName=,{UNFINISHED}"
 
-FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TOO_MANY = "403", "404", "409", "410", "429"
+UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TOO_MANY = "401", "403", "404", "409", "410", "429"
 
 _PAUSES = (0.2, 1.0)
 
@@ -23,11 +23,14 @@ class KubeClient:
         self._clock = clock
         self._page_size = page_size
 
-    def pages(self, path: str, fields: str = "") -> Iterator[Json]:
-        """Yield every page of one consistent list. Raise if the list cannot be read to its end."""
+    def pages(self, path: str, fields: str = "", cached: bool = False) -> Iterator[Json]:
+        """Yield every page of one list. Raise if the list cannot be read to its end.
+
+        The list is consistent, unless it is `cached`: the watch cache then serves it in one page, and may lag.
+        """
         query = {"limit": str(self._page_size)} | ({"fieldSelector": fields} if fields else {})
         while True:
-            page = self._read(path, query)
+            page = self._read(path, query | ({"resourceVersion": "0"} if cached and "continue" not in query else {}))
             if not get_str(page, "kind").endswith("List") or not isinstance(page.get("items", False), list | None):
                 raise UnavailableError(f"the API server's reply to GET {path} is not a list")
             yield {**page, "items": page["items"] or []}

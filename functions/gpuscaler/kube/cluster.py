@@ -10,6 +10,7 @@ from gpuscaler.errors import InputError
 from gpuscaler.kube import kinds
 from gpuscaler.kube.kinds import Kind, Parsed
 from gpuscaler.kube.nodes import instance_of
+from gpuscaler.kube.parse_cache import ParseCache
 from gpuscaler.kube.pods import is_bound_daemon
 from gpuscaler.model.addons import ClusterAutoscalerStatus, ConfigMap
 from gpuscaler.model.pod_groups import PodGroup
@@ -21,7 +22,8 @@ from gpuscaler.parsing.text import one_line
 class ClusterBuilder:
     """Collects parsed objects by kind. An object that cannot be parsed is kept as `Unreadable`."""
 
-    def __init__(self) -> None:
+    def __init__(self, cache: ParseCache | None = None) -> None:
+        self._cache = cache
         self._parsed: dict[Kind[Any], list[Any]] = defaultdict(list)
         self._unreadable: list[Unreadable] = []
 
@@ -33,7 +35,7 @@ class ClusterBuilder:
         parsed = self.parsed(kind)
         for item in items:
             try:
-                parsed.append(kind.parse(item))
+                parsed.append(self._cache.parsed(kind.parse, item) if self._cache else kind.parse(item))
             except InputError as error:
                 self._unreadable.append(_unreadable(kind.name, item, error))
 

@@ -107,14 +107,16 @@ def _sees_devices(metadata: Json, spec: Json) -> bool:
         get_str(spec, "runtimeClassName").startswith("nvidia")
         or any(key.startswith("cdi.k8s.io/") for key in get_map(metadata, "annotations"))
         or any(
-            _DEVICE_PATHS.match(get_str(get_map(volume, "hostPath"), "path")) for volume in get_maps(spec, "volumes")
+            _DEVICE_PATHS.match(get_str(get_map(volume, "hostPath"), "path"))
+            for volume in get_maps(spec, "volumes")
+            if "hostPath" in volume
         )
     )
     for container in (*get_maps(spec, "initContainers"), *get_maps(spec, "containers")):
         asks = [
             bool(variable.get("valueFrom")) or get_str(variable, "value").lower() not in _NO_DEVICE
             for variable in get_maps(container, "env")
-            if "VISIBLE_" in (name := get_str(variable, "name")) and _DEVICE_VARIABLES.fullmatch(name)
+            if "VISIBLE_" in f"{variable.get('name')}" and _DEVICE_VARIABLES.fullmatch(get_str(variable, "name"))
         ]
         if any(asks or [by_default]):
             return True

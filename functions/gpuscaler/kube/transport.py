@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.decoding import decode
 from gpuscaler.parsing.fields import Json
 from gpuscaler.parsing.text import one_line
 
@@ -53,7 +54,8 @@ class HttpTransport:
     def request(self, method: str, path: str, query: Mapping[str, str], body: Json | None = None) -> Reply:
         try:
             response = self._open(method, path, query, body, READ_SECONDS)
-            return Reply(response.status, _parsed(response.status, response.read()))
+            listed = path if method == "GET" and response.status == 200 else ""
+            return Reply(response.status, _parsed(response.status, response.read(), listed))
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise self._unreachable(error) from None
 
@@ -131,9 +133,9 @@ class LazyTransport:
         return self._kept.stream(path, query, seconds)
 
 
-def _parsed(status: int, data: bytes) -> Json:
+def _parsed(status: int, data: bytes, listed: str = "") -> Json:
     try:
-        body = json.loads(data)
+        body = decode(data, listed)
     except (ValueError, RecursionError):
         body = None
     if isinstance(body, dict):

@@ -86,3 +86,5 @@ class Snapshot:
     cluster: Cluster
     account: Account
     state: State = field(default_factory=State)
+    partial: bool = False
+    """Whether it lacks the pods of other nodes than ours, and may be stale. No action is taken on such a one."""

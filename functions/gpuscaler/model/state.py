@@ -46,6 +46,18 @@ class Finished(Stored):
     """When the last delayed message that was sent to that queue is due."""
     notices: dict[str, AwareDatetime] = {}
     """By a digest of a recent notice from that queue, when the last reconcile that was given it began."""
+    cached: bool = False
+    """Whether it read the unbound pods from the watch cache, and so may have missed a new one."""
+
+
+class QuietPlan(Stored):
+    """The last plan from a whole read, if it had nothing to do. Plans from partial reads are compared with it."""
+
+    at: AwareDatetime
+    demand: str
+    """A digest of the pods that waited for a device."""
+    outcome: str
+    """A digest of what it reported and stored."""
 
 
 class Intent(Stored):
@@ -204,6 +216,7 @@ class State(Stored):
     finished: Finished | None = None
     plan_digest: Annotated[str, Field(alias="gist")] = ""
     """A digest of the last plan, by which the recorder tells that something has changed."""
+    quiet: QuietPlan | None = None
     intents: dict[str, Intent] = {}
     planned_pods: Annotated[dict[str, tuple[PlannedPods, ...]], Field(alias="loads")] = {}
     learned: dict[str, Learned] = {}

@@ -8,6 +8,7 @@ from gpuscaler.aws.failing_calls import FailingCalls
 from gpuscaler.aws.reader import AccountReader
 from gpuscaler.clock import Clock
 from gpuscaler.kube.client import KubeClient
+from gpuscaler.kube.parse_cache import ParseCache
 from gpuscaler.kube.state_store import StateStore
 from gpuscaler.model.settings import Settings
 
@@ -36,3 +37,7 @@ class Clients:
     @cached_property
     def store(self) -> StateStore:
         return StateStore(self.kube, self.clock, self.settings.dry_run)
+
+    @cached_property
+    def parse_cache(self) -> ParseCache:
+        return ParseCache()

@@ -2,23 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import filterfalse
+from typing import Any
 
 from gpuscaler.decide.placement.pod_classes import why_ignored
+from gpuscaler.decide.quiet import demand_digest
 from gpuscaler.decide.view.gangs import gang_key, gangs_of
+from gpuscaler.decide.view.node_matching import NodeMatcher
 from gpuscaler.errors import RefusedError
 from gpuscaler.kube import kinds
-from gpuscaler.kube.addons import CLUSTER_AUTOSCALER_STATUS
-from gpuscaler.kube.client import FORBIDDEN, NOT_FOUND, UNBOUND, UNFINISHED, KubeClient
+from gpuscaler.kube.addons import CLUSTER_AUTOSCALER_STATUS, config_map_key
+from gpuscaler.kube.client import FORBIDDEN, NOT_FOUND, TOO_MANY, UNAUTHORIZED, UNBOUND
 from gpuscaler.kube.cluster import ClusterBuilder
-from gpuscaler.kube.kinds import Kind, Parsed
+from gpuscaler.kube.kinds import Kind
 from gpuscaler.log import logger
 from gpuscaler.model.addons import ConfigMap
 from gpuscaler.model.group import Mode
-from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.snapshot import Cluster, Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.model.well_known import OUR_TAINTS
-from gpuscaler.parsing.fields import Json, get_map, get_str
+from gpuscaler.parsing.fields import Json
 from gpuscaler.reconcile.clients import Clients
+
+_NOT_SUCCEEDED = "status.phase!=Succeeded"
 
 
 def observe(
@@ -29,100 +35,143 @@ def observe(
     everything: bool = False,
 ) -> Snapshot:
     """Read what the decision needs. With `everything`, read all pods and PDBs even if no group has an instance."""
-
-    def read(kind: Kind[Parsed], fields: str = "") -> None:
-        _read(clients.kube, cluster, kind, between_pages, fields)
-
-    # The time of the earliest read: an intent must not expire between the read that it corrects and the decision.
-    now = clients.clock.now()
-    account = clients.account.read(notice_events)
-    between_pages()
-    declared = {name for group in account.groups for name in group.declared_resources}
-    cluster = ClusterBuilder()
-    has_nodes = everything or any(group.instances for group in account.groups)
-    if not has_nodes:
-        read(kinds.POD, UNBOUND)
-    if has_nodes or any(not why_ignored(pod, declared) for pod in cluster.parsed(kinds.POD)):
-        # One list for waiting and running pods alike: between two, a pod could be bound and be counted twice.
-        cluster = ClusterBuilder()
-        read(kinds.POD, UNFINISHED)
-    if any(group.instances and group.mode is Mode.SCALE for group in account.groups):
-        for page in clients.kube.pages_of(kinds.POD, "status.phase=Failed"):
-            cluster.add(kinds.POD, [item for item in page["items"] if get_str(get_map(item, "status"), "reason")])
-            between_pages()
-    read(kinds.NODE)
-    read(kinds.DAEMON_SET)
-    read(kinds.CONFIG_MAP, f"metadata.name={CLUSTER_AUTOSCALER_STATUS}")
-    for key in cluster.mounted_config_maps():
-        _read_config_map(clients, key, cluster)
-    pods = cluster.parsed(kinds.POD)
-    if any(not pod.node and gang_key(pod) for pod in pods):
-        _read_gangs(clients.kube, cluster, between_pages)
-    nodes, ours = cluster.parsed(kinds.NODE), {instance.id for group in account.groups for instance in group.instances}
-    if everything or any(group.instances and group.mode is Mode.SCALE for group in account.groups):
-        read(kinds.PDB)
-    tainted = [node.instance for node in nodes if any(taint.key in OUR_TAINTS for taint in node.taints)]
-    account = replace(account, orphan_states=clients.account.power_of(sorted(set(tainted) - ours - {""})))
-    foreign = {node.name for node in nodes if node.instance and node.instance not in ours}
-    if any(pod.claims and (pod.node not in foreign if pod.node else pod.wants_device(declared)) for pod in pods):
-        read(kinds.CLAIM)
-        read(kinds.VOLUME)
-        read(kinds.STORAGE_CLASS)
-    if any(
-        term.namespace_selector
-        for pod in pods
-        for term in (*pod.requirements.affinity, *pod.requirements.anti_affinity)
-    ):
-        read(kinds.NAMESPACE)
-    return Snapshot(now, cluster.build(), account, state)
+    return Observer(clients, state, between_pages, notice_events).whole(everything)
 
 
-def _read(
-    kube: KubeClient,
-    cluster: ClusterBuilder,
-    kind: Kind[Parsed],
-    between_pages: Callable[[], None],
-    fields: str = "",
-    namespace: str = "",
-) -> None:
-    """Add a kind's objects to `cluster`. An optional kind that is not installed or not granted has none."""
-    try:
-        for page in kube.pages_of(kind, fields, namespace):
-            cluster.add(kind, page["items"])
-            between_pages()
-    except RefusedError as error:
-        if not kind.optional or error.code not in (FORBIDDEN, NOT_FOUND):
-            raise
-        cluster.parsed(kind).clear()
-        logger.warning(str(error))
+class Observer:
+    """Reads the account once, and then the cluster in part or whole."""
+
+    def __init__(
+        self, clients: Clients, state: State, between_pages: Callable[[], None], notice_events: Sequence[Json]
+    ) -> None:
+        self._clients, self._state, self._between_pages = clients, state, between_pages
+        # The time of the earliest read: an intent must not expire between the read that it corrects and the decision.
+        self.now = clients.clock.now()
+        self._account = clients.account.read(notice_events)
+        self._declared = {name for group in self._account.groups for name in group.declared_resources}
         between_pages()
 
+    def whole(self, everything: bool = False) -> Snapshot:
+        """Read consistently all that any action may rest on."""
+        cluster = ClusterBuilder()
+        has_nodes = everything or any(group.instances for group in self._account.groups)
+        if not has_nodes:
+            self._read_pods(cluster, UNBOUND)
+        if has_nodes or any(not why_ignored(pod, self._declared) for pod in cluster.parsed(kinds.POD)):
+            # One list for waiting and running pods alike: between two, a pod could be bound and be counted twice.
+            cluster = ClusterBuilder()
+            self._read_pods(cluster, _NOT_SUCCEEDED)
+        self._read(cluster, kinds.NODE)
+        if _has_waiting_gang(cluster):
+            self._read_pod_groups(cluster)
+            self._read_succeeded_members(cluster)
+        return self._with_the_rest(cluster, everything)
 
-def _read_gangs(kube: KubeClient, cluster: ClusterBuilder, between_pages: Callable[[], None]) -> None:
-    waiting = [pod for pod in cluster.parsed(kinds.POD) if not pod.node and pod.pod_group]
-    if any(pod.volcano_group for pod in waiting):
-        _read(kube, cluster, kinds.VOLCANO_POD_GROUP, between_pages)
-        _read(kube, cluster, kinds.VOLCANO_QUEUE, between_pages)
-    if any(not pod.volcano_group for pod in waiting):
-        _read(kube, cluster, kinds.COSCHEDULING_POD_GROUP, between_pages)
-    # Members that have succeeded still count towards their gang's size.
-    gangs = gangs_of(cluster.parsed(kinds.POD), cluster.pod_groups())
-    partial = [gang for gang in gangs if gang.waiting and (gang.bound or len(gang.members) < gang.minimum)]
-    known = {pod.key for pod in cluster.parsed(kinds.POD)}
-    for namespace in sorted({gang.members[0].namespace for gang in partial}):
-        finished = ClusterBuilder()
-        _read(kube, finished, kinds.POD, between_pages, "status.phase=Succeeded", namespace)
-        cluster.parsed(kinds.POD).extend(
-            pod for pod in finished.parsed(kinds.POD) if gang_key(pod) and pod.key not in known
-        )
+    def partial(self, demand: str, cached: bool) -> Snapshot | None:
+        """Read only the unbound pods and those of our nodes. Return None if the digest of the demand is another.
+
+        The watch cache indexes pods by node, so these lists cost the API server only what they return. It may lag, so
+        the unbound pods come from it only if `cached`.
+        """
+        self._clients.parse_cache.begin_read()
+        cluster = ClusterBuilder(self._clients.parse_cache)
+        self._read_pods(cluster, UNBOUND, cached)
+        if demand_digest(cluster.parsed(kinds.POD), self._declared) != demand:
+            return None
+        self._read(cluster, kinds.NODE)
+        nodes = Snapshot(self.now, Cluster(nodes=tuple(cluster.parsed(kinds.NODE))), self._account)
+        matcher = NodeMatcher(nodes, self._clients.settings.cluster, self._declared)
+        for instance in (instance for group in self._account.groups for instance in group.instances):
+            if name := node.name if (node := matcher.node_of(instance)) else instance.private_dns:
+                self._read_pods(cluster, f"spec.nodeName={name},{_NOT_SUCCEEDED}", cached=True)
+        pods = cluster.parsed(kinds.POD)
+        pods[:] = {pod.key: pod for pod in pods}.values()  # A pod that was bound meanwhile is in two lists.
+        if _has_waiting_gang(cluster):
+            self._read_pod_groups(cluster)
+        return replace(self._with_the_rest(cluster), partial=True)
+
+    def _with_the_rest(self, cluster: ClusterBuilder, everything: bool = False) -> Snapshot:
+        """Read the other kinds that these pods and nodes call for, and return the snapshot."""
+        account, pods, nodes = self._account, cluster.parsed(kinds.POD), cluster.parsed(kinds.NODE)
+        self._read(cluster, kinds.DAEMON_SET)
+        self._read(cluster, kinds.CONFIG_MAP, f"metadata.name={CLUSTER_AUTOSCALER_STATUS}")
+        for key in cluster.mounted_config_maps():
+            self._read_config_map(cluster, key)
+        if everything or any(group.instances and group.mode is Mode.SCALE for group in account.groups):
+            self._read(cluster, kinds.PDB)
+        ours = {instance.id for group in account.groups for instance in group.instances}
+        tainted = {node.instance for node in nodes if any(taint.key in OUR_TAINTS for taint in node.taints)}
+        account = replace(account, orphan_states=self._clients.account.power_of(sorted(tainted - ours - {""})))
+        foreign = {node.name for node in nodes if node.instance and node.instance not in ours}
+        if any(pod.node not in foreign if pod.node else pod.wants_device(self._declared) for pod in pods if pod.claims):
+            for kind in (kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS):
+                self._read(cluster, kind)
+        if any(
+            term.namespace_selector
+            for pod in pods
+            for term in (*pod.requirements.affinity, *pod.requirements.anti_affinity)
+        ):
+            self._read(cluster, kinds.NAMESPACE)
+        return Snapshot(self.now, cluster.build(), account, self._state)
+
+    def _read_pods(self, cluster: ClusterBuilder, fields: str, cached: bool = False) -> None:
+        for page in self._clients.kube.pages(kinds.POD.path(), fields, cached):
+            cluster.add(kinds.POD, filterfalse(_has_failed_by_itself, page["items"]))
+            self._between_pages()
+
+    def _read(self, cluster: ClusterBuilder, kind: Kind[Any], fields: str = "", namespace: str = "") -> None:
+        """Add a kind's objects to `cluster`. An optional kind that is not installed or not granted has none."""
+        try:
+            for page in self._clients.kube.pages_of(kind, fields, namespace):
+                cluster.add(kind, page["items"])
+                self._between_pages()
+        except RefusedError as error:
+            if not kind.optional or error.code not in (FORBIDDEN, NOT_FOUND):
+                raise
+            cluster.parsed(kind).clear()
+            logger.warning(str(error))
+            self._between_pages()
+
+    def _read_pod_groups(self, cluster: ClusterBuilder) -> None:
+        waiting = [pod for pod in cluster.parsed(kinds.POD) if not pod.node and pod.pod_group]
+        if any(pod.volcano_group for pod in waiting):
+            self._read(cluster, kinds.VOLCANO_POD_GROUP)
+            self._read(cluster, kinds.VOLCANO_QUEUE)
+        if any(not pod.volcano_group for pod in waiting):
+            self._read(cluster, kinds.COSCHEDULING_POD_GROUP)
+
+    def _read_succeeded_members(self, cluster: ClusterBuilder) -> None:
+        """Read the members that have succeeded, which still count towards their gang's size."""
+        gangs = gangs_of(cluster.parsed(kinds.POD), cluster.pod_groups())
+        short = [gang for gang in gangs if gang.waiting and (gang.bound or len(gang.members) < gang.minimum)]
+        known = {pod.key for pod in cluster.parsed(kinds.POD)}
+        for namespace in sorted({gang.members[0].namespace for gang in short}):
+            finished = ClusterBuilder()
+            self._read(finished, kinds.POD, "status.phase=Succeeded", namespace)
+            cluster.parsed(kinds.POD).extend(
+                pod for pod in finished.parsed(kinds.POD) if gang_key(pod) and pod.key not in known
+            )
+
+    def _read_config_map(self, cluster: ClusterBuilder, key: str) -> None:
+        """Read a ConfigMap that a DaemonSet mounts. Any tenant can choose its name, so a refusal costs only itself."""
+        try:
+            found = self._clients.kube.get(kinds.CONFIG_MAP.path(*key.split("/", 1)))
+        except RefusedError as error:
+            if error.code in (UNAUTHORIZED, TOO_MANY):  # These say nothing of the name, and the read is tried again.
+                raise
+            # Other than for RBAC, the name is one that no ConfigMap can have.
+            if error.code == FORBIDDEN:
+                cluster.parsed(kinds.CONFIG_MAP).append(ConfigMap(key, forbidden=True))
+        else:
+            # For the names "." and "..", the path is that of something else.
+            cluster.add(kinds.CONFIG_MAP, [found] if found and config_map_key(found) == key else [])
 
 
-def _read_config_map(clients: Clients, key: str, cluster: ClusterBuilder) -> None:
-    try:
-        found = clients.kube.get(kinds.CONFIG_MAP.path(*key.split("/", 1)))
-    except RefusedError as error:
-        if error.code != FORBIDDEN:
-            raise
-        cluster.parsed(kinds.CONFIG_MAP).append(ConfigMap(key, forbidden=True))
-    else:
-        cluster.add(kinds.CONFIG_MAP, [found] if found else [])
+def _has_waiting_gang(cluster: ClusterBuilder) -> bool:
+    return any(not pod.node and gang_key(pod) for pod in cluster.parsed(kinds.POD))
+
+
+def _has_failed_by_itself(item: Json) -> bool:
+    """Tell whether a pod has failed with no reason from its kubelet. Jobs leave many, and they decide nothing."""
+    status = item.get("status")
+    return isinstance(status, dict) and status.get("phase") == "Failed" and not status.get("reason")

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from gpuscaler.aws.prices_and_quotas import refreshed_facts
 from gpuscaler.decide.disruption.drain import TAINT_SEEN
 from gpuscaler.decide.pipeline import decide
+from gpuscaler.decide.quiet import quiet_plan
 from gpuscaler.errors import LeaseBusyError
 from gpuscaler.model.actions import Action, InstanceStep, Step
 from gpuscaler.model.frozen import EMPTY
@@ -22,6 +23,7 @@ from gpuscaler.reconcile.events import post_events
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.merging import covers, with_notices
 from gpuscaler.reconcile.observe import observe
+from gpuscaler.reconcile.quiet import first_decision
 from gpuscaler.reconcile.recorder import Recorder
 from gpuscaler.reconcile.wake_up import with_wake_up
 
@@ -42,6 +44,7 @@ def reconcile_since(
     wake_at: Callable[[datetime], None] = lambda _: None,
     notices: Mapping[str, datetime] = EMPTY,
     deadline: Deadline | None = None,
+    routine: bool = False,
 ) -> Plan | None:
     """Reconcile and return the plan, or return None if another reconcile that began after `sent` has finished.
 
@@ -49,12 +52,15 @@ def reconcile_since(
     only a later reconcile that was given the same keys stands in for this one.
     `events` are all the messages of the batch, for the recording. `tick` is when the batch's tick was sent, if it has
     one. `wake_at` is called, once the lease is free, if another reconcile is due before the next tick.
+    `routine` says that the batch holds only ticks and wake-ups.
     """
     clock = clients.clock
     give_up = clock.now() + LEASE_WAIT
     while True:
         seen = clients.store.read()
-        if covers(seen.state.finished, queue, sent, notices, clock.now()):
+        last = seen.state.finished
+        # One that read only the watch cache may have missed the pod that a message tells of.
+        if covers(last, queue, sent, notices, clock.now()) and (routine or not (last and last.cached)):
             return None
         try:
             lease = HeldLease(clients.store, seen, clock, deadline or Deadline(clock))
@@ -66,7 +72,7 @@ def reconcile_since(
     clients.failing_calls.calls = dict(lease.state.failing_calls)
     recorder = Recorder(clients, events, lease.state.plan_digest)
     try:
-        plan, wake_up = _reconcile(clients, lease, queue, tick, notice_events, notices, recorder)
+        plan, wake_up = _reconcile(clients, lease, queue, tick, notice_events, notices, recorder, routine)
     except Exception:
         lease.abandon(failing_calls=clients.failing_calls.recent())
         recorder.store()
@@ -90,6 +96,7 @@ def _reconcile(
     notice_events: Sequence[Json],
     notices: Collection[str],
     recorder: Recorder,
+    routine: bool,
 ) -> tuple[Plan, datetime | None]:
     """Observe, decide, act and release the lease. Return the plan, and the time of a wake-up that is to be sent."""
 
@@ -111,9 +118,11 @@ def _reconcile(
             recorder.note_crash(snapshot)
             raise
 
-    plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
+    snapshot, plan = first_decision(clients, lease, decided, notice_events, routine)
     if has_time_for_a_pass(LONGEST_WAIT) and wait_for_more_pods(clients, snapshot, plan, lease.keep):
         plan = decided(snapshot := observe(clients, lease.state, lease.keep, notice_events))
+    if not snapshot.partial:
+        lease.stage(quiet=quiet_plan(snapshot, plan))
     recorder.note(snapshot, plan)
     plans = [act(clients, lease, snapshot, plan)]
     while (
@@ -135,7 +144,9 @@ def _reconcile(
     last = state.finished if state.finished and state.finished.queue == queue else Finished(began=now, queue=queue)
     # A dry run changes nothing, so what is due would stay due for ever.
     next_due = None if clients.settings.dry_run else plan.next_due
-    finished = with_wake_up(last.but(began=now, tick=tick or last.tick), next_due, clients.clock.now())
+    finished = with_wake_up(
+        last.but(began=now, cached=routine and snapshot.partial, tick=tick or last.tick), next_due, clients.clock.now()
+    )
     lease.release(
         plan_digest=recorder.plan_digest,
         finished=with_notices(finished, notices),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from gpuscaler.errors import UnavailableError
+from gpuscaler.kube.decoding import as_decoded
 from gpuscaler.kube.kinds import EVENT, KINDS, Resource
 from gpuscaler.kube.pods import parse_pdb
 from gpuscaler.kube.transport import Reply
@@ -59,6 +60,7 @@ class ApiServer:
     def __init__(self, timeline: Timeline) -> None:
         self.down = False
         self.version = 1
+        self._cached_pods: list[Object] | None = None
         self._timeline = timeline
         self._objects: dict[str, dict[tuple[str, str], Object]] = defaultdict(dict)
         self._sorted: dict[str, list[Object]] = {}
@@ -76,7 +78,8 @@ class ApiServer:
             if self.down:
                 raise UnavailableError("no whole answer from the API server: connection refused")
             try:
-                return Reply(201 if method == "POST" else 200, self._answer(verb, address, query, dict(body or {})))
+                answer = self._answer(verb, address, query, dict(body or {}))
+                return Reply(201 if method == "POST" else 200, as_decoded(answer, path if verb == "LIST" else ""))
             except StatusError as error:
                 return Reply(error.code, error.status)
 
@@ -99,6 +102,10 @@ class ApiServer:
     def compact(self) -> None:
         """Forget the history, as etcd does every few minutes."""
         self._compacted, self._changes, self._lists = self.version, [], {}
+
+    def freeze_watch_cache(self) -> None:
+        """From now on, answer lists of pods at `resourceVersion=0` with the pods as they are now."""
+        self._cached_pods = self.all("pods")
 
     def all(self, plural: str) -> list[Object]:
         if plural not in self._sorted:
@@ -149,6 +156,8 @@ class ApiServer:
     def _answer(self, verb: str, address: Address, query: Mapping[str, str], body: Object) -> Object:
         if not address.plural:
             raise StatusError(404, "NotFound", "the server could not find the requested resource")
+        if "%" in address.name or "/" in address.name:
+            raise StatusError(400, "BadRequest", f'Name parameter invalid: "{address.name}"')
         if verb == "LIST":
             return self._page(address, query)
         if not address.name:
@@ -204,10 +213,9 @@ class ApiServer:
                 raise StatusError(410, "Expired", "the provided continue parameter is too old")
             version, items = self._lists[token]
         else:
-            version, items = (
-                self.version,
-                [item for item in self.all(address.plural) if _selected(item, address, query)],
-            )
+            cached = self._cached_pods if address.plural == "pods" and query.get("resourceVersion") == "0" else None
+            known = self.all(address.plural) if cached is None else cached
+            version, items = self.version, [item for item in known if _selected(item, address, query)]
         limit, metadata = int(query.get("limit") or len(items)), {"resourceVersion": str(version)}
         if len(items) > limit:
             metadata["continue"] = f"page-{next(self._serial)}"

@@ -11,6 +11,8 @@ from gpuscaler.schedule.filters import NodeInfo
 
 def reschedule_elsewhere(pods: Sequence[Pod], room: Placement, going: Set[str]) -> Why | list[tuple[Pod, NodeInfo]]:
     """Return a ready node for each pod, none of them in `going`, or why a pod has none."""
+    if room.view.snapshot.partial:
+        pods = [pod for pod in pods if not _may_fit_unseen(pod, room)]
     if not pods:
         return []
     idle = {node.name for node in room.view.nodes if node.idle}
@@ -25,3 +27,10 @@ def reschedule_elsewhere(pods: Sequence[Pod], room: Placement, going: Set[str]) 
         trial.place(running, node)
         moves.append((running, node))
     return moves
+
+
+def _may_fit_unseen(pod: Pod, room: Placement) -> bool:
+    """Tell whether the pods of other nodes decide if this one can move. The removal then leads to a whole read."""
+    state, ours = room.scheduler_state, {node.name for node in room.view.nodes}
+    others = (state.nodes[node.name] for node in room.view.snapshot.cluster.nodes if node.name not in ours)
+    return bool(pod.requirements.terms) or any(state.admits(pod, node) for node in others)

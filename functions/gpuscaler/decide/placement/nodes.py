@@ -46,6 +46,8 @@ def available_nodes(view: ClusterView) -> Nodes:
         for node in cluster.nodes
         if node.name not in not_foreign and node.ready and not node.cordoned and not node.deleting
     ]
+    if view.snapshot.partial:
+        foreign = []  # Their pods were not read. If one had room for a pending pod, the scheduler would bind it.
     return Nodes(state, (*foreign, *busy, *idle, *draining), (*upcoming, *settling))
 
 
