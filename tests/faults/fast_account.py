@@ -36,6 +36,8 @@ def _operations(service):
 
 
 class _Client:
+    meta = SimpleNamespace(endpoint_url="https://aws.invalid")
+
     def __init__(self, service, account):
         self._service, self._account = service, account
 
