@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
+from aws_lambda_powertools.utilities.data_classes import SQSEvent, SQSRecord
+
 from gpuscaler.aws.queue import Queue
 from gpuscaler.errors import DeadlineError, GpuscalerError, InputError, LeaseBusyError, LeaseError, UnavailableError
 from gpuscaler.handlers.messages import (
@@ -19,7 +21,6 @@ from gpuscaler.handlers.messages import (
     wake_message,
     warned_in,
 )
-from gpuscaler.handlers.sqs_record import SQSRecord, records_of
 from gpuscaler.log import logger
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.reason import Reason
@@ -72,7 +73,7 @@ def handle_batch(event: dict[str, Any], clients: Clients, queue: Queue, seconds:
     """Reconcile once for the batch within `seconds`, and say which of its messages are to be delivered again."""
     # Powertools' BatchProcessor is not used: it calls a handler for each record, and one reconcile serves them all.
     outcome, messages, deadline = BatchOutcome(), [], Deadline(clients.clock, seconds)
-    for record in records_of(event):
+    for record in SQSEvent(event).records:
         try:
             messages.append(_Message.of(record))
         except Exception as error:
