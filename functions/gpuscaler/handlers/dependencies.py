@@ -19,7 +19,7 @@ from gpuscaler.model.settings import BUNDLED_SETTINGS, Settings, parse_settings
 from gpuscaler.reconcile.clients import Clients
 
 
-class Environment(BaseModel):
+class Environment(BaseModel, defer_build=True):
     settings: str = Field("", alias="GPUSCALER_SETTINGS")
     """The settings of a handler that runs outside a bundle, as in the tests and benchmarks."""
     queue_url: str = Field(alias="GPUSCALER_QUEUE_URL", min_length=1)

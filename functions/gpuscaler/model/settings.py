@@ -68,7 +68,7 @@ class Settings(_Timings):
     groups: dict[str, GroupSettings] = {}
     config_maps: list[ConfigMapName] = []
     """The device plugin's and MIG manager's ConfigMaps, if their names are not the usual ones. RBAC allows them."""
-    stack: StackSettings = StackSettings()
+    stack: StackSettings = Field(default_factory=StackSettings)
     pools: dict[str, PoolSettings] = {}
 
     def for_group(self, name: str) -> GroupSettings:

@@ -48,7 +48,7 @@ class StackSettings(SettingsModel):
     account: Annotated[str, matching(r"\d{12}", "an account's 12 digits, in quotes")] | None = None
     region: Annotated[str, matching(r"[a-z]+(-[a-z]+)+-\d+", "a region like eu-west-1")] | None = None
     network: NetworkSettings | None = None
-    alarms: AlarmSettings = AlarmSettings()
+    alarms: AlarmSettings = Field(default_factory=AlarmSettings)
     recording_days: Annotated[Count, Field(ge=1)] = 30
     dashboard: bool = True
     log_days: Literal[1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653] = 30
