@@ -45,9 +45,9 @@ def test_a_seed_goes_the_same_way_on_moto(monkeypatch):
     assert all(any(text.endswith(step) for _, text in on_moto) for step in (" stops", " starts"))
 
 
-def pages_or_nothing(self, path, fields="", pages=KubeClient.pages):
+def pages_or_nothing(self, path, fields="", cached=False, pages=KubeClient.pages):
     try:
-        yield from pages(self, path, fields)
+        yield from pages(self, path, fields, cached)
     except UnavailableError:
         yield {"items": []}
 
