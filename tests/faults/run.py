@@ -1,7 +1,10 @@
 """One seeded run of the real handlers: a storm of faults, a calm, and then all work done and all nodes gone."""
 
+from contextlib import nullcontext
 from functools import partial
+from unittest.mock import patch
 
+from gpuscaler.decide import quiet
 from gpuscaler.model.well_known import SPARSE_TAINT
 from gpuscaler.reconcile.cleanup import clean_up
 from tests.builders import NOW, minutes, our_taints
@@ -24,6 +27,12 @@ class Run:
         self.sim, self._strikes = self.world.sim, list(strikes or STRIKES)
 
     def go(self):
+        """Run the seed. Every other one reads as in a cluster with many other pods: in part, where that is enough."""
+        with patch.object(quiet, "_PODS_PER_LIST", 0) if self.world.seed % 2 else nullcontext():
+            self._go()
+        return self
+
+    def _go(self):
         world = self.world
         Calls(world, [check(world) for check in CHECKS])
         workloads.plan(world)
@@ -34,7 +43,8 @@ class Run:
         self.sim.run(STORM)
         self._calm_down()
         if world.fleet.uninstalls:
-            return self._uninstall()
+            self._uninstall()
+            return
         self._check_the_block_is_drained()
         if world.fleet.lingers:
             self._linger()
@@ -47,7 +57,6 @@ class Run:
         world.require(
             all(body == JUNK for body, _ in self.sim.queue.dead_letters), "7: a sound message is dead-lettered"
         )
-        return self
 
     def _strike(self):
         """Draw strikes until one finds something to hit."""
@@ -89,7 +98,6 @@ class Run:
             if each.protected and not world.groups[each.pool.name].protects_new and not self._has_lost_its_owner(each)
         ]
         world.require(not left and not our_taints(self.sim), f"11: the cleanup leaves taints, or protection on {left}")
-        return self
 
     def _has_lost_its_owner(self, instance):
         """Return whether our protection passes for a user's. With no Node to annotate, only the state knew of it."""
