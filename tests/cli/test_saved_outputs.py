@@ -55,6 +55,12 @@ def test_appended_outputs_are_all_read_in_any_order_and_format(formats):
         assert held(read(*texts)) == dict.fromkeys(names, 1)
 
 
+def test_a_json_array_after_yaml_is_read_or_refused_as_it_is_alone():
+    assert held(read(PODS, FORMATS["json"]([GROUPS]))) == {"AutoScalingGroups": 1, "pods": 1}
+    with pytest.raises(InputError, match="without --query"):
+        read(PODS, FORMATS["json"]([T4]))
+
+
 def test_outputs_merged_into_one_mapping_are_all_read():
     assert held(read(json.dumps(GROUPS | INSTANCES | PODS))) == {"AutoScalingGroups": 1, "Reservations": 1, "pods": 1}
 

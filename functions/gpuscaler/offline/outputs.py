@@ -28,7 +28,7 @@ _SEPARATOR = r"---(?!-)|\.\.\.(?!\S)|(?:```|%YAML |Warning: |[IWE]\d{4} \d\d:\d\
 _FAILURE = r"Error from server|error: |An error occurred \(|aws: (?:error|\[ERROR\])|Unable to |The connection to "
 _BETWEEN = re.compile(rf"(?:\s|#[^\r\n]*|{_SEPARATOR})*+")
 _FIRST_COLUMN = re.compile(
-    rf"\n(?:(?P<other>{_SEPARATOR}|{_FAILURE}|\{{\s*[\"}}]|(?:NAMESPACE|NAME)  )"
+    rf"\n(?:(?P<other>{_SEPARATOR}|{_FAILURE}|\{{\s*[\"}}]|\[\s*[\[{{\"]|(?:NAMESPACE|NAME)  )"
     rf"|- (?P<page>{'|'.join((*AWS_LISTS, TOKEN))}):|(?P<key>\w+):\s)"
 )
 _NEXT_KEY = re.compile(r"\n(?!allow)(\w+):\s|\n---")
