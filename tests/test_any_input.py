@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpuscaler.decide.pipeline import decide
 from gpuscaler.errors import InputError
-from gpuscaler.handlers.messages import carries_notice, parse_message
+from gpuscaler.handlers.messages import notice_key, parse_message
 from gpuscaler.model.addons import ConfigSource
 from gpuscaler.model.settings import parse_settings
 from gpuscaler.offline.compare import recordings_in
@@ -94,7 +94,7 @@ READERS = {
     "a plugin config": (shared(4, renameByDefault=True), lambda value: parse_config(json.dumps(value), ConfigSource())),
     "queue messages": (
         [json.loads(each.read_text()) for each in sorted(EVENTS.glob("samples/*.json"))],
-        lambda values: [carries_notice(parse_message(json.dumps(each))) for each in values],
+        lambda values: [notice_key(parse_message(json.dumps(each))) for each in values],
     ),
     "a recording": (next(recordings_in(EVENTS / "recorded-burst")).document(), parse_recording),
 }

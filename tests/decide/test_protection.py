@@ -57,7 +57,9 @@ def refresh(status="InProgress", **preferences):
 
 
 def managed(status):
-    return {"nodegroup": {"resources": {"autoScalingGroups": [{"name": "t4"}]}, "status": status}}
+    return {
+        "nodegroup": {"nodegroupName": "t4", "resources": {"autoScalingGroups": [{"name": "t4"}]}, "status": status}
+    }
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuscaler.handlers.messages import carries_notice, parse_message
+from gpuscaler.handlers.messages import notice_key, parse_message
 
 pytestmark = pytest.mark.xdist_group("cdk")
 
@@ -48,7 +48,7 @@ def test_every_type_that_a_rule_asks_for_has_a_sample(stack):
 
 
 def test_the_handler_takes_every_sample_and_finds_the_facts_in_warnings_and_failed_launches():
-    news = {name for name, event in SAMPLES.items() if carries_notice(parse_message(json.dumps(event)))}
+    news = {name for name, event in SAMPLES.items() if notice_key(parse_message(json.dumps(event)))}
 
     assert SAMPLES.keys() - news == {"tick", "launch-successful", "terminate-successful", "terminate-unsuccessful"}
 

@@ -2,6 +2,7 @@
 
 import json
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
@@ -55,7 +56,7 @@ MORE = {"volumes": [{"name": "data"}], "initContainers": [{"name": "init"}], "an
 def test_every_field_that_a_parser_asks_for_is_decoded(kind, item, monkeypatch):
     asked = set()
     # The key under which requirements are remembered cannot be made of a subclass of dict.
-    monkeypatch.setattr("gpuscaler.kube.pod_requirements.marshal", SimpleNamespace(dumps=lambda *_: object()))
+    monkeypatch.setattr("gpuscaler.kube.pod_requirements.marshal", SimpleNamespace(dumps=lambda *_: uuid4().bytes))
     kind.parse(Noting(item, (), asked))
 
     assert len(asked) > 15

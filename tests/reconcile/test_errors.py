@@ -5,6 +5,7 @@ import pytest
 from gpuscaler.errors import RefusedError, UnavailableError
 from gpuscaler.sim.moto_session import refusal
 from tests.builders import World, group, minutes, once, pod, seconds
+from tests.reconcile.test_interruptions import running_on_spot, warn
 
 RESIZE, TEMPLATE = "autoscaling:SetDesiredCapacity", "ec2:DescribeLaunchTemplateVersions"
 PASSING = [
@@ -44,6 +45,16 @@ def test_an_error_of_aws_that_passes_buys_no_dearer_node(sim, call, error):
     sim.run(minutes(4))
 
     assert sim.launched() == {"cheap": 1}
+
+
+def test_a_spot_node_is_drained_while_the_template_of_another_group_cannot_be_read():
+    with running_on_spot(group("cheap", "g6.xlarge")) as sim:
+        fail_for_cheap(sim, TEMPLATE, refusal("NeverHeardOf", "no"))
+        warn(sim)
+        sim.run(seconds(15))
+
+        assert "POST pods/eviction" in sim.timeline.calls
+        assert sim.launched() == {}
 
 
 @pytest.mark.parametrize("code", ["401", "403", "422", "429"])

@@ -29,6 +29,14 @@ if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import FilterTypeDef
 
 
+class IncompleteAccountError(UnavailableError):
+    """A read about one group failed, and is to be retried. `account` has the rest, with that group closed."""
+
+    def __init__(self, message: str, account: Account) -> None:
+        super().__init__(message)
+        self.account = account
+
+
 class AccountReader:
     def __init__(self, aws: Aws, cluster: str | None, failing_calls: FailingCalls) -> None:
         self._aws = aws
@@ -37,9 +45,10 @@ class AccountReader:
         self._types: dict[str, InstanceType] = {}
         self._asked: set[str] = set()
         self._versions: dict[TemplateRef, list[Json]] = {}
+        self._failure = ""
 
     def read(self, notice_events: Sequence[Json] = ()) -> Account:
-        replies = Replies(groups=self.groups())
+        replies, self._failure = Replies(groups=self.groups()), ""
         self._read_templates(replies)
         self._read_node_groups(replies)
         self._read_warm_pools(replies)
@@ -57,7 +66,10 @@ class AccountReader:
             for reservation in self._aws.each(self._read_reservation, list(account.reservations))
         }
         told = [notice for event in notice_events for notice in notices_in(event)]
-        return with_notices(replace(account, reservations=reservations), told, replies.instances, self._aws)
+        account = with_notices(replace(account, reservations=reservations), told, replies.instances, self._aws)
+        if self._failure:
+            raise IncompleteAccountError(self._failure, account)
+        return account
 
     def power_of(self, ids: Sequence[str]) -> dict[str, str]:
         return {instance["InstanceId"]: instance["State"]["Name"] for instance in self._instances(ids)}
@@ -75,12 +87,17 @@ class AccountReader:
 
     @contextmanager
     def _about_one_group(self, what: str) -> Iterator[None]:
-        """Raise LastingError if the reconcile is to go on without this read.
+        """Raise LastingError if the read fails, so that the other reads go on without it.
 
-        Any other error must stop the reconcile, or a more expensive group would launch instead.
+        An error that is to be retried also fails `read` at its end, or a more expensive group would launch instead.
         """
-        with self._failing_calls.retried(what), aws_errors(what):
-            yield
+        try:
+            with self._failing_calls.retried(what), aws_errors(what):
+                yield
+        except UnavailableError as error:
+            if not isinstance(error, LastingError):
+                self._failure = str(error)
+            raise LastingError(str(error)) from None
 
     def _read_templates(self, replies: Replies) -> None:
         refs: set[TemplateRef] = set()

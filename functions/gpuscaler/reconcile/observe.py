@@ -18,7 +18,7 @@ from gpuscaler.kube.kinds import Kind
 from gpuscaler.log import logger
 from gpuscaler.model.addons import ConfigMap
 from gpuscaler.model.group import Mode
-from gpuscaler.model.snapshot import Cluster, Snapshot
+from gpuscaler.model.snapshot import Account, Cluster, Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.model.well_known import OUR_TAINTS
 from gpuscaler.parsing.fields import Json
@@ -42,12 +42,18 @@ class Observer:
     """Reads the account once, and then the cluster in part or whole."""
 
     def __init__(
-        self, clients: Clients, state: State, between_pages: Callable[[], None], notice_events: Sequence[Json]
+        self,
+        clients: Clients,
+        state: State,
+        between_pages: Callable[[], None],
+        notice_events: Sequence[Json] = (),
+        account: Account | None = None,
     ) -> None:
+        """`account` is one that has just been read."""
         self._clients, self._state, self._between_pages = clients, state, between_pages
         # The time of the earliest read: an intent must not expire between the read that it corrects and the decision.
         self.now = clients.clock.now()
-        self._account = clients.account.read(notice_events)
+        self._account = account or clients.account.read(notice_events)
         self._declared = {name for group in self._account.groups for name in group.declared_resources}
         between_pages()
 

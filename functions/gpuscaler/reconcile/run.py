@@ -5,14 +5,16 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from gpuscaler.aws.prices_and_quotas import refreshed_facts
+from gpuscaler.aws.reader import IncompleteAccountError
 from gpuscaler.decide.disruption.drain import TAINT_SEEN
 from gpuscaler.decide.pipeline import decide
 from gpuscaler.decide.quiet import quiet_plan
 from gpuscaler.errors import LeaseBusyError
+from gpuscaler.log import logger
 from gpuscaler.model.actions import Action, InstanceStep, Step
 from gpuscaler.model.frozen import EMPTY
-from gpuscaler.model.plan import Plan
-from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.plan import Memory, Plan
+from gpuscaler.model.snapshot import Account, Snapshot
 from gpuscaler.model.state import Finished
 from gpuscaler.parsing.fields import Json
 from gpuscaler.reconcile.act import act
@@ -22,9 +24,10 @@ from gpuscaler.reconcile.deadline import Deadline
 from gpuscaler.reconcile.events import post_events
 from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.merging import covers, with_notices
-from gpuscaler.reconcile.observe import observe
+from gpuscaler.reconcile.observe import Observer, observe
 from gpuscaler.reconcile.quiet import first_decision
 from gpuscaler.reconcile.recorder import Recorder
+from gpuscaler.reconcile.urgency import is_drain
 from gpuscaler.reconcile.wake_up import with_wake_up
 
 LEASE_WAIT = timedelta(seconds=3)
@@ -73,7 +76,9 @@ def reconcile_since(
     recorder = Recorder(clients, events, lease.state.plan_digest)
     try:
         plan, wake_up = _reconcile(clients, lease, queue, tick, notice_events, notices, recorder, routine)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, IncompleteAccountError):
+            _drain_interrupted(clients, lease, error.account)
         lease.abandon(failing_calls=clients.failing_calls.recent())
         recorder.store()
         raise
@@ -81,6 +86,19 @@ def reconcile_since(
         wake_at(wake_up)
     recorder.store()
     return plan
+
+
+def _drain_interrupted(clients: Clients, lease: HeldLease, account: Account) -> None:
+    """Taint and drain the nodes that EC2 is about to take, which cannot wait for another group's read to be retried."""
+    if not account.interruption_notices or clients.settings.dry_run:
+        return
+    try:
+        snapshot = Observer(clients, lease.state, lease.keep, account=account).whole()
+        with lease.kept():
+            plan = decide(snapshot, clients.settings)
+        act(clients, lease, snapshot, replace(plan, actions=tuple(filter(is_drain, plan.actions)), memory=Memory()))
+    except Exception:
+        logger.exception("could not drain the interrupted nodes")
 
 
 def _needs_another_pass(action: Action) -> bool:

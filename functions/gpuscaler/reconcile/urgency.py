@@ -15,10 +15,21 @@ def by_urgency(actions: Sequence[Action]) -> tuple[list[Action], list[Action]]:
     )
     drains, urgent, routine = list[Action](), list[Action](), list[Action]()
     for index, action in enumerate(actions):
-        if isinstance(action, InstanceStep) and action.grounds.evidence is Evidence.INTERRUPTION:
-            (urgent if action.step is Step.TERMINATE else drains).append(action)
-        elif isinstance(action, PatchNode) and action.records_notice:
+        if is_drain(action):
             drains.append(action)
+        elif index <= last_resize or action.urgent or isinstance(action, Start) or _is_for_interruption(action):
+            urgent.append(action)
         else:
-            (urgent if index <= last_resize or action.urgent or isinstance(action, Start) else routine).append(action)
+            routine.append(action)
     return drains + urgent, routine
+
+
+def is_drain(action: Action) -> bool:
+    """Tell whether the action taints or drains an interrupted node, or records a notice. It changes no group's size."""
+    if isinstance(action, InstanceStep):
+        return _is_for_interruption(action) and action.step is not Step.TERMINATE
+    return isinstance(action, PatchNode) and action.records_notice
+
+
+def _is_for_interruption(action: Action) -> bool:
+    return isinstance(action, InstanceStep) and action.grounds.evidence is Evidence.INTERRUPTION
