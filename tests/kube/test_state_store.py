@@ -87,6 +87,8 @@ FULL = (
     | {key: value for key, value in DECIDED.items() if value}
     | {
         "gist": "ab",
+        "failingCalls": {"0a1b2c": {"since": PAST, "last": PAST}},
+        "quiet": {"at": PAST, "demand": "ab", "outcome": "cd"},
         "intents": {
             "t4": {"size": 3, "replaces": [2], "until": SOON},
             "l4": {"size": 0, "replaces": [1], "moves": {"i-1": "Terminating"}, "unsure": 1, "until": SOON},
