@@ -56,6 +56,7 @@ def plan(files: Files = None, config: Config = None, at: At = None, output: Form
         from gpuscaler.cli.plan_tables import print_plan
 
         print_plan(made)
+    gc.freeze()  # Otherwise the collector would search everything once, on the way out.
     gc.enable()
 
 

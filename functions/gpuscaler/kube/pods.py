@@ -43,7 +43,7 @@ def parse_pod(item: Json) -> Pod:
     labels, refusal = FrozenDict(get_str_map(metadata, "labels")), {} if node else _refusal(status)
     owner, phase = _owner(metadata), get_str(status, "phase", "Pending")
     is_daemon = owner is not None and owner.kind == "DaemonSet"
-    annotations = parse_annotations(metadata)
+    annotations, volumes = parse_annotations(metadata), get_maps(spec, "volumes")
     readiness = next(
         (condition for condition in get_maps(status, "conditions") if condition.get("type") == "Ready"), {}
     )
@@ -66,8 +66,8 @@ def parse_pod(item: Json) -> Pod:
         reason=get_str(status, "reason"),
         ready=ready,
         ready_changed=get_time(readiness, "lastTransitionTime") if is_workload else None,
-        runs_a_container=_runs_a_container(statuses),
-        restarts=max((get_int(container_status, "restartCount") for container_status in statuses), default=0),
+        runs_a_container=_runs_a_container(statuses) if statuses else None,
+        restarts=max(get_int(container_status, "restartCount") for container_status in statuses) if statuses else 0,
         sees_devices=is_workload and _sees_devices(metadata, spec),
         role=role_of(owner.name, spec) if owner and is_daemon else Role.OTHER,
         containers=_troubled(status) if is_daemon or namespace == "kube-system" else (),
@@ -77,13 +77,15 @@ def parse_pod(item: Json) -> Pod:
         bound=_bound(status) if node and (annotations or COSCHEDULING_GROUP in labels) else None,
         ends=get_time(metadata, "deletionTimestamp"),
         annotations=annotations,
-        local_volumes=tuple(get_str(volume, "name") for volume in get_maps(spec, "volumes") if _is_local(volume)),
-        gates=tuple(get_str(gate, "name") for gate in get_maps(spec, "schedulingGates")),
+        local_volumes=tuple(get_str(volume, "name") for volume in volumes if _is_local(volume)) if volumes else (),
+        gates=tuple(get_str(gate, "name") for gate in get_maps(spec, "schedulingGates"))
+        if "schedulingGates" in spec
+        else (),
         nominated=get_str(status, "nominatedNodeName"),
         unschedulable=not node and (not uid or bool(refusal)),
         refusal=one_line(get_str(refusal, "message")) if refusal else "",
-        refused_since=get_time(refusal, "lastTransitionTime"),
-        claims=_claims(spec, namespace, name),
+        refused_since=get_time(refusal, "lastTransitionTime") if refusal else None,
+        claims=_claims(spec, namespace, name) if volumes else (),
         resource_claims=_resource_claims(spec, status if node else {}),
     )
     check_pod(pod)
@@ -123,9 +125,9 @@ def _sees_devices(metadata: Json, spec: Json) -> bool:
     return False
 
 
-def _runs_a_container(statuses: Sequence[Json]) -> bool | None:
+def _runs_a_container(statuses: Sequence[Json]) -> bool:
     states = [get_map(container_status, "state") for container_status in statuses]
-    return not all("waiting" in state or "terminated" in state for state in states) if states else None
+    return not all("waiting" in state or "terminated" in state for state in states)
 
 
 def is_bound_daemon(item: Json) -> bool:

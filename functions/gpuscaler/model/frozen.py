@@ -1,7 +1,8 @@
 """A mapping that can be a field of a hashable value."""
 
+from dataclasses import dataclass
 from types import GenericAlias
-from typing import Any, NoReturn, TypeVar, get_args
+from typing import Any, NoReturn, TypeVar, dataclass_transform, get_args
 
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
@@ -34,3 +35,12 @@ class FrozenDict(dict[str, V]):
 
 
 EMPTY: FrozenDict[Any] = FrozenDict()
+
+
+@dataclass_transform(frozen_default=True)
+def statically_frozen(cls: type[V]) -> type[V]:
+    """Make a hashable dataclass that mypy keeps from being changed.
+
+    A dataclass that is frozen at run time takes several times as long to build, which counts for one of each pod.
+    """
+    return dataclass(slots=True, unsafe_hash=True)(cls)

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TypedDict
 
 from gpuscaler.model.actions import Action, Launch
+from gpuscaler.model.frozen import statically_frozen
 from gpuscaler.model.group import Mode
 from gpuscaler.model.metrics import Metric
 from gpuscaler.model.node_template import NodeTemplate
@@ -65,7 +66,7 @@ class GroupReport:
     node_template: NodeTemplate | None
 
 
-@dataclass(frozen=True, slots=True)
+@statically_frozen
 class PodReport:
     """A pending pod's row in the plan."""
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gpuscaler.model.constraints import HostPort, NodeTerm, PodTerm, Selector, Spread, Toleration
-from gpuscaler.model.frozen import EMPTY, FrozenDict
+from gpuscaler.model.frozen import EMPTY, FrozenDict, statically_frozen
 from gpuscaler.model.resources import is_accelerator, may_be_device
 from gpuscaler.model.role import Role
 from gpuscaler.model.storage import Claim
@@ -47,7 +47,7 @@ class PodRequirements:
         return [name for name in self.requests if is_accelerator(name) or name in declared]
 
 
-@dataclass(frozen=True, slots=True)
+@statically_frozen
 class Owner:
     """The controller that owns a pod."""
 
@@ -68,7 +68,7 @@ class Container:
     last_ran: timedelta | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@statically_frozen
 class Pod:
     """The fields of a Kubernetes Pod that gpuscaler uses."""
 

@@ -79,10 +79,12 @@ def less(offered: Resources, taken: Resources) -> dict[str, int]:
     return {name: max(0, value - taken.get(name, 0)) for name, value in offered.items()}
 
 
+@lru_cache(maxsize=1024)
 def is_accelerator(resource: str) -> bool:
     return resource.startswith(_ACCELERATOR_PREFIXES)
 
 
+@lru_cache(maxsize=1024)
 def may_be_device(resource: str) -> bool:
     """Return whether the resource is anything but a built-in one, or one that is known to be harmless."""
     return "/" in resource and not resource.startswith(_HARMLESS)

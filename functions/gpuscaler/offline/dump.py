@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +123,8 @@ class ClusterDump:
             _require_spelling(get_str(document, "kind"))
 
     def objects(self, kind: Resource) -> list[Json]:
-        return [item for key, item in self._objects.items() if key[:2] == (kind.api_group, kind.name)]
+        api_group, name = kind.api_group, kind.name
+        return [item for key, item in self._objects.items() if key[1] == name and key[0] == api_group]
 
     def aws(self, key: str) -> list[Json]:
         return list(self._aws[key].values())
@@ -239,6 +241,7 @@ def _require_keys(key: str, items: Sequence[Json], names: Iterable[str]) -> None
             raise InputError(f"its {key} have no {name}; {_FILTERED}")
 
 
+@lru_cache(maxsize=256)
 def _require_spelling(kind: str) -> None:
     if (spelling := _SPELLINGS.get(kind.strip().lower(), kind)) != kind:
         raise InputError(f"an object has the kind {kind!r}, which Kubernetes does not know; write {spelling}")

@@ -7,7 +7,7 @@ than all of `parse_pod`.
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from gpuscaler.errors import InputError
 
@@ -28,11 +28,14 @@ def get_map(parent: Json, *path: str) -> Json:
 
 
 def get_maps(parent: Json, key: str) -> Sequence[Json]:
-    values = _list(parent, key)
+    if (values := parent.get(key)) is None:
+        return ()
+    if type(values) is not list:
+        values = _list(parent, key)
     for value in values:
         if not isinstance(value, dict):
             raise InputError(f"{key} is not a list of mappings")
-    return values
+    return cast("Sequence[Json]", values)
 
 
 def get_str(parent: Json, key: str, default: str = "") -> str:
@@ -94,6 +97,8 @@ def get_time(parent: Json, key: str) -> datetime | None:
         else:
             found = value if isinstance(value, datetime) else datetime.fromisoformat(value)
         if 1970 <= found.year < 9000:
+            if found.tzinfo is UTC:
+                return found
             return found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
     except (TypeError, ValueError, OverflowError, OSError):
         pass
