@@ -236,7 +236,11 @@ def test_past_the_size_limit_hints_go_and_intents_stay():
 
 @pytest.mark.parametrize(
     "key",
-    [key for key, value in FULL.items() if isinstance(value, dict) and key not in ("lease", "finished", "intents")],
+    [
+        key
+        for key, value in FULL.items()
+        if isinstance(value, dict) and key not in ("lease", "finished", "quiet", "intents")
+    ],
 )
 @pytest.mark.parametrize(("count", "length"), [(3, 100_000), (600, 500)], ids=["a few huge keys", "many keys"])
 def test_whatever_fills_the_state_it_keeps_its_size_its_lease_and_its_intents(key, count, length):

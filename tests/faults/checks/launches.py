@@ -65,7 +65,9 @@ class NoDemandIsLaunchedForTwice(Check):
             is_young = world.now() - world.groups[each.pool.name].launched[each.id] < _STARTS_WITHIN
             if each.id in written_off or world.is_doomed(each):
                 pods += each.work
-            elif world.is_sound(each) or (is_young and not world.has_come_up(each)):
+            elif (world.is_sound(each) and GPU in each.node["status"]["capacity"]) or (
+                is_young and not world.has_come_up(each)
+            ):
                 room.append((each.pool, each.pool.gpus - sum(map(gpus_of, each.work))))
                 pods += [pod for pod in each.work if world.gang_of(pod) in short]
         for name, pool in world.pools.items():
