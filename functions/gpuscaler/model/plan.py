@@ -7,7 +7,6 @@ from enum import StrEnum
 from typing import TypedDict
 
 from gpuscaler.model.actions import Action, Launch
-from gpuscaler.model.frozen import statically_frozen
 from gpuscaler.model.group import Mode
 from gpuscaler.model.metrics import Metric
 from gpuscaler.model.node_template import NodeTemplate
@@ -66,7 +65,7 @@ class GroupReport:
     node_template: NodeTemplate | None
 
 
-@statically_frozen
+@dataclass(frozen=True, slots=True)
 class PodReport:
     """A pending pod's row in the plan."""
 
