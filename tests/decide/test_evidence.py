@@ -48,6 +48,14 @@ def ended(plan):
     return bool(acted(plan, "remove") or any(getattr(action, "evict", ()) for action in plan.actions))
 
 
+@pytest.mark.parametrize(("pod_ready", "ends"), [(minutes(10), False), (minutes(90), True)])
+def test_a_replica_that_became_ready_after_its_node_ceased_to_be_is_kept(pod_ready, ends):
+    world = World(group("t4"))
+    host = world.join("t4", ready=False, ready_for=minutes(60), **BROKEN)
+
+    assert ended(world.submit(pod("serve", on=host, status=ready_for(pod_ready))).plan()) is ends
+
+
 @pytest.mark.parametrize(
     ("fault", "plugin", "work", "ends"),
     [

@@ -53,7 +53,7 @@ def may_end(pod: Pod, node: Node | None, grounds: Grounds, work: Work, now: date
     """Tell whether a fault of the node is reason enough to evict the pod."""
     if why_do_not_disrupt(None, [pod]):
         return False
-    failing = node is None or not node.ready or pod.unready_for(now) >= FAILING_AFTER
+    failing = node is None or _is_down_with(node, pod) or pod.unready_for(now) >= FAILING_AFTER
     if not work.includes(pod):
         return failing or pod.is_expendable or _is_recreated(pod)
     if is_replica(pod) and not job_key(pod):
@@ -62,6 +62,12 @@ def may_end(pod: Pod, node: Node | None, grounds: Grounds, work: Work, now: date
     cannot_start = pod.phase != "Running" and not (node and node.ready and accelerators(node.allocatable))
     has_stopped = failing and pod.phase == "Running" and pod.runs_a_container is False
     return has_stopped or (cannot_start and not pod.runs_a_container)
+
+
+def _is_down_with(node: Node, pod: Pod) -> bool:
+    """Tell whether the node is not Ready, and the pod has not become Ready since."""
+    since = ready.since if (ready := node.condition("Ready")) else None
+    return not node.ready and not (since and pod.ready and pod.ready_changed and pod.ready_changed > since)
 
 
 def hardware_failure(node_view: NodeView) -> datetime | None:
