@@ -104,3 +104,17 @@ def test_a_termination_frees_no_money_until_aws_shows_it():
     world.state = State(intents={"l4": Intent(size=0, replaces=(1,), moves=moves, until=NOW + minutes(1))})
 
     assert world.submit(pod("asr")).plan().pod("asr").why.reason == "CostLimit"
+
+
+@pytest.mark.parametrize(("desired", "launches"), [(1, {}), (0, {"l4": 1})])
+def test_the_replacement_of_an_instance_whose_removal_was_never_sent_counts_against_the_cost_limit(desired, launches):
+    world = World(group("t4"), group("l4", "g6.xlarge"), maxHourlyCost=1)
+    world.launch("t4")
+    [instance] = world.groups["t4"]["Instances"]
+    instance["LifecycleState"], world.groups["t4"]["DesiredCapacity"] = "Terminating", desired
+    intent = Intent(size=0, replaces=(1,), moves={instance["InstanceId"]: "Terminating"}, until=NOW + minutes(1))
+    world.state = State(intents={"t4": intent})
+
+    plan = world.submit(pod("asr", nodeSelector={"node.kubernetes.io/instance-type": "g6.xlarge"})).plan()
+
+    assert plan.launches == launches

@@ -255,11 +255,14 @@ class State(Stored):
         intent = self.intents.get(group.name)
         if intent is None or now >= intent.until:
             intent = Intent(size=group.desired, replaces=(), until=now)
-        instances = []
+        instances, is_unlowered = [], intent.size < group.desired and group.desired in intent.replaces
         for instance in group.instances:
             if (to := intent.moves.get(instance.id)) and instance.lifecycle in _MOVES_FROM.get(to, ()):
                 # The call may never have been sent, so until AWS shows its end it is in the state that is still billed.
                 instance = replace(instance, lifecycle="Terminating:Wait" if to == "Terminating" else to)
+            elif to == instance.lifecycle == "Terminating" and is_unlowered:
+                # Something else has ended it, and the size was not lowered. Its price stands in for its replacement's.
+                instance = replace(instance, lifecycle="Terminating:Wait")
             if (
                 (began := self.starts.get(instance.id))
                 and instance.standby_phase in (StandbyPhase.STOP, None)
