@@ -127,6 +127,19 @@ def test_a_warning_is_asked_about_again_while_the_call_fails():
         assert ends_at(sim) == rfc3339(NOW + minutes(2))
 
 
+def test_a_retirement_is_not_believed_because_the_read_of_scheduled_events_fails_for_a_while():
+    with training() as sim:
+        deny(sim, True, "InternalError", 500)
+        sim.queue.send(health(sim))
+        sim.run(seconds(10))
+        assert untouched(sim)
+
+        sim.account.announce(health(sim))
+        sim.account.answers.clear()
+        sim.run(minutes(1))
+        assert ends_at(sim) == rfc3339(NOW + SOON)
+
+
 def test_a_current_warning_is_believed_where_ec2_may_not_be_asked():
     with training() as sim:
         deny(sim)

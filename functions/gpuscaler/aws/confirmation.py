@@ -33,9 +33,11 @@ def with_notices(account: Account, told: Sequence[InterruptionNotice], instances
     modes = {instance.id: group.mode for group in account.groups for instance in group.instances}
     # An id that EC2 does not know would fail the whole call.
     running = [name for name, instance in details.items() if get_str(get_map(instance, "State"), "Name") == "running"]
-    scheduled = _scheduled_events(aws, [name for name in running if modes.get(name) is Mode.SCALE])
+    scheduled, to_retry = _scheduled_events(aws, [name for name in running if modes.get(name) is Mode.SCALE])
 
     def answered(notice: InterruptionNotice) -> InterruptionNotice:
+        if notice.notice_type is NoticeType.RETIREMENT and notice.instance in to_retry:
+            return replace(notice, confirmation=Confirmation.UNCONFIRMED)
         return replace(notice, confirmation=_ask(aws, notice, details.get(notice.instance), scheduled))
 
     interruption_notices = aws.each(answered, [notice for notice in dict.fromkeys(told) if notice.instance in modes])
@@ -49,17 +51,20 @@ def with_notices(account: Account, told: Sequence[InterruptionNotice], instances
     return replace(account, interruption_notices=(*interruption_notices, *listed), events_read=tuple(sorted(scheduled)))
 
 
-def _scheduled_events(aws: Aws, ids: Sequence[str]) -> dict[str, list[InterruptionNotice]]:
-    """Return the open events of each instance that EC2 answered for."""
+def _scheduled_events(aws: Aws, ids: Sequence[str]) -> tuple[dict[str, list[InterruptionNotice]], set[str]]:
+    """Return the open events of each instance that EC2 answered for, and the instances that it may answer for later."""
     found: dict[str, list[InterruptionNotice]] = {}
+    to_retry: set[str] = set()
     for batch in batches(ids, 100):
         try:
             with aws_errors("reading scheduled events"):
                 reply = aws.ec2.describe_instance_status(InstanceIds=batch, IncludeAllInstances=True)
             found |= {status["InstanceId"]: list(_open_events(status)) for status in reply["InstanceStatuses"]}
         except (UnavailableError, InputError) as error:
-            logger.warning(f"scheduled events are known only from the queue: {error}")
-    return found
+            logger.warning(f"scheduled events cannot be read: {error}")
+            if isinstance(error, UnavailableError) and not is_lasting(error):
+                to_retry.update(batch)
+    return found, to_retry
 
 
 def _open_events(status: Json) -> Iterator[InterruptionNotice]:
