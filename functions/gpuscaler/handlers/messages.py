@@ -60,7 +60,7 @@ def is_tick(message: Json) -> bool:
 
 def delay_of(message: Json) -> timedelta:
     """Return how long a wake-up was held back. SQS dates a delayed message from when it was sent."""
-    if "gpuscaler" not in message or message.get("kind") != NEXT_DUE:
+    if not is_wake_up(message):
         return timedelta()
     return timedelta(seconds=min(max(get_int(message, "delay"), 0), _LONGEST_DELAY))
 

@@ -1,13 +1,16 @@
 """Finds the first node for a pod without asking the same full nodes again for every pod."""
 
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import Resources, is_extended
 from gpuscaler.schedule.filters import NodeInfo
 from gpuscaler.schedule.scheduler_state import SchedulerState
+
+_MAY_PASS = (Reason.TOPOLOGY_SPREAD, Reason.POD_AFFINITY, Reason.MAY_LAND_ELSEWHERE)
+"""The refusals that may no longer hold once other pods are placed."""
 
 
 class RoomIndex:
@@ -42,8 +45,8 @@ class RoomIndex:
 class Candidates:
     """The nodes that one class of pods may still go to. A node that refuses is dropped, unless its reason may pass."""
 
-    def __init__(self, nodes: Iterable[NodeInfo], may_pass: Container[Reason]) -> None:
-        self._unasked, self._may_pass = iter(nodes), may_pass
+    def __init__(self, nodes: Iterable[NodeInfo]) -> None:
+        self._unasked = iter(nodes)
         self._added: deque[NodeInfo] = deque()
         self._open: list[NodeInfo] = []
 
@@ -60,7 +63,7 @@ class Candidates:
                 del self._open[index]
             elif (why := state.why_not(pod, node)) is None and is_allowed(node):
                 return node
-            elif why is None or why.reason in self._may_pass:
+            elif why is None or why.reason in _MAY_PASS:
                 index += 1
             else:
                 del self._open[index]

@@ -13,7 +13,6 @@ from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.model.frozen import EMPTY
-from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import is_extended
 from gpuscaler.model.well_known import HOSTNAME
 from gpuscaler.schedule.filters import NodeInfo, pods_that_fit
@@ -22,7 +21,6 @@ _UNKNOWN_PRICE = 10_000.0
 _SPOT_AT_RISK = 1_000.0
 _MIN_PRICE = 0.0001
 """Even a prepaid node is not launched where one on its way will do."""
-_DEPEND_ON_OTHER_PODS = (Reason.TOPOLOGY_SPREAD, Reason.POD_AFFINITY, Reason.MAY_LAND_ELSEWHERE)
 
 
 def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
@@ -159,7 +157,7 @@ def _place_sequentially(placement: Placement, pod_classes: Sequence[PodClass]) -
     while assigned:
         assigned = False
         for pod_class in pod_classes:
-            nodes = Candidates(placement.upcoming_with_room(pod_class.requirements.requests), _DEPEND_ON_OTHER_PODS)
+            nodes = Candidates(placement.upcoming_with_room(pod_class.requirements.requests))
             while pod_class.pods:
                 if not (node := nodes.first(placement.scheduler_state, pod_class.pods[0])):
                     if not (group := _best_group(placement, pod_class)):

@@ -81,8 +81,7 @@ class GangFitter:
         """Assign pods until a whole round assigns none. `limited` holds new nodes to every limit."""
         candidates = {
             pod_class: Candidates(
-                (node for node in nodes(pod_class.requirements.requests) if node.name not in self._barred),
-                (*_DEPEND_ON_MEMBERS, Reason.MAY_LAND_ELSEWHERE),
+                node for node in nodes(pod_class.requirements.requests) if node.name not in self._barred
             )
             for pod_class in self.pod_classes
         }
