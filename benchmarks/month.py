@@ -6,6 +6,7 @@ All run in the same simulated world. Neither peer's program runs. It exits 1 if 
 """
 
 import argparse
+import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -138,7 +139,7 @@ class ClusterAutoscaler(Peer):
         world = self.world
         if any(world.now - pod.since >= 30 for pod in world.waiting):
             for chosen in peers.cluster_autoscaler(
-                self.unplaced(world.waiting, world.instances.values()), [*self.bins]
+                self.unplaced(world.waiting, world.instances.values()), [*self.bins], random.Random(world.now)
             ):
                 world.launch(self.bins[chosen])
 

@@ -4,6 +4,7 @@ docs/benchmarks.md gives the method and the figures.
 """
 
 import argparse
+import random
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -47,7 +48,7 @@ def measure(
     peers: dict[str, Callable[[Sequence[Size]], list[Bin]]] = {
         "Karp.": lambda waiting: karpenter(waiting, bins),
         "1-GPU": lambda waiting: karpenter(waiting, one_gpu, bins),
-        "CA": lambda waiting: cluster_autoscaler(waiting, bins),
+        "CA": lambda waiting: cluster_autoscaler(waiting, bins, random.Random(len(waiting))),
     }
     for name, plan in peers.items():
         costs[name] = sum(chosen.price for chosen in plan(sizes))

@@ -1,5 +1,6 @@
 """Models of how Karpenter 1.14 and Cluster Autoscaler 1.36 pack a burst, written from their source. Neither is run."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import add
@@ -42,8 +43,11 @@ def karpenter(pods: Sequence[Size], *pools: Sequence[Bin]) -> list[Bin]:
     return [min(claim.types, key=lambda bin_type: bin_type.price) for claim in claims]
 
 
-def cluster_autoscaler(pods: Sequence[Size], groups: Sequence[Bin]) -> list[Bin]:
-    """Pack what fits into each group, over and over, and each time grow the group that wastes least CPU and memory."""
+def cluster_autoscaler(pods: Sequence[Size], groups: Sequence[Bin], rng: random.Random) -> list[Bin]:
+    """Pack what fits into each group, over and over, and each time grow the group that wastes least CPU and memory.
+
+    Groups that waste the same are chosen between at random, whatever they cost.
+    """
     bought: list[Bin] = []
     while pods:
         options = []
@@ -51,7 +55,7 @@ def cluster_autoscaler(pods: Sequence[Size], groups: Sequence[Bin]) -> list[Bin]
             if nodes := _first_fit([size for size in pods if fits(size, group.capacity)], group.capacity):
                 used = sum(sum(node[d] for node in nodes) / (len(nodes) * group.capacity[d]) for d in (_CPU, _MEMORY))
                 options.append((2 - used, len(nodes), group))
-        _, count, chosen = min(options, key=lambda option: option[0])
+        _, count, chosen = min(rng.sample(options, len(options)), key=lambda option: option[0])
         bought += [chosen] * count
         pods = [size for size in pods if not fits(size, chosen.capacity)]
     return bought

@@ -1,9 +1,12 @@
+import random
+
 import pytest
 
 from benchmarks.packing.bursts import read_requests
 from benchmarks.packing.peers import bins_of, cluster_autoscaler, karpenter
 from benchmarks.packing.settling import Settling, pending_burst
 from benchmarks.packing.solver import solve
+from gpuscaler.binpack.problem import Bin
 from gpuscaler.simulate.offers import DEFAULT_TYPES, offers_of
 from gpuscaler.simulate.workload import Job
 
@@ -24,7 +27,13 @@ def test_the_model_of_karpenter_buys_one_big_node_where_two_small_ones_are_cheap
     assert [instance.offer.name for instance in world.history] == ["g4dn.xlarge"] * 2
     assert solve(pods, bins, seconds=5).best == pytest.approx(2 * 0.526)
     assert [each.price for each in karpenter(pods, bins)] == [3.912]
-    assert [each.capacity[:2] for each in cluster_autoscaler(pods, bins)] == [(1, 3920)] * 2
+    assert [each.capacity[:2] for each in cluster_autoscaler(pods, bins, random.Random(0))] == [(1, 3920)] * 2
+
+
+def test_the_model_of_cluster_autoscaler_picks_either_of_two_types_that_waste_the_same():
+    bins = [Bin((1, 4000, 16), price, 9) for price in (0.5, 0.8)]
+
+    assert {cluster_autoscaler([(1, 3000, 8)], bins, random.Random(seed))[0].price for seed in range(9)} == {0.5, 0.8}
 
 
 def test_a_large_pod_whose_node_was_taken_by_a_small_one_gets_another_in_one_more_round():
