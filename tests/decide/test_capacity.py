@@ -95,8 +95,12 @@ def test_an_instance_delivered_during_the_decrease_costs_no_running_one(sim):
     assert [each["ProtectedFromScaleIn"] for each in group_a.in_service()] == [True]
 
 
-def test_our_protection_is_lifted_even_if_the_state_is_lost(sim):
+@pytest.mark.parametrize("registers_again", [False, True])
+def test_our_protection_is_lifted_even_if_the_state_is_lost(sim, registers_again):
     sim.run(seconds(20))
+    for each in sim.api.all("nodes") if registers_again else ():
+        sim.api.patch("nodes", each, {"metadata": {"annotations": {"gpuscaler/protected": None}}})
+        sim.run(minutes(1))
     assert sim.account.groups["a"].in_service()[0]["ProtectedFromScaleIn"]
     sim.api.remove("configmaps", sim.api.find("configmaps", "state", "gpuscaler"))
     sim.finish("ml/training")

@@ -66,6 +66,20 @@ def test_a_crash_during_a_start_ends_with_that_one_node(stopped, moment, call):
     assert (lifecycles(stopped), stopped.account.groups["t4"].desired) == (["InService"], 1)
 
 
+def test_an_instance_is_stopped_without_our_protection_so_a_lost_state_leaks_nothing():
+    world = World(group("t4"), scaleDown="stop")
+    since = LONG["annotations"] | {"gpuscaler/protected": "1"}
+    world.join("t4", **LONG | {"annotations": since, "member": {"ProtectedFromScaleIn": True}})
+    with world.simulated() as sim:
+        # While a resize is unsettled, as it is after each stop, protection is lifted from no instance in service.
+        once(sim, "before", "autoscaling:SetInstanceProtection", refusal("Throttling", "Rate exceeded"))
+        sim.run(minutes(1))
+
+        assert sim.api.all("nodes") == []
+        (member,) = sim.account.groups["t4"].describe()["Instances"]
+        assert (member["LifecycleState"], member["ProtectedFromScaleIn"]) == ("Standby", False)
+
+
 def test_a_start_that_finds_no_capacity_falls_back_to_a_launch(stopped):
     t4 = stopped.account.groups["t4"]
     t4.failing = "Insufficient capacity."

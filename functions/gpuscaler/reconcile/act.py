@@ -141,6 +141,7 @@ class _Actor:
         self._groups = {group.name: group for group in snapshot.account.groups}
         self._nodes = {node.instance: node.name for node in plan.nodes}
         self._marked_protected = {node.name for node in snapshot.cluster.nodes if PROTECTED in node.annotations}
+        self._protected = set(plan.memory.get("protected", ()))
         self._pods = snapshot.cluster.pods
         self._resizer = Resizer(clients, lease, snapshot)
         self._stepper = InstanceStepper(clients, lease, snapshot, self._resizer)
@@ -199,6 +200,9 @@ class _Actor:
         shrinks = move.step in (Step.TERMINATE, Step.STANDBY) and move.grounds.evidence is not Evidence.INTERRUPTION
         if shrinks and move.group in self._unprotected and len(self._groups[move.group].zones) > 1:
             raise UnavailableError(f"the busy instances of group {move.group} are not protected from scale-in yet")
+        if move.step is Step.HALT and move.instance in self._protected:
+            # A stop deletes the Node, which records that the protection is ours. No group picks an instance on standby.
+            self._protect(move.group, (move.instance,), False)
         self._stepper.take(move)
 
     def _cancel(self, action: Cancel) -> None:

@@ -10,10 +10,12 @@ from datetime import timedelta
 
 from gpuscaler.decide.view.cluster import ClusterView, GroupView
 from gpuscaler.decide.view.node import NodeView, is_control_plane, why_do_not_disrupt
-from gpuscaler.model.actions import Protect, Purpose, Unprotect
+from gpuscaler.model.actions import PatchNode, Protect, Purpose, Unprotect
 from gpuscaler.model.formatting import abbreviate, clock_time, duration
+from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.reason import Reason
+from gpuscaler.model.well_known import PROTECTED
 from gpuscaler.model.why import Why
 
 _LIFETIME_WARNING = timedelta(days=1)
@@ -36,6 +38,17 @@ def protect(group: GroupView, terminating: Set[str]) -> Iterator[Protect]:
         yield Protect(
             group.name, exposed, Why(Reason.NODE_BUSY, f"protect {abbreviate(exposed)} from scale-in while busy")
         )
+
+
+def annotate_protected(group: GroupView) -> Iterator[PatchNode]:
+    """Annotate each busy Node whose protection only the state records, as after the Node has registered again."""
+    for node_view in group.nodes:
+        node = node_view.node
+        is_ours = node_view.protected_by_us and node_view.instance.protected
+        is_unrecorded = is_ours and node and PROTECTED not in node.annotations
+        if is_unrecorded and group.can_resize and is_busy(node_view) and not _why_protection_would_block(group):
+            why = Why(Reason.NODE_BUSY, f"note on {node_view.name} that its scale-in protection is ours")
+            yield PatchNode(group.name, node_view.name, why, annotations=FrozenDict({PROTECTED: "1"}))
 
 
 def unprotect(group: GroupView, view: ClusterView, terminating: Set[str]) -> Iterator[Unprotect | Finding]:

@@ -8,7 +8,7 @@ from gpuscaler.decide.upkeep.gpu_labels import relabel
 from gpuscaler.decide.upkeep.node_health import delete_refused_pods, note_health
 from gpuscaler.decide.upkeep.notices import report_notices
 from gpuscaler.decide.upkeep.orphaned_nodes import orphaned_nodes
-from gpuscaler.decide.upkeep.protection import lifetime_findings, protect, unprotect
+from gpuscaler.decide.upkeep.protection import annotate_protected, lifetime_findings, protect, unprotect
 from gpuscaler.decide.upkeep.sparse_taint import steer
 from gpuscaler.decide.upkeep.template_tags import retag
 from gpuscaler.decide.view.cluster import ClusterView
@@ -34,7 +34,7 @@ def keep_up(view: ClusterView, ending: Set[str], outdated: Set[str], awaiting: S
     before += note_health(view)
     after: list[Action | Finding] = [*delete_refused_pods(view)]
     for group in view.groups:
-        after += (*unprotect(group, view, ending), *lifetime_findings(group), *retag(group))
+        after += (*annotate_protected(group), *unprotect(group, view, ending), *lifetime_findings(group), *retag(group))
     after += (*orphaned_nodes(view), *steer(view, outdated, awaiting))
     after += (result for node in view.nodes for result in report_notices(node, view.snapshot))
     return Upkeep(
