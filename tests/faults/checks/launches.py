@@ -19,6 +19,15 @@ class NoDemandIsLaunchedForTwice(Check):
     def __init__(self, world):
         super().__init__(world)
         self._parked, self._tagged_in = set(), {}
+        self._failed_pools = set()
+        """The groups that have had a bad node. If that was their canary, no pod is moved to them."""
+
+    def after_reconcile(self, plan, instances):
+        world = self.world
+        for each in instances:
+            is_late = world.now() - world.groups[each.pool.name].launched[each.id] >= _STARTS_WITHIN
+            if each.id in world.troubled or (is_late and each.in_service and not world.has_come_up(each)):
+                self._failed_pools.add(each.pool.name)
 
     def before_aws_write(self, operation, given):
         world, name = self.world, instance_in(given)
@@ -64,7 +73,7 @@ class NoDemandIsLaunchedForTwice(Check):
     def _room_and_demand(self, replacing):
         """Return the free GPUs of each node that is good or on its way, and the pods that may need some.
 
-        With `replacing`, an outdated node is no room, and its replicas need some.
+        With `replacing`, an outdated node is no room, nor is a group whose canary failed, and replicas need some.
         """
         world, room = self.world, []
         present, short = set(map(uid_of, world.work())), set(world.gang_sizes) - world.whole_gangs()
@@ -89,7 +98,9 @@ class NoDemandIsLaunchedForTwice(Check):
             group = world.groups[name]
             if not (group.activities and group.activities[0]["StatusCode"] == "Failed"):
                 room += [(pool, pool.gpus)] * (group.desired - len(group.in_service()))
-        return room, pods
+        # A failed canary of the upgrade's own image stops every launch for it, and so excuses none.
+        barred = self._failed_pools - set(world.fleet.upgrade.pools) if replacing and world.fleet.upgrade else ()
+        return [(pool, free) for pool, free in room if pool.name not in barred], pods
 
 
 def _is_sure_of_room(pod, pods, room):

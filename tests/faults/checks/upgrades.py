@@ -69,6 +69,7 @@ class ABadImageGetsOneCanary(NoDemandIsLaunchedForTwice):
         self._failed_at = {}
 
     def after_reconcile(self, plan, instances):
+        super().after_reconcile(plan, instances)
         world, image = self.world, self.world.newest_image()
         old = [each for each in instances if world.is_to_be_replaced(each) and world.is_sound(each) and each.work]
         if not old:  # The next node to be outdated starts afresh.
