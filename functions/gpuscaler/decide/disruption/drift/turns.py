@@ -57,13 +57,13 @@ class _Turns:
     ) -> None:
         self._view, self._growth, self._outdated, self._canaries = view, growth, outdated, canaries
         self._budgets, self._placement = BudgetTracker(view), growth.room.fork()
-        stopped = {group.name for group in view.groups if canaries.why_stopped(group.name)}
+        self._stopped = {group.name: why for group in view.groups if (why := canaries.why_stopped(group.name))}
         replaced = [group for group in view.groups if group.settings.replace_outdated]
         self._barred = {node.name for group in replaced for node in group.nodes if node.outdated}
-        self._barred |= {node.name for node in view.nodes if node.asg.name in stopped}
+        self._barred |= {node.name for node in view.nodes if node.asg.name in self._stopped}
         self._why_no_launch = why_launches_pause(view) or why_room_returns(view)
         self._untried = canaries.groups_of(canaries.untried(group.name for group in view.groups))
-        self._more = {group.name: 0 for group in view.groups if group.name in stopped or self._why_no_launch}
+        self._more = {group.name: 0 for group in view.groups if group.name in self._stopped or self._why_no_launch}
         self._turns: list[Turn] = []
         self._waiting: list[tuple[NodeView, Why]] = []
         self._together: list[Candidate] = []
@@ -81,7 +81,7 @@ class _Turns:
     def rollout(self) -> Rollout:
         movers, candidates = Movers(self._growth.room), []
         for group, node_view in self._outdated:
-            if why := why_left_alone(group, node_view, self._view) or self._canaries.why_stopped(group.name):
+            if why := why_left_alone(group, node_view, self._view) or self._stopped.get(group.name):
                 self._waiting.append((node_view, why))
             else:
                 candidates.append(movers.of(group, node_view))
@@ -111,7 +111,7 @@ class _Turns:
         )
 
     def _is_steered(self, group: GroupView) -> bool:
-        return not (self._canaries.why_stopped(group.name) or group.asg.is_being_replaced)
+        return not (group.name in self._stopped or group.asg.is_being_replaced)
 
     def _give_turn(self, candidate: Candidate) -> Why | None:
         """Give the node its turn, or say what it waits for."""
@@ -129,8 +129,8 @@ class _Turns:
     def _close(self, candidate: Candidate) -> Why | None:
         """Close a node that only waits for its pods. New work then goes to new nodes, so one at first."""
         keys = self._canaries.untried([candidate.group.name])
-        if keys & self._claimed and not candidate.node_view.purpose:
-            return self._why_claimed(keys)
+        if not candidate.node_view.purpose and (why := self._why_claimed(keys)):
+            return why
         self._claimed |= keys
         self._turns.append(Turn(candidate.node_view, waits_for=candidate.waits_for))
         return None
@@ -246,9 +246,8 @@ class _Turns:
             coming = sum(self._changing(other) for other in self._view.groups if other.settings.drain_first)
             if why := self._budgets.why_not(node_view, Purpose.OUTDATED, coming):
                 return why
-            is_changing = any(
-                self._changing(other) for other in self._view.groups if other.name in self._canaries.groups_of(keys)
-            )
+            on_trial = self._canaries.groups_of(keys)
+            is_changing = any(self._changing(other) for other in self._view.groups if other.name in on_trial)
             if why := self._why_claimed(keys, always=is_changing) or self._why_no_other(keys):
                 return why
         self._claimed |= keys
