@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from gpuscaler.aws.groups import tags_of
+from gpuscaler.aws.replies import tags_of
 from gpuscaler.kube.rights import Right
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.well_known import NAMESPACE

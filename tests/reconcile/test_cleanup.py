@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuscaler.aws.groups import tags_of
+from gpuscaler.aws.replies import tags_of
 from gpuscaler.decide.upkeep.cleanup import Inventory, Unprotection, plan_cleanup
 from gpuscaler.errors import UnavailableError
 from gpuscaler.model.group import Group, Instance

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 from gpuscaler.aws.clients import Aws, aws_errors, batches
 from gpuscaler.aws.failing_calls import is_lasting
-from gpuscaler.aws.groups import Replies, preview_requests
+from gpuscaler.aws.replies import Replies
+from gpuscaler.aws.type_choices import preview_requests
 from gpuscaler.errors import UnavailableError
 from gpuscaler.log import logger
 from gpuscaler.parsing.fields import Json, get_map, get_str

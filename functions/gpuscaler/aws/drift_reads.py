@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from gpuscaler.aws.clients import Aws, aws_errors
 from gpuscaler.aws.drift import ResolvedImage, is_parameter, origin_of
 from gpuscaler.aws.failing_calls import is_lasting
-from gpuscaler.aws.groups import Replies, tags_of
+from gpuscaler.aws.replies import Replies, tags_of
 from gpuscaler.aws.templates import TemplateRef, find_version, template_refs
 from gpuscaler.clock import Clock
 from gpuscaler.errors import InputError, UnavailableError

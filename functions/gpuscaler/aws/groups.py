@@ -3,24 +3,23 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from hashlib import blake2b
 
 from gpuscaler.aws.activities import standing_failures
 from gpuscaler.aws.catalogue import bundled
-from gpuscaler.aws.drift import DriftCheck, Launch, ResolvedImage, origin_of
+from gpuscaler.aws.drift import DriftCheck, origin_of
 from gpuscaler.aws.images import image_facts
-from gpuscaler.aws.requirements import matching_types, preview_request
+from gpuscaler.aws.replies import Replies, is_spot, launches_of, managed_by, mixes_markets, node_group_of, tags_of
 from gpuscaler.aws.reservations import Targets, balances_first, find_reservation, reservations_in_use, targets_of
 from gpuscaler.aws.templates import (
     TemplateRef,
-    find_version,
     on_type,
     parse_bootstrap,
     template_choices,
-    template_refs,
 )
+from gpuscaler.aws.type_choices import type_choices, why_no_type
 from gpuscaler.errors import InputError
 from gpuscaler.log import logger
 from gpuscaler.model import well_known
@@ -40,41 +39,6 @@ from gpuscaler.parsing.fields import (
     get_time,
 )
 from gpuscaler.parsing.text import one_line
-
-MAX_MATCHES = 120
-"""The most types that a group's attributes may match, which is more than there are with accelerators."""
-
-
-@dataclass
-class Replies:
-    """The items of each reply, as AWS returned them."""
-
-    groups: list[Json] = field(default_factory=list)
-    templates: list[Json] = field(default_factory=list)
-    instances: list[Json] = field(default_factory=list)
-    lists_instances: bool = False
-    """Whether DescribeInstances was called or its output given, so that `instances` has all that EC2 knows."""
-    node_groups: list[Json] = field(default_factory=list)
-    activities: list[Json] = field(default_factory=list)
-    warmed: dict[str, list[Json]] = field(default_factory=dict)
-    """The instances in each group's warm pool, by group name."""
-    reservations: list[Json] = field(default_factory=list)
-    refreshes: list[Json] = field(default_factory=list)
-    maybe_refreshing: set[str] = field(default_factory=set)
-    """The groups whose refreshes could not be read just now, and that had one running at the last read."""
-    origins: list[Json] = field(default_factory=list)
-    """The template versions that instances came from. One that has been deleted since must not pass for `$Latest`."""
-    resolved: dict[str, ResolvedImage] = field(default_factory=dict)
-    """By the `ImageId` that names a parameter."""
-    refusals: dict[TemplateRef, str] = field(default_factory=dict)
-    images: list[Json] = field(default_factory=list)
-    zones: list[Json] = field(default_factory=list)
-    previews: dict[str, list[str]] = field(default_factory=dict)
-    """The types that EC2 says match some attributes, by the request."""
-
-
-def tags_of(group: Json) -> dict[str, str]:
-    return {get_str(tag, "Key"): get_str(tag, "Value") for tag in get_maps(group, "Tags")}
 
 
 def opted_in(groups: Sequence[Json], cluster: str | None) -> list[Json]:
@@ -109,17 +73,10 @@ def build_account(replies: Replies, live_types: Mapping[str, InstanceType]) -> A
     return Account(tuple(groups), types, prices, reservations, unreadable=tuple(unreadable))
 
 
-def node_group_of(group: Json) -> tuple[str, str] | None:
-    """Return the cluster and the name of the managed node group that owns the group, if one does."""
-    tags = tags_of(group)
-    names = tags.get("eks:cluster-name", ""), tags.get("eks:nodegroup-name", "")
-    return names if all(names) else None
-
-
 def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Group:
     name = get_required(item, "AutoScalingGroupName")
-    managed = _managed_by(item, replies)
-    launches = _launches(item, replies)
+    managed = managed_by(item, replies)
+    launches = launches_of(item, replies)
     versions = [(ref, version or {}) for _, ref, version in launches]
     templates = [get_map(version, "LaunchTemplateData") for _, version in versions]
     targets = targets_of(item, templates, managed)
@@ -136,7 +93,7 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
     if {"ReplaceUnhealthy", "Terminate"} & set(suspended):
         # The group will neither end nor replace an instance for its health.
         instances = [replace(instance, healthy=True) for instance in instances]
-    choices = _choices(item, launches, instances, replies)
+    choices = type_choices(item, launches, instances, replies)
     is_managed = bool(managed or node_group_of(item))
     check = DriftCheck(launches, choices, [*replies.templates, *replies.origins], replies.resolved, is_managed)
     instances = [
@@ -171,8 +128,7 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         revision=blake2b(json.dumps(launched, sort_keys=True).encode(), digest_size=6).hexdigest(),
         image=",".join(check.images()),
         template=",".join(sorted({f"{template}/{number}" for template, number in numbers})),
-        spot=get_str(managed, "capacityType") == "SPOT"
-        or _is_spot(item, get_map(versions[0][1], "LaunchTemplateData")),
+        spot=get_str(managed, "capacityType") == "SPOT" or is_spot(item, get_map(versions[0][1], "LaunchTemplateData")),
         template_choices=template_choices(item, managed, replies.templates),
         managed=is_managed,
         updating=get_str(managed, "status") == "UPDATING",
@@ -181,7 +137,7 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         protects_new=get_bool(item, "NewInstancesProtectedFromScaleIn"),
         max_lifetime=timedelta(seconds=min(get_int(item, "MaxInstanceLifetime"), 2**31)) or None,
         tags_instances=_tags_instances(item, templates),
-        mixes_markets=_mixes_markets(item),
+        mixes_markets=mixes_markets(item),
         reservation=targets.certain,
         first_reservation=targets.single if targets.falls_back else "",
         balances_first=balances_first(item),
@@ -192,12 +148,8 @@ def parse_group(item: Json, replies: Replies, details: Mapping[str, Json]) -> Gr
         suspended=suspended,
         deleting=bool(get_str(item, "Status")) or get_str(managed, "status") == "DELETING",
         weighted=_is_weighted(item),
-        unknown_because="" if choices else _why_no_type(launches[0], replies),
+        unknown_because="" if choices else why_no_type(launches[0], replies),
     )
-
-
-def _launches(group: Json, replies: Replies) -> list[Launch]:
-    return [Launch(override, ref, find_version(ref, replies.templates)) for override, ref in template_refs(group)]
 
 
 def _with_drift(instance: Instance, origin: TemplateRef, check: DriftCheck) -> Instance:
@@ -221,10 +173,6 @@ def _waits_for_protected(refresh: Json) -> bool:
     return under_way and get_str(get_map(refresh, "Preferences"), "ScaleInProtectedInstances", "Wait") == "Wait"
 
 
-def _managed_by(group: Json, replies: Replies) -> Json:
-    return next((node_group for node_group in replies.node_groups if _owns(node_group, group)), {})
-
-
 def _zone_ids(group: Json, replies: Replies, details: Mapping[str, Json]) -> dict[str, str]:
     """Return the ids of the group's zones. Its own lists of names and ids are in no stated order."""
     zones, ids = get_strs(group, "AvailabilityZones"), get_strs(group, "AvailabilityZoneIds")
@@ -234,83 +182,6 @@ def _zone_ids(group: Json, replies: Replies, details: Mapping[str, Json]) -> dic
     pairs += [(str(zone.get("ZoneName")), str(zone.get("ZoneId") or "")) for zone in replies.zones]
     pairs += [(zones[0], ids[0])] if len(zones) == len(ids) == 1 else []
     return {zone: zone_id for zone, zone_id in sorted(pairs) if zone in zones and zone_id}
-
-
-def _owns(node_group: Json, group: Json) -> bool:
-    owned = [owned_group.get("name") for owned_group in get_maps(get_map(node_group, "resources"), "autoScalingGroups")]
-    names = node_group.get("clusterName"), node_group.get("nodegroupName")
-    return group["AutoScalingGroupName"] in owned or names == node_group_of(group)
-
-
-def _types_in_use(group: Json, instances: Sequence[Instance]) -> list[str]:
-    tagged = tags_of(group).get(well_known.LABEL_TAG + well_known.INSTANCE_TYPE)
-    return [tagged] if tagged else sorted({instance.type for instance in instances} - {""})
-
-
-def _choices(
-    group: Json,
-    launches: Sequence[Launch],
-    instances: Sequence[Instance],
-    replies: Replies,
-) -> dict[str, Json]:
-    """Return the launch template data for each instance type that the group may launch."""
-    if any(ref in replies.refusals for _, ref, _ in launches):
-        return {}
-    choices: dict[str, Json] = {}
-    for launch in launches:
-        template = launch.data
-        if requirements := launch.requirements:
-            arch = _arch(group, template, replies)
-            preview = replies.previews.get(preview_request(requirements, arch))
-            on_demand = not (_is_spot(group, template) or _mixes_markets(group))
-            names = matching_types(requirements, arch, preview, on_demand)
-            if len(names) > MAX_MATCHES:
-                return {}
-            # Price protection goes by the region's own prices, so it may let through more than list prices would.
-            in_use = {instance.type for instance in instances if instance.current} - set(names)
-            names += sorted(in_use.intersection(matching_types(requirements, arch, preview, False))) if in_use else []
-        else:
-            names = [launch.type]
-        choices |= dict.fromkeys(names, template)
-    if all(choices):
-        return choices
-    stand_ins = get_strs(_managed_by(group, replies), "instanceTypes") or _types_in_use(group, instances)
-    return {name: {} for name in stand_ins} if launches[0][2] is None else {}
-
-
-def _arch(group: Json, template: Json, replies: Replies) -> str:
-    """Return the image's architecture, or else the one of the types that it is known to run on, or nothing."""
-    names = [get_str(item, "InstanceType") for item in (template, *get_maps(group, "Instances"))]
-    archs = {kind.arch for name in names if (kind := bundled().types.get(name))}
-    stated = image_facts(template, _managed_by(group, replies), replies.images).arch
-    return stated or (archs.pop() if len(archs) == 1 else "")
-
-
-def preview_requests(replies: Replies) -> set[str]:
-    """Return the requests that would have EC2 resolve the attributes of each group that has some."""
-    requests = set()
-    for group in replies.groups:
-        with suppress(InputError):
-            for launch in _launches(group, replies):
-                if launch.requirements:
-                    requests.add(preview_request(launch.requirements, _arch(group, launch.data, replies)))
-    return requests
-
-
-def _why_no_type(launch: Launch, replies: Replies) -> str:
-    _, ref, version = launch
-    if not ref.id and not ref.name:
-        return "it has a launch configuration; give it a launch template"
-    if ref not in replies.refusals and launch.requirements:
-        return (
-            f"its InstanceRequirements match no known instance type, or more than {MAX_MATCHES}; "
-            "correct them, or list the types"
-        )
-    if version is not None:
-        return "it names no instance type; list the types"
-    return (
-        replies.refusals.get(ref) or f"its {ref} was not given; add the output of ec2 describe-launch-template-versions"
-    )
 
 
 def _instance(
@@ -376,13 +247,6 @@ def _came_from(member: Json, detail: Json, wanted: TemplateRef, version: Json) -
     return not launched or not created or launched >= created
 
 
-def _is_spot(group: Json, template: Json) -> bool:
-    if shares := get_map(group, "MixedInstancesPolicy", "InstancesDistribution"):
-        past_the_base = len(get_maps(group, "Instances")) >= get_int(shares, "OnDemandBaseCapacity")
-        return past_the_base and get_int(shares, "OnDemandPercentageAboveBaseCapacity", 100) == 0
-    return get_str(get_map(template, "InstanceMarketOptions"), "MarketType") == "spot"
-
-
 def _tags_instances(group: Json, templates: Sequence[Json]) -> bool:
     propagated = any(
         tag.get("Key") == well_known.CLUSTER_TAG and get_bool(tag, "PropagateAtLaunch")
@@ -395,12 +259,6 @@ def _tags_instances(group: Json, templates: Sequence[Json]) -> bool:
         )
         for data in templates
     )
-
-
-def _mixes_markets(group: Json) -> bool:
-    shares = get_map(group, "MixedInstancesPolicy", "InstancesDistribution")
-    on_demand = get_int(shares, "OnDemandPercentageAboveBaseCapacity", 100)
-    return on_demand < 100 and (on_demand > 0 or get_int(shares, "OnDemandBaseCapacity") > 0)
 
 
 def _is_weighted(group: Json) -> bool:

@@ -15,8 +15,9 @@ from gpuscaler.aws.confirmation import with_notices
 from gpuscaler.aws.descriptions import Descriptions
 from gpuscaler.aws.drift_reads import DriftReads
 from gpuscaler.aws.failing_calls import FailingCalls, is_lasting
-from gpuscaler.aws.groups import Replies, build_account, is_running, node_group_of, opted_in, tags_of
+from gpuscaler.aws.groups import build_account, is_running, opted_in
 from gpuscaler.aws.interruptions import notices_in
+from gpuscaler.aws.replies import Replies, node_group_of, tags_of
 from gpuscaler.aws.reservations import find_reservation
 from gpuscaler.aws.templates import TemplateRef, template_refs
 from gpuscaler.clock import Clock

@@ -12,8 +12,9 @@ import boto3
 
 from gpuscaler.aws.clients import Aws, aws_errors
 from gpuscaler.aws.descriptions import Descriptions
-from gpuscaler.aws.groups import Replies, build_account
+from gpuscaler.aws.groups import build_account
 from gpuscaler.aws.prices_and_quotas import refreshed_facts
+from gpuscaler.aws.replies import Replies
 from gpuscaler.cli import deployed, identity
 from gpuscaler.cli.inputs import read_settings
 from gpuscaler.cli.node_pools import list_node_pools

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpuscaler.aws.groups import Replies, build_account
+from gpuscaler.aws.groups import build_account
+from gpuscaler.aws.replies import Replies
 from gpuscaler.deploy.pool_preview import pool_replies
 from gpuscaler.model.formatting import pluralize
 from gpuscaler.model.settings import Settings

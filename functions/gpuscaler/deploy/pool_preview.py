@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Collection
 
-from gpuscaler.aws.groups import Replies
+from gpuscaler.aws.replies import Replies
 from gpuscaler.deploy.pool_layout import PoolLaunch, lay_out, reaches_instances
 from gpuscaler.deploy.pool_template import launch_data
 from gpuscaler.deploy.pool_user_data import image_parameter

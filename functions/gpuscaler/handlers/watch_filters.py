@@ -4,8 +4,9 @@ import threading
 from datetime import timedelta
 
 from gpuscaler.aws.catalogue import bundled
-from gpuscaler.aws.groups import Replies, build_account
+from gpuscaler.aws.groups import build_account
 from gpuscaler.aws.queue import Queue
+from gpuscaler.aws.replies import Replies
 from gpuscaler.decide.placement.pod_classes import why_ignored
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.handlers.watcher import Watcher, WatchSpec

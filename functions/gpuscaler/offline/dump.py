@@ -9,7 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from gpuscaler.aws.groups import Replies, build_account, opted_in
+from gpuscaler.aws.groups import build_account, opted_in
+from gpuscaler.aws.replies import Replies
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.kube.kinds import KINDS, Resource, api_group_of

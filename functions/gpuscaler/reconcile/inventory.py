@@ -1,7 +1,8 @@
 """Read everything that a cleanup may have to change: all Nodes, and all the region's groups, tagged or not."""
 
 from gpuscaler.aws.clients import aws_errors, batches
-from gpuscaler.aws.groups import Replies, build_account, opted_in, tags_of
+from gpuscaler.aws.groups import build_account, opted_in
+from gpuscaler.aws.replies import Replies, tags_of
 from gpuscaler.decide.upkeep.cleanup import Inventory
 from gpuscaler.errors import UnavailableError
 from gpuscaler.kube import kinds

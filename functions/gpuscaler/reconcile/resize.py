@@ -11,7 +11,8 @@ from datetime import timedelta
 from typing import Any, TypeAlias
 
 from gpuscaler.aws.clients import ONCE_SECONDS, aws_errors
-from gpuscaler.aws.groups import Replies, parse_group
+from gpuscaler.aws.groups import parse_group
+from gpuscaler.aws.replies import Replies
 from gpuscaler.errors import LeaseError, RefusedError, UnavailableError, UnreachableError
 from gpuscaler.log import logger
 from gpuscaler.model.actions import Cancel, InstanceStep, Launch

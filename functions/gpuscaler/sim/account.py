@@ -10,7 +10,8 @@ from botocore import xform_name
 from botocore.exceptions import ConnectionClosedError, EndpointConnectionError
 
 from gpuscaler.aws.catalogue import bundled
-from gpuscaler.aws.groups import Replies, parse_group, tags_of
+from gpuscaler.aws.groups import parse_group
+from gpuscaler.aws.replies import Replies, tags_of
 from gpuscaler.aws.requirements import matching_types
 from gpuscaler.aws.templates import template_refs
 from gpuscaler.parsing.fields import Json, get_time

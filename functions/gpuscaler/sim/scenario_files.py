@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 
 from gpuscaler.aws.catalogue import bundled
-from gpuscaler.aws.groups import Replies, parse_group, tags_of
+from gpuscaler.aws.groups import parse_group
+from gpuscaler.aws.replies import Replies, tags_of
 from gpuscaler.errors import InputError
 from gpuscaler.model.bus_event import DetailType
 from gpuscaler.model.formatting import abbreviate, duration
