@@ -58,3 +58,10 @@ def groups(account):
     account.add_group("a10g", "g5.xlarge")
     account.add_group("t4", "g4dn.xlarge")
     account.add_group("x-large-t4", "g4dn.12xlarge")
+
+
+@pytest.fixture
+def managed_plane(binaries, tmp_path):
+    """A control plane of the test's own, with the controller manager."""
+    with control_plane(binaries, tmp_path, controllers=True) as plane:
+        yield plane

@@ -1,51 +1,19 @@
 """An upgrade by `gpuscaler run`, with the real controller manager keeping the Deployment and its PDB."""
 
-import threading
-from contextlib import contextmanager
-
 import pytest
 
 from gpuscaler.deploy.rbac import manifest
 from gpuscaler.model.settings import Settings
 from rig.account import CLUSTER
-from rig.cluster import NAMESPACES, NODES, PODS, gpu_pod, is_running
-from rig.control_plane import control_plane
+from rig.cluster import NAMESPACES, NODES
 from rig.kubelet import Kubelet
 from rig.processes import Process, eventually
 from rig.product import GPUSCALER, environment, reconcile_again
+from tests.e2e.replicas import counting, deploy_with_pdb, serving
 
 pytestmark = pytest.mark.xdist_group("e2e")
 
 REPLICAS, NEW_IMAGE = 4, "ami-87654321"
-SELECTOR = {"matchLabels": {"app": "web"}}
-
-
-@pytest.fixture
-def plane(binaries, tmp_path):
-    with control_plane(binaries, tmp_path, controllers=True) as plane:
-        yield plane
-
-
-def serving(cluster):
-    pods = cluster.items(f"{PODS}?labelSelector=app=web")
-    return [pod for pod in pods if is_running(pod) and "deletionTimestamp" not in pod["metadata"]]
-
-
-@contextmanager
-def counting(cluster):
-    """Collect each number of serving replicas that there is."""
-    counts, done = set(), threading.Event()
-
-    def count():
-        while not done.wait(0.1):
-            counts.add(len(serving(cluster)))
-
-    (thread := threading.Thread(target=count)).start()
-    try:
-        yield counts
-    finally:
-        done.set()
-        thread.join()
 
 
 def images(account):
@@ -53,20 +21,16 @@ def images(account):
     return [instance["ImageId"] for held in running["Reservations"] for instance in held["Instances"]]
 
 
-def test_two_serving_nodes_are_replaced_within_the_pdb(plane, account, tmp_path):
-    cluster = plane.connect()
+def test_two_serving_nodes_are_replaced_within_the_pdb(managed_plane, account, tmp_path):
+    cluster = managed_plane.connect()
     cluster.apply_all(manifest(Settings()))
     account.add_group("t4", "g4dn.12xlarge", desired=2)
-    template = {"metadata": {"labels": {"app": "web"}}, "spec": gpu_pod("web", gpus=2)["spec"]}
-    deployment = {"replicas": REPLICAS, "selector": SELECTOR, "template": template}
-    cluster.create("/apis/apps/v1/namespaces/default/deployments", {"metadata": {"name": "web"}, "spec": deployment})
-    cluster.create(
-        "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
-        {"metadata": {"name": "web"}, "spec": {"maxUnavailable": 1, "selector": SELECTOR}},
-    )
+    deploy_with_pdb(cluster, REPLICAS, gpus=2)
     config = tmp_path / "settings.yaml"
     config.write_text(f"cluster: {CLUSTER}\nreplaceOutdated: true\ncanaryTime: 3s\ndisruptionBudgets: [{{nodes: 2}}]\n")
-    variables = environment(account, plane.kubeconfig({"token": plane.token_of("gpuscaler:run")}), tmp_path)
+    variables = environment(
+        account, managed_plane.kubeconfig({"token": managed_plane.token_of("gpuscaler:run")}), tmp_path
+    )
 
     with Kubelet(cluster, account, pods_start_after=1):
         eventually("every replica runs", lambda: len(serving(cluster)) == REPLICAS, 60)

@@ -97,6 +97,10 @@ FULL = (
                 "movedAt": PAST,
             }
         },
+        "move": {"sources": ["i-1"], "groups": ["t4"], "saving": 2.5, "since": PAST, "at": PAST, "evicting": ["ml/a"]},
+        "searchedAt": PAST,
+        "moved": {"0a1b2c": {"count": 2, "at": PAST}},
+        "failedMoves": {"i-1": {"count": 1, "at": PAST}},
         "surge": {"at": PAST, "rounds": 1, "since": PAST, "templates": "0a1b", "pods": {"i-1": 2}},
         "paused": True,
         "resumedAt": PAST,
@@ -268,7 +272,7 @@ def test_past_the_size_limit_hints_go_and_intents_stay():
     [
         key
         for key, value in FULL.items()
-        if isinstance(value, dict) and key not in ("lease", "finished", "quiet", "surge", "intents")
+        if isinstance(value, dict) and key not in ("lease", "finished", "quiet", "surge", "move", "intents")
     ],
 )
 @pytest.mark.parametrize(("count", "length"), [(3, 100_000), (600, 500)], ids=["a few huge keys", "many keys"])

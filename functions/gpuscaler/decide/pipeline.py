@@ -3,9 +3,11 @@
 It is pure, so a snapshot gives the same plan anywhere.
 """
 
+from gpuscaler.decide.disruption.consolidation.steps import plan_consolidation
 from gpuscaler.decide.disruption.drift.turns import plan_rollout
 from gpuscaler.decide.disruption.interruption import displaced_pods, find_interruptions
 from gpuscaler.decide.disruption.run import disrupt
+from gpuscaler.decide.report.consolidation import savings_by_level
 from gpuscaler.decide.report.observed import in_scale_mode
 from gpuscaler.decide.report.plan import build_plan
 from gpuscaler.decide.report.savings import repacking
@@ -27,10 +29,12 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan
     growth = scale_up(view, displaced_pods(interruptions, view))
     # Give outdated nodes their turns, and launch room for their pods within what is left of each limit.
     rollout = plan_rollout(view, growth)
-    growth = with_more_launches(growth, rollout.placement)
-    # Drain interrupted, broken, outdated and idle nodes, all through one gate.
-    disruption = disrupt(view, growth, interruptions, rollout)
+    # Begin or continue a move of running pods to cheaper nodes.
+    consolidation = plan_consolidation(view, growth, rollout)
+    growth = with_more_launches(growth, consolidation.placement)
+    # Drain interrupted, broken, outdated, wasteful and idle nodes, all through one gate.
+    disruption = disrupt(view, growth, interruptions, rollout, consolidation)
     # Bring protection, labels, annotations, taints and tags up to date.
-    upkeep = keep_up(view, disruption.ending, rollout.steered, rollout.reserved.keys())
-    advice = (*in_scale_mode(view, growth.pods), *repacking(view)) if advise else ()
+    upkeep = keep_up(view, disruption.ending, rollout.steered, {*rollout.reserved, *consolidation.reserved})
+    advice = (*in_scale_mode(view, growth.pods), *repacking(view), *savings_by_level(growth)) if advise else ()
     return build_plan(view, growth, rollout, disruption, upkeep, advice)

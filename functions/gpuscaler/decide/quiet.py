@@ -87,8 +87,8 @@ def _depends_on_other_nodes(snapshot: Snapshot, plan: Plan) -> bool:
         )
         # Whether a pod on an idle node is work, as it is once any member of its job uses a device.
         or any(states.get(pod.node) is NodeState.IDLE and job_key(pod) for pod in pods)
-        # Where the pods of outdated nodes can go, and what their PodDisruptionBudgets wait for.
-        or any(finding.why.reason is Reason.ROLLOUT for finding in plan.findings)
+        # Where the pods of outdated or wasteful nodes can go, and what their PodDisruptionBudgets wait for.
+        or any(finding.why.reason in (Reason.ROLLOUT, Reason.CONSOLIDATION) for finding in plan.findings)
         # Whether system pods that crash on one node run well on others.
         or any(count >= SEVERAL for count in looping.values())
     )

@@ -13,7 +13,7 @@ from gpuscaler.kube.pod_resize import spec_as_held
 from gpuscaler.kube.storage import parse_claim
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.gang_kinds import GANG_LABELS
-from gpuscaler.model.pod import DEFAULT_SCHEDULER, Container, Owner, Pdb, Pod
+from gpuscaler.model.pod import DEFAULT_SCHEDULER, Container, Owner, Pdb, Pod, selects_spot
 from gpuscaler.model.role import Role
 from gpuscaler.model.storage import Claim
 from gpuscaler.model.well_known import KARPENTER_DO_NOT_DISRUPT
@@ -73,6 +73,7 @@ def parse_pod(item: Json) -> Pod:
         runs_a_container=_runs_a_container(statuses) if statuses else None,
         restarts=max(get_int(container_status, "restartCount") for container_status in statuses) if statuses else 0,
         sees_devices=is_workload and _sees_devices(metadata, spec),
+        prefers_spot=is_workload and "affinity" in spec and _prefers_spot(spec),
         role=role_of(owner.name, spec) if owner and is_daemon else Role.OTHER,
         containers=_troubled(status) if is_daemon or namespace == "kube-system" else (),
         priority=get_int(spec, "priority"),
@@ -105,6 +106,11 @@ def _resource_claims(spec: Json, status: Json) -> tuple[str, ...]:
     ]
     made = get_map(status, "extendedResourceClaimStatus")
     return (*named, get_str(made, "resourceClaimName")) if made else tuple(named)
+
+
+def _prefers_spot(spec: Json) -> bool:
+    terms = get_maps(get_map(spec, "affinity", "nodeAffinity"), "preferredDuringSchedulingIgnoredDuringExecution")
+    return any(selects_spot(parse_selector(term, "preference") or ()) for term in terms)
 
 
 def _sees_devices(metadata: Json, spec: Json) -> bool:

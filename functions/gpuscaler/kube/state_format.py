@@ -21,10 +21,10 @@ _LARGE_ENTRY = MAX_BYTES // 16
 _BY_IMPORTANCE = (
     *("paused", "resumedAt"),
     *("protected", "starts", "finished", "gist", "launched", "records", "backoffs", "failingCalls", "leaving", "facts"),
-    *("requests", "trials", "surge"),
+    *("requests", "trials", "surge", "move", "searchedAt", "failedMoves"),
     *("announced", "departures"),
     *("launchCounts", "gangs", "standoffs", "failedActions", "marks", "learned", "told", "quiet", "loads", "intents"),
-    *("inShortage", "failedNodes"),
+    *("moved", "inShortage", "failedNodes"),
     *("unsent", "unposted"),
 )
 """The order in which entries get room, after the lease and the current intents. Unknown keys come last."""

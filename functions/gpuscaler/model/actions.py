@@ -18,6 +18,11 @@ class Purpose(StrEnum):
     EXPIRING = "expiring"
     REPAIR = "repair"
     OUTDATED = "outdated"
+    CONSOLIDATION = "consolidation"
+
+
+SAVES_MONEY = (Purpose.IDLE, Purpose.CONSOLIDATION)
+VOLUNTARY = (*SAVES_MONEY, Purpose.OUTDATED)
 
 
 class Evidence(StrEnum):
@@ -42,7 +47,7 @@ class Grounds:
     timed_out: frozenset[str] = frozenset()
     """The keys of gang members that were bound during an attempt whose deadline has passed."""
     moving: frozenset[str] = frozenset()
-    """The keys of the pods that are to leave an outdated node now."""
+    """The keys of the pods that are to leave an outdated node now, or that `consolidate` lets move."""
 
 
 class Step(StrEnum):
@@ -148,7 +153,7 @@ class InstanceStep(_Action):
 
     @property
     def urgent(self) -> bool:
-        return self.step is Step.BOOT or (self.step is Step.TAINT and self.purpose is not Purpose.IDLE)
+        return self.step is Step.BOOT or (self.step is Step.TAINT and self.purpose not in SAVES_MONEY)
 
 
 class Remove(InstanceStep):

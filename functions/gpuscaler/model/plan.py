@@ -19,10 +19,12 @@ from gpuscaler.model.state import (
     LaunchCount,
     LaunchHistory,
     Learned,
+    Move,
     PlannedPods,
     RequestProgress,
     SchedulerMismatch,
     Surge,
+    Tally,
     Trial,
 )
 from gpuscaler.model.why import Why
@@ -141,6 +143,10 @@ class Memory(TypedDict, total=False):
     gangs: Mapping[str, GangRecord]
     trials: Mapping[str, Trial]
     surge: Surge | None
+    move: Move | None
+    searched_at: datetime | None
+    moved: Mapping[str, Tally]
+    failed_moves: Mapping[str, Tally]
     requests: Mapping[str, RequestProgress]
     protected: tuple[str, ...]
     launch_counts: Mapping[str, LaunchCount]

@@ -47,6 +47,10 @@ class PodRequirements:
         return [name for name in self.requests if is_accelerator(name) or name in declared]
 
 
+def selects_spot(selector: Selector) -> bool:
+    return any(each.operator == "In" and "spot" in map(str.lower, each.values) for each in selector)
+
+
 @statically_frozen
 class Owner:
     """The controller that owns a pod."""
@@ -92,6 +96,8 @@ class Pod:
     """
     sees_devices: bool = False
     """Whether its spec reaches for a device without a request, as NVIDIA_VISIBLE_DEVICES does."""
+    prefers_spot: bool = False
+    """Whether its preferred node affinity names spot."""
     role: Role = Role.OTHER
     containers: tuple[Container, ...] = ()
     """A system pod's containers that are not ready or have restarted, in the order in which they run."""
@@ -164,6 +170,14 @@ class Pod:
     def is_node_agent(self) -> bool:
         """Return whether it is annotated as a DaemonSet's pod. One that holds a device is work all the same."""
         return bool(self.annotations) and self.annotations.get(DAEMON_SET_POD) == "true" and not self.holds_device
+
+    @property
+    def asks_for_spot(self) -> bool:
+        """Return whether it selects or prefers spot nodes, or tolerates a taint that names them."""
+        wanted = self.requirements
+        selected = (*wanted.node_selector, *(each for term in wanted.node_affinity or () for each in term.labels))
+        tolerated = any("spot" in (each.value.lower(), each.key.rpartition("/")[2]) for each in wanted.tolerations)
+        return self.prefers_spot or tolerated or selects_spot(selected)
 
     def unready_for(self, now: datetime) -> timedelta:
         return timedelta() if self.ready else now - (self.ready_changed or self.created or now)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import (
     AfterValidator,
@@ -40,6 +40,7 @@ MAX_SETTINGS_BYTES = 256 * 1024
 BUNDLED_SETTINGS = "settings.json"
 """The file that the stack adds to this package in the functions' code."""
 
+Consolidate: TypeAlias = Literal["annotated", "replicas", "all"]
 ConfigMapName = Annotated[str, Field(pattern=r"^[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*$")]
 
 
@@ -94,6 +95,8 @@ class _Timings(SettingsModel):
     max_node_age: Annotated[Duration, AfterValidator(_not_zero)] | None = None
     drain_first: bool = False
     """Whether an outdated node is drained before its replacement is launched, when there is no room for both."""
+    consolidate: Consolidate = "annotated"
+    """Whose pods may be moved to save money: those marked safe to evict, also replicas, or also a Job's."""
 
 
 class GroupSettings(_Timings):

@@ -316,6 +316,27 @@ class Surge(Stored):
     """By instance, the pods on each node that had its turn at the last launch."""
 
 
+class Move(Stored):
+    """The consolidation that is under way."""
+
+    sources: tuple[str, ...]
+    """The instances that it empties."""
+    groups: tuple[str, ...]
+    """The groups whose empty nodes it fills."""
+    saving: float
+    since: AwareDatetime
+    at: AwareDatetime
+    """When it began, or last began to evict a pod."""
+    evicting: tuple[str, ...] = ()
+
+
+class Tally(Stored):
+    """How often something has happened, and when it last did."""
+
+    count: int
+    at: AwareDatetime
+
+
 class State(Stored):
     """The whole content of the state ConfigMap."""
 
@@ -350,6 +371,13 @@ class State(Stored):
     trials: dict[str, Trial] = {}
     """By image, or by launch template and version."""
     surge: Surge | None = None
+    move: Move | None = None
+    searched_at: AwareDatetime | None = None
+    """When consolidation last looked for a move in vain."""
+    moved: dict[str, Tally] = {}
+    """By a digest of a controller, the pods of it that consolidation has evicted."""
+    failed_moves: dict[str, Tally] = {}
+    """By instance."""
     requests: dict[str, RequestProgress] = {}
     """By the name of a capacity request."""
     launch_counts: dict[str, LaunchCount] = {}

@@ -31,6 +31,11 @@ NETWORK_LAYER = AWS_TOPOLOGY + "network-node-layer-"
 UNKNOWN_VALUE = "an unknown value in "
 """With a zone's name, the value of a predicted label that EC2 decides at the launch. No real label can have it."""
 REGION_LABELS = (REGION, "failure-domain.beta.kubernetes.io/region")
+MARKET_LABELS = (
+    *("gpuscaler/capacity-type", "karpenter.sh/capacity-type", "eks.amazonaws.com/capacityType"),
+    *("node.kubernetes.io/lifecycle", "node-lifecycle"),
+)
+"""On a spot node, each that is there has the value "spot", in some case."""
 ACCELERATOR_LABEL = "k8s.amazonaws.com/accelerator"
 
 PAUSE = "gpuscaler/pause"

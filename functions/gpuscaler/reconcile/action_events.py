@@ -13,7 +13,7 @@ from gpuscaler.decide.view.node import tenants
 from gpuscaler.decide.view.pricing import instance_price
 from gpuscaler.errors import LastingError, RefusedError, UnavailableError
 from gpuscaler.log import logger
-from gpuscaler.model.actions import Action, InstanceStep, Launch, Purpose, Quarantine, Start, Step, Untaint
+from gpuscaler.model.actions import VOLUNTARY, Action, InstanceStep, Launch, Quarantine, Start, Step, Untaint
 from gpuscaler.model.bus_event import MAX_PODS, BusEvent, DetailType
 from gpuscaler.model.digests import digest
 from gpuscaler.model.frozen import FrozenDict
@@ -30,7 +30,6 @@ from gpuscaler.reconcile.lease import HeldLease
 from gpuscaler.reconcile.outbox import announce, log_event
 
 _OUTCOMES = {Step.TERMINATE: "terminated", Step.HALT: "stopped"}
-_VOLUNTARY = (Purpose.IDLE, Purpose.OUTDATED)
 
 
 class ActionEvents:
@@ -135,7 +134,7 @@ class ActionEvents:
 
     def _draining(self, step: InstanceStep) -> BusEvent:
         pods = self._tenants(step.node)
-        self._post(step.node, pods, "NodeDraining", step.why.text, warning=step.purpose not in _VOLUNTARY)
+        self._post(step.node, pods, "NodeDraining", step.why.text, warning=step.purpose not in VOLUNTARY)
         return BusEvent(
             DetailType.NODE_DRAINING,
             step.why,

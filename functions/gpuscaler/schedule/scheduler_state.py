@@ -78,6 +78,9 @@ class SchedulerState:
         self.take(pod.requirements, node)
         self.topology.place(pod, node)
 
+    def fill(self, node: NodeInfo) -> None:
+        self._free[node.name] = {}
+
     def take(self, requirements: PodRequirements, node: NodeInfo, count: int = 1) -> None:
         """Use up room on the node, with no pod for affinities to count."""
         self._free[node.name] = free = dict(self.free(node))

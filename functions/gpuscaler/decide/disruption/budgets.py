@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.node import NodeView
-from gpuscaler.model.actions import Purpose
+from gpuscaler.model.actions import SAVES_MONEY, Purpose
 from gpuscaler.model.disruption_budget import DEFAULT_BUDGET, BudgetReason, DisruptionBudget
 from gpuscaler.model.formatting import pluralize
 from gpuscaler.model.plan import NodeState
@@ -13,12 +13,16 @@ from gpuscaler.model.pod import Pod
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
-_REASONS: Mapping[Purpose, BudgetReason] = {Purpose.IDLE: "idle", Purpose.OUTDATED: "outdated"}
+_REASONS: Mapping[Purpose, BudgetReason] = {
+    Purpose.IDLE: "idle",
+    Purpose.OUTDATED: "outdated",
+    Purpose.CONSOLIDATION: "consolidation",
+}
 
 
 class BudgetTracker:
     def __init__(self, view: ClusterView, replacing: Iterable[NodeView] = ()) -> None:
-        """Count the idle nodes that are being removed, and the outdated ones that have their turn."""
+        """Count the nodes that are being removed to save money, and the outdated ones that have their turn."""
         nodes = [node for group in view.groups if group.can_resize for node in group.nodes if _is_in_service(node)]
         in_force = [budget for budget in view.settings.disruption_budgets if budget.applies(view.snapshot.now)]
         self._budgets = [*in_force, DEFAULT_BUDGET]
@@ -31,8 +35,8 @@ class BudgetTracker:
         self._spent: Counter[int] = Counter()
         self._counted: set[str] = set()
         for node in nodes:
-            if node.purpose is Purpose.IDLE:
-                self.spend(node, Purpose.IDLE)
+            if node.purpose in SAVES_MONEY:
+                self.spend(node, node.purpose)
         for node in replacing:
             self.spend(node, Purpose.OUTDATED)
 

@@ -49,7 +49,8 @@ def why_must_stay(node: Node | None, pods: Sequence[Pod], grounds: Grounds, work
     if any(work.includes(pod) and not _has_consented(pod, grounds) for pod in staying):
         return Why(Reason.IN_USE, "a pod that may be using a device")
     # A gang's member that nothing would recreate is the end of its job, and not just of the attempt.
-    judged = [pod for pod in staying if not pod.is_expendable and not (pod.owner and pod.key in grounds.timed_out)]
+    waived = grounds.timed_out | grounds.moving
+    judged = [pod for pod in staying if not pod.is_expendable and not (pod.owner and pod.key in waived)]
     return why_do_not_disrupt(node, pods, now) or next(filter(None, map(why_not_evictable, judged)), None)
 
 
@@ -131,6 +132,7 @@ def _is_recreated(pod: Pod) -> bool:
 
 
 def _has_consented(pod: Pod, grounds: Grounds) -> bool:
-    """Tell whether the pod allows its eviction. A gang's member, or a pod with an unknown device, never does."""
+    """Tell whether the pod or a setting allows its eviction. None does for a gang's member or an unknown device."""
     is_understood = not pod.resource_claims and any(map(may_be_device, pod.requirements.requests))
-    return pod.key in grounds.timed_out or (is_safe_to_evict(pod) and is_understood and not job_key(pod))
+    is_allowed = is_safe_to_evict(pod) or pod.key in grounds.moving
+    return pod.key in grounds.timed_out or (is_allowed and is_understood and not job_key(pod))

@@ -14,7 +14,7 @@ from gpuscaler.decide.disruption.evidence import is_safe_to_evict, why_must_stay
 from gpuscaler.decide.disruption.pdbs import PdbTracker
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.node import NodeView
-from gpuscaler.model.actions import Evidence, Grounds, InstanceStep, Purpose, Remove, Step
+from gpuscaler.model.actions import SAVES_MONEY, Evidence, Grounds, InstanceStep, Purpose, Remove, Step
 from gpuscaler.model.formatting import clock_time
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.reason import Reason
@@ -69,9 +69,9 @@ class Gate:
         node_view, grounds = removal.node_view, removal.grounds
         if why := why_must_stay(node_view.node, node_view.pods, grounds, self._view.work, node_view.now):
             return why
-        if removal.purpose is Purpose.IDLE and node_view.instance.fills_a_place and (why := self._why_needed(removal)):
+        if removal.purpose in SAVES_MONEY and node_view.instance.fills_a_place and (why := self._why_needed(removal)):
             return why
-        most, waits = self._view.settings.max_concurrent_removals, removal.purpose in (Purpose.IDLE, Purpose.REPAIR)
+        most, waits = self._view.settings.max_concurrent_removals, removal.purpose in (*SAVES_MONEY, Purpose.REPAIR)
         is_new = node_view.instance.fills_a_place and node_view.instance.id not in self._under_way
         if waits and is_new and len(self._under_way) >= most:
             return Why(Reason.REMOVALS_AT_LIMIT, f"maxConcurrentRemovals, which is {most}")

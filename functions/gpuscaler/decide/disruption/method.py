@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from gpuscaler.decide.disruption.consolidation.move import Consolidation
 from gpuscaler.decide.disruption.drift.rollout import Rollout
 from gpuscaler.decide.disruption.gate import Gate, Kept
 from gpuscaler.decide.scale_up.run import ScaleUp
@@ -33,6 +34,7 @@ class DisruptionContext:
     interruptions: Mapping[str, Interruption]
     """The interruptions, by instance id."""
     rollout: Rollout
+    consolidation: Consolidation
 
 
 Outcome: TypeAlias = Action | Finding | Kept

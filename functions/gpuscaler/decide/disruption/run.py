@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
 
+from gpuscaler.decide.disruption.consolidation.drain import drain_consolidated
+from gpuscaler.decide.disruption.consolidation.move import Consolidation
 from gpuscaler.decide.disruption.drift.drain import drain_outdated
 from gpuscaler.decide.disruption.drift.rollout import Rollout
 from gpuscaler.decide.disruption.gate import Gate, Kept
@@ -15,9 +17,16 @@ from gpuscaler.decide.disruption.standby import advance_standby
 from gpuscaler.decide.scale_up.run import ScaleUp
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.model.actions import Action, InstanceStep, Launch, Step
-from gpuscaler.model.plan import Finding
+from gpuscaler.model.plan import Finding, Memory
 
-METHODS: tuple[Method, ...] = (drain_interrupted, repair, drain_outdated, scale_down, advance_standby)
+METHODS: tuple[Method, ...] = (
+    drain_interrupted,
+    repair,
+    drain_outdated,
+    drain_consolidated,
+    scale_down,
+    advance_standby,
+)
 """An earlier method has the first claim on the minimums, the PodDisruptionBudgets and `maxConcurrentRemovals`."""
 
 
@@ -28,6 +37,7 @@ class Disruption:
     actions: tuple[Action, ...]
     findings: tuple[Finding, ...]
     kept: tuple[Kept, ...]
+    memory: Memory
 
     @property
     def ending(self) -> frozenset[str]:
@@ -37,9 +47,13 @@ class Disruption:
 
 
 def disrupt(
-    view: ClusterView, growth: ScaleUp, interruptions: Mapping[str, Interruption], rollout: Rollout
+    view: ClusterView,
+    growth: ScaleUp,
+    interruptions: Mapping[str, Interruption],
+    rollout: Rollout,
+    consolidation: Consolidation,
 ) -> Disruption:
-    context = DisruptionContext(view, growth, interruptions, rollout)
+    context = DisruptionContext(view, growth, interruptions, rollout, consolidation)
     launches = {action.group: action.count for action in growth.actions if isinstance(action, Launch)}
     gate = Gate(view, launches, (turn.node_view for turn in rollout.turns))
     urgent, *others = (list(method(context, gate)) for method in METHODS)
@@ -49,4 +63,5 @@ def disrupt(
         tuple(outcome for outcome in chain(*others) if not isinstance(outcome, Finding | Kept)),
         tuple(outcome for outcome in outcomes if isinstance(outcome, Finding)),
         tuple(outcome for outcome in outcomes if isinstance(outcome, Kept)),
+        consolidation.memory,
     )

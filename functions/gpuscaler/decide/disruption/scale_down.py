@@ -33,8 +33,9 @@ class _ScaleDown:
         self._growth, self._room, self._gate = context.growth, context.growth.room.fork(), gate
         self._view, self._now = context.view, context.view.snapshot.now
         self._released, self._wanted = context.growth.timeouts.instances, dict(context.growth.wanted)
-        self._reserved = {**context.rollout.reserved, **context.growth.reserved}
+        self._reserved = {**context.rollout.reserved, **context.consolidation.reserved, **context.growth.reserved}
         self._replacing = {turn.node_view.name for turn in context.rollout.turns}
+        self._replacing |= {source.name for source in context.consolidation.sources}
         self._going = {node.name for node in self._view.nodes if node.purpose or node.instance.id in self._released}
         self._going |= self._replacing
         self._stopping: Counter[str] = Counter()

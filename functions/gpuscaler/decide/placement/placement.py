@@ -169,6 +169,10 @@ class Placement:
     def keep_free(self, requirements: PodRequirements, count: int, node: NodeInfo) -> None:
         self.scheduler_state.take(requirements, node, count)
 
+    def close(self, name: str) -> None:
+        """Leave no room on a node."""
+        self.scheduler_state.fill(self.scheduler_state.nodes[name])
+
     def reserve(self, node: str, why: Why) -> None:
         self._reserved[node] = why
 

@@ -60,7 +60,7 @@ def build_plan(
         *(*unused.findings, *failing_actions(view), *advice, *_unreadable_findings(view)),
     )
     pods = tuple(map(_shortened, (*growth.pods, *_unreadable_pods(view))))
-    memory = _memory(view) | growth.memory | rollout.memory | Memory(leaving=unused.leaving)
+    memory = _memory(view) | growth.memory | rollout.memory | disruption.memory | Memory(leaving=unused.leaving)
     return Plan(
         groups=tuple(group.report() for group in view.groups),
         actions=actions,

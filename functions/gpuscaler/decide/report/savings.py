@@ -1,4 +1,4 @@
-"""What the pods that hold devices would cost on the cheapest fleet. Only reported: moving them kills work."""
+"""What the pods that hold devices would cost on the cheapest fleet. It is only reported."""
 
 from dataclasses import replace
 
@@ -58,7 +58,6 @@ def repacking(view: ClusterView) -> list[Finding]:
         return []
     message = (
         f"repacking {pluralize(len(pods), 'pod')} from {pluralize(sum(map(len, busy.values())), 'node')} onto "
-        f"{sum(launches.values())} would save {hourly(cost - best)} of {hourly(cost)}; "
-        "they are never moved for that"
+        f"{sum(launches.values())} would save {hourly(cost - best)} of {hourly(cost)}, if every pod could move"
     )
     return [Finding("cluster", Severity.INFO, Why(Reason.REPACKING_WOULD_SAVE, message))]

@@ -6,9 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from gpuscaler.decide.disruption.gate import Kept
 from gpuscaler.decide.view.cluster import ClusterView, GroupView
-from gpuscaler.decide.view.node import NodeView
+from gpuscaler.decide.view.node import CLOSED_WHILE_WORKING, NodeView
 from gpuscaler.model import well_known
-from gpuscaler.model.actions import Purpose
 from gpuscaler.model.formatting import abbreviate, duration, hourly
 from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.pod import Pod
@@ -23,7 +22,7 @@ FAILING_LIMIT = timedelta(minutes=2)
 _PLANNED = (
     *(Reason.AT_MINIMUM, Reason.REMOVALS_AT_LIMIT, Reason.HEADROOM, Reason.CAPACITY_REQUEST),
     *(Reason.HELD_FOR_GANG, Reason.PAUSED, Reason.BUDGET_SPENT, Reason.CANARY),
-    *(Reason.REPLACEMENT_STARTING, Reason.OUTDATED),
+    *(Reason.REPLACEMENT_STARTING, Reason.OUTDATED, Reason.CONSOLIDATION),
 )
 _AWAITED = (Reason.FINISHING, Reason.DO_NOT_DISRUPT)
 """An outdated node is meant to wait for these, but is stranded if its pods do no work meanwhile."""
@@ -112,7 +111,7 @@ def _may_be_working(pod: Pod, now: datetime) -> bool:
 
 
 def _leaving_since(node_view: NodeView, first_seen: datetime) -> datetime:
-    if node_view.purpose is Purpose.OUTDATED:  # Its taint is as old as the wait for its work was long.
+    if node_view.purpose in CLOSED_WHILE_WORKING:  # Its taint is as old as the wait for its work was long.
         return first_seen
     marked = None if node_view.instance.ending else node_view.timer(well_known.LEAVING_SINCE) or _tainted_at(node_view)
     return min(first_seen, marked or first_seen)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from gpuscaler.errors import InputError
 from gpuscaler.model import well_known
-from gpuscaler.model.actions import Purpose
+from gpuscaler.model.actions import VOLUNTARY, Purpose
 from gpuscaler.model.constraints import Labels
 from gpuscaler.model.formatting import clock_time
 from gpuscaler.model.frozen import EMPTY, FrozenDict
@@ -19,6 +19,7 @@ from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import get_time
 
+CLOSED_WHILE_WORKING = (Purpose.OUTDATED, Purpose.CONSOLIDATION)
 _CLOCK_SLACK = timedelta(minutes=1)
 _FAULTS_OF_THE_HOST = (
     *(Reason.NOT_JOINED, Reason.NOT_READY, Reason.STARTUP_TAINT),
@@ -95,13 +96,12 @@ class NodeView:
     @property
     def unhealthy(self) -> bool:
         """Return whether the node is unhealthy, even while it is being drained for repair."""
-        is_voluntary = self.purpose in (Purpose.IDLE, Purpose.OUTDATED)
-        return self.condition is NodeState.UNHEALTHY and not self.interruption and not is_voluntary
+        return self.condition is NodeState.UNHEALTHY and not self.interruption and self.purpose not in VOLUNTARY
 
     @property
     def is_finishing(self) -> bool:
-        """Return whether the node is closed for being outdated and still has work, which may run for weeks."""
-        return self.purpose is Purpose.OUTDATED and not self.interruption and bool(self.work)
+        """Return whether the node is closed to new pods, and its work runs on until it finishes or is moved."""
+        return self.purpose in CLOSED_WHILE_WORKING and not self.interruption and bool(self.work)
 
     @property
     def has_gpu_fault(self) -> bool:
