@@ -17,12 +17,16 @@ from gpuscaler.decide.view.build import build_view
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.predict.node_template import Predictor, predict
 
 
-def decide(snapshot: Snapshot, settings: Settings, advise: bool = False) -> Plan:
-    """Decide what one reconcile does. `advise` adds findings that take time and change no action."""
+def decide(snapshot: Snapshot, settings: Settings, advise: bool = False, predictor: Predictor = predict) -> Plan:
+    """Decide what one reconcile does. `advise` adds findings that take time and change no action.
+
+    A caller that knows when a prediction can change may pass a `predictor` that remembers.
+    """
     # Predict each group's next node, and classify each instance.
-    view = build_view(snapshot, settings)
+    view = build_view(snapshot, settings, predictor)
     # The pods of the nodes that EC2 is about to take need new ones, as pending pods do.
     interruptions = find_interruptions(view)
     # Place the pods on ready, upcoming and new nodes, and keep headroom in what is left.

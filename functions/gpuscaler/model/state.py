@@ -410,6 +410,8 @@ class State(Stored):
         """
         intent = self.intents.get(group.name)
         if intent is None or now >= intent.until:
+            if not self.starts:
+                return group
             intent = Intent(size=group.desired, replaces=(), until=now)
         instances, is_unlowered = [], intent.size < group.desired and group.desired in intent.replaces
         for instance in group.instances:

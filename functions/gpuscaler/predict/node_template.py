@@ -1,6 +1,6 @@
 """Predict a group's next node, which has only what all of the group's instance types have."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from typing import NamedTuple
 
 from gpuscaler.model import well_known
@@ -29,6 +29,11 @@ class Prediction(NamedTuple):
     by_type: Mapping[str, NodeTemplate]
     warnings: list[Why]
     """If `node_template` is None, the first warning says why."""
+
+
+Predictor = Callable[
+    [Group, Snapshot, Mapping[str, ObservedNode], LiveDaemons, TopologyLabels, Set[str], Set[str], bool], Prediction
+]
 
 
 def predict(

@@ -33,20 +33,20 @@ from gpuscaler.model.state import Learned, ObservedNode
 from gpuscaler.model.why import Why
 from gpuscaler.predict.daemons import LiveDaemons
 from gpuscaler.predict.learning import observe_nodes, plugin_digest, still_true
-from gpuscaler.predict.node_template import Prediction, predict
+from gpuscaler.predict.node_template import Prediction, Predictor, predict
 from gpuscaler.predict.topology_labels import TopologyLabels
 
 _DISCOVERY_TAG = "k8s.io/cluster-autoscaler/enabled"
 
 
-def build_view(snapshot: Snapshot, settings: Settings) -> ClusterView:
+def build_view(snapshot: Snapshot, settings: Settings, predictor: Predictor = predict) -> ClusterView:
     """Work out the groups, nodes and backoffs that every stage of the decision reads."""
-    return _ViewBuilder(snapshot, settings).view()
+    return _ViewBuilder(snapshot, settings, predictor).view()
 
 
 class _ViewBuilder:
-    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
-        self._snapshot, self._settings = snapshot, settings
+    def __init__(self, snapshot: Snapshot, settings: Settings, predictor: Predictor) -> None:
+        self._snapshot, self._settings, self._predict = snapshot, settings, predictor
         self._classifier = NodeClassifier(snapshot, settings)
         self._backoffs = backoffs(snapshot)
         self._plugins = plugin_digest(snapshot.cluster)
@@ -85,10 +85,10 @@ class _ViewBuilder:
         snapshot = self._snapshot
         stored = snapshot.state.learned.get(asg.name)
         earlier = still_true(stored, asg.revision, self._plugins)
-        settings = self._settings.for_group(asg.name)
+        settings = self._classifier.for_group(asg.name)
         declared, karpenter = settings.startup_taints, settings.karpenter_labels
         taints = stored.taints if stored and stored.revision == asg.revision else {}
-        prediction = predict(
+        prediction = self._predict(
             asg, snapshot, earlier, self._daemons, self._topology, set(), {*declared, *shed_keys(taints)}, karpenter
         )
         node_views = tuple(
@@ -100,7 +100,7 @@ class _ViewBuilder:
             own_nodes = {node_view.name for node_view in node_views if node_view.instance.current}
             taints = taint_histories(asg, node_views, taints, declared)
             startup_taints = {*declared, *shed_keys(taints)}
-            prediction = predict(
+            prediction = self._predict(
                 asg, snapshot, observed_nodes, self._daemons, self._topology, own_nodes, startup_taints, karpenter
             )
             node_views = tuple(
@@ -140,7 +140,7 @@ class _ViewBuilder:
         elif asg.first_reservation:
             reserved_price = price_of(without_fallback(asg), asg.types, asg.zones, snapshot)
         stop_blocker = why_no_stopping(asg, snapshot.account.instance_types)
-        if stop_blocker and self._settings.for_group(asg.name).scale_down == "stop":
+        if stop_blocker and settings.scale_down == "stop":
             warnings.append(Why(Reason.CANNOT_STOP, f"its idle nodes are terminated and not stopped: {stop_blocker}"))
         if shared and asg.mode is Mode.SCALE:
             if self._settings.dry_run:
@@ -166,7 +166,7 @@ class _ViewBuilder:
             or (
                 unreserved is not None and unreserved.reason in (Reason.RESERVATION_NOT_OPEN, Reason.RESERVATION_ENDED)
             ),
-            settings=self._settings.for_group(asg.name),
+            settings=settings,
             node_template=prediction.node_template,
             node_templates=prediction.by_type,
             price=price,

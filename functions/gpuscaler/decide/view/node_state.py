@@ -40,7 +40,7 @@ class NodeClassifier:
 
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self._snapshot, self._settings, self._now = snapshot, settings, snapshot.now
-        self._for_group = cache(settings.for_group)
+        self.for_group = cache(settings.for_group)
         self.declared = frozenset(name for group in snapshot.account.groups for name in group.declared_resources)
         self.bound: dict[str, list[Pod]] = defaultdict(list)
         for pod in snapshot.cluster.pods:
@@ -60,7 +60,7 @@ class NodeClassifier:
         started_at = restarted or instance.launched or (node and node.created) or self._now
         pods = self.bound.get(node.name if node else instance.private_dns, [])
         ours = instance.id in self._snapshot.state.protected or bool(node and well_known.PROTECTED in node.annotations)
-        settings = self._for_group(group.name)
+        settings = self.for_group(group.name)
         deadline = started_at + startup_timeout(settings, node_template, pods, [instance.type])
         node_view = NodeView(
             asg=group,
@@ -108,12 +108,12 @@ class NodeClassifier:
         if node and (maintenance := why_in_maintenance(node)):
             # A new node's first layout or driver is part of its start, and has the same deadline.
             repairing = any(taint.value == Purpose.REPAIR for taint in node.taints)
-            unhealthy_timeout = self._for_group(node_view.asg.name).unhealthy_timeout
+            unhealthy_timeout = self.for_group(node_view.asg.name).unhealthy_timeout
             is_new = repairing or self._now < node_view.deadline + unhealthy_timeout
             if node_view.work or not is_new or {well_known.USABLE, well_known.IDLE_SINCE} & node.annotations.keys():
                 return NodeState.MAINTENANCE, maintenance
             return NodeState.STARTING if within_startup_timeout else NodeState.UNHEALTHY, maintenance
-        startup_taints = self._for_group(node_view.asg.name).startup_taints
+        startup_taints = self.for_group(node_view.asg.name).startup_taints
         starting = within_startup_timeout and node_view.instance.current
         fault = (
             self._health_check.why_unusable(node, node_view.pods, node_template, starting, startup_taints)
@@ -150,7 +150,7 @@ class NodeClassifier:
         if not node.ready and accelerators(node.allocatable):
             return False
         # A plugin that has once registered leaves its resource behind, if only as a 0.
-        recent = self._now < node_view.deadline + self._for_group(node_view.asg.name).unhealthy_timeout
+        recent = self._now < node_view.deadline + self.for_group(node_view.asg.name).unhealthy_timeout
         return recent or not any(map(is_extended, node.capacity))
 
     def _as_marked(self, node_view: NodeView) -> NodeView:

@@ -90,6 +90,6 @@ def instance_price(group: Group, instance: Instance, snapshot: Snapshot) -> floa
     on-demand instances.
     """
     spot = group.spot and not group.mixes_markets if instance.spot is None else instance.spot
-    return price_of(
-        replace(group, spot=spot, reservation=instance.reservation), [instance.type], [instance.zone], snapshot
-    )
+    if (spot, instance.reservation) != (group.spot, group.reservation):
+        group = replace(group, spot=spot, reservation=instance.reservation)
+    return price_of(group, [instance.type], [instance.zone], snapshot)
