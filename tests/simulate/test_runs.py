@@ -3,6 +3,8 @@ import random
 import pytest
 
 from gpuscaler.model.settings import parse_settings
+from gpuscaler.predict.node_template import predict
+from gpuscaler.simulate import scaler
 from gpuscaler.simulate.offers import offers_of
 from gpuscaler.simulate.outcome import bill, figures, means, wait
 from gpuscaler.simulate.scaler import Scaler
@@ -54,13 +56,11 @@ def test_slices_let_small_jobs_share_a_gpu():
     assert bill(run(jobs, slices=4)) == pytest.approx(bill(run(jobs)) / 4)
 
 
-def test_steering_or_a_scheduler_that_fills_nodes_lets_an_empty_one_go():
+def test_steering_lets_an_empty_node_go():
     jobs = [job(gpus=0.5), job(duration=60), job(start=300, gpus=0.5)]
     spread = run(jobs, "steerPods: false", slices=2)
-    filled = run(jobs, "steerPods: false", slices=2, most_allocated=True)
 
     assert all(each.ended > 3600 for each in spread.history)
-    assert min(each.ended for each in filled.history) < 600
     assert min(each.ended for each in run(jobs, slices=2).history) < 600
 
 
@@ -124,3 +124,19 @@ def test_headroom_buys_a_later_job_its_wait_and_ends_with_the_last_job():
 
     assert (plain.pods[1].waited, ready.pods[1].waited) == (121, 0)
     assert bill(ready) - bill(plain) == pytest.approx(T4 * 0.6, abs=T4 * 0.1)
+
+
+def test_remembering_predictions_changes_nothing(monkeypatch):
+    conditions = {"types": ("g4dn.xlarge", "g4dn.12xlarge"), "slices": 4}
+    remembered = figures(run(busy_hour(), **conditions))
+    monkeypatch.setattr(scaler, "Predictions", lambda: predict)
+
+    assert figures(run(busy_hour(), **conditions)) == remembered
+
+
+def test_boots_vary_within_their_spread_and_the_seed_repeats_them():
+    first, again = ([pod.waited for pod in run([job()] * 5, boot_spread=10).pods] for _ in range(2))
+
+    assert first == again
+    assert len(set(first)) == 5
+    assert all(111 <= waited <= 131 for waited in first)

@@ -44,6 +44,7 @@ def figures(world: TraceWorld) -> dict[str, str]:
         "Pods never finished": f"{len(world.pods) - world.finished:,}",
         "Pods too large for any type": f"{world.too_large:,}",
         "Evictions": f"{world.evicted:,}",
+        "  of the most-moved job": f"{max(len(pod.evictions) for pod in world.pods):,}",
         "Restarts after spot loss": f"{world.interrupted:,}",
     }
 

@@ -30,10 +30,12 @@ from gpuscaler.model.snapshot import Account, Cluster, Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.parsing.fields import rfc3339
 from gpuscaler.simulate.offers import DIMENSIONS, EPOCH
+from gpuscaler.simulate.predictions import Predictions
 from gpuscaler.simulate.world import TraceInstance, TracePod, TraceWorld
 
 TICK = 60
 _REACTION = 1
+_NAMESPACE = "trace"
 _SPARSE = Taint(well_known.SPARSE_TAINT, "true", "PreferNoSchedule")
 
 
@@ -41,18 +43,18 @@ class Scaler:
     """The policy that runs `decide`."""
 
     def __init__(self, world: TraceWorld, settings: Settings) -> None:
-        self._world, self._state = world, State()
+        self._world, self._state, self._predictions = world, State(), Predictions()
         self._offers = {offer.name: offer for offer in world.offers}
         self._timings = {name: settings.for_group(name) for name in self._offers}
         for group_settings in self._timings.values():
             _refuse_what_is_not_modelled(group_settings, world)
         # Tags are for Cluster Autoscaler, and a dry run would have no bill to show.
-        groups = {
-            name: group_settings.model_copy(update={"write_tags": False})
-            for name, group_settings in self._timings.items()
-        }
+        untagged = settings.groups | {"*": settings.groups.get("*", GroupSettings())}
+        groups = {name: each.model_copy(update={"write_tags": False}) for name, each in untagged.items()}
         self._settings = settings.model_copy(update={"groups": groups, "dry_run": False})
         self._undelivered = dict.fromkeys(self._offers, 0)
+        # No group of the model picks a victim, so instances launch protected and need no upkeep.
+        self._groups = {name: replace(offer.group, protects_new=True) for name, offer in self._offers.items()}
         self._failures: dict[str, Failure] = {}
         self._instances: dict[TraceInstance, Instance] = {}
         self._nodes: dict[TraceInstance, Node] = {}
@@ -61,6 +63,7 @@ class Scaler:
         self._due: set[tuple[float, bool]] = set()
         self._last_fullness: dict[TraceInstance, bool] = {}
         self._settled = True
+        self._steers_all = all(each.steer_pods and not each.replace_outdated for each in self._timings.values())
         self._keeps_headroom = any(group_settings.headroom for group_settings in self._timings.values())
 
     def notice(self, urgent: bool) -> None:
@@ -84,7 +87,7 @@ class Scaler:
             self.reconcile()
 
     def _tick_may_act(self) -> bool:
-        if self._keeps_headroom or any(self._undelivered.values()) or self._fullness() != self._last_fullness:
+        if self._keeps_headroom or any(self._undelivered.values()) or self._may_steer():
             return True
         return any(
             instance.tainted
@@ -92,6 +95,16 @@ class Scaler:
             or (instance in self._idle_until and self._idle_until[instance] <= self._world.now)
             for instance in self._world.instances.values()
             if instance.usable
+        )
+
+    def _may_steer(self) -> bool:
+        """Tell whether the nodes that are under half used have changed, and are not the ones steered away from."""
+        fullness = self._fullness()
+        if fullness == self._last_fullness:
+            return False
+        return not self._steers_all or any(
+            instance.prefer_no_schedule != (len(fullness) > 1 and fullness.get(instance, False))
+            for instance in self._world.instances.values()
         )
 
     def _fullness(self) -> dict[TraceInstance, bool]:
@@ -108,7 +121,7 @@ class Scaler:
                 for name, group_settings in self._settings.groups.items()
             }
             self._settings, self._keeps_headroom = self._settings.model_copy(update={"groups": groups}), False
-        plan = decide(self._snapshot(), self._settings)
+        plan = decide(self._snapshot(), self._settings, predictor=self._predictions)
         self._state = self._state.but(**plan.memory)
         self._settled = all(pod.verdict in (Verdict.LAUNCH, Verdict.WAIT) for pod in plan.pods)
         for action in plan.actions:
@@ -164,7 +177,8 @@ class Scaler:
             self._mark(instance, FrozenDict(), FrozenDict({well_known.LEAVING_SINCE: rfc3339(_time(now))}))
             self._wake(now + TAINT_SEEN.total_seconds() + 1, True)
         elif move.step is Step.EVICT:
-            self._world.evict(instance)
+            for trace_pod in [each for each in instance.pods if f"{_NAMESPACE}/{_pod_name(each)}" in move.evict]:
+                self._world.evict(trace_pod)
         elif move.step is Step.TERMINATE:
             self._world.end(instance)
             self._undelivered[move.group] += not move.decrement
@@ -190,9 +204,7 @@ class Scaler:
         self._pods = {trace_pod: self._pod(trace_pod) for trace_pod in pods}
         self._instances = {instance: self._instances.get(instance) or _described(instance) for instance in instances}
         self._nodes = {
-            instance: self._node(instance)
-            for instance in instances
-            if instance.usable or world.now >= instance.launched + world.conditions.boot
+            instance: self._node(instance) for instance in instances if instance.usable or world.now >= instance.ready
         }
         interruption_notices = tuple(
             InterruptionNotice(instance.id, NoticeType.INTERRUPTION, _time(instance.warned))
@@ -209,16 +221,17 @@ class Scaler:
         return Snapshot(_time(world.now), cluster, account, self._state)
 
     def _group(self, name: str) -> Group:
-        members = tuple(member for instance, member in self._instances.items() if instance.offer.group.name == name)
-        desired = len(members) + self._undelivered[name]
-        # No group of the model picks a victim, so instances launch protected and need no upkeep.
-        failure = self._failures.get(name)
-        return replace(self._offers[name].group, desired=desired, instances=members, failure=failure, protects_new=True)
+        offer, group = self._offers[name], self._groups[name]
+        members = tuple(member for instance, member in self._instances.items() if instance.offer is offer)
+        desired, failure = len(members) + self._undelivered[name], self._failures.get(name)
+        if (desired, members, failure) != (group.desired, group.instances, group.failure):
+            self._groups[name] = replace(group, desired=desired, instances=members, failure=failure)
+        return self._groups[name]
 
     def _node(self, instance: TraceInstance) -> Node:
         node_template = instance.offer.node_template
         if not (node := self._nodes.get(instance)):
-            joined = _time(min(self._world.now, instance.launched + self._world.conditions.boot))
+            joined = _time(min(self._world.now, instance.ready))
             bare = _patched(node_template.allocatable, {NVIDIA_GPU: None})
             labels = FrozenDict({**node_template.labels, well_known.HOSTNAME: instance.id})
             ready = (Condition("Ready", "True", since=joined),)
@@ -230,10 +243,7 @@ class Scaler:
         return node
 
     def _pod(self, trace_pod: TracePod) -> Pod:
-        name, host = (
-            f"job-{trace_pod.number:07}-{trace_pod.restarts}",
-            trace_pod.instance.id if trace_pod.instance else "",
-        )
+        name, host = _pod_name(trace_pod), trace_pod.instance.id if trace_pod.instance else ""
         pod = self._pods.get(trace_pod)
         if not pod or pod.name != name:
             requests = FrozenDict(
@@ -243,17 +253,25 @@ class Scaler:
                 PodRequirements(requests, FrozenDict({NVIDIA_GPU: trace_pod.size[0]})),
                 Owner("Job", f"job-{trace_pod.number}"),
             )
-            pod = Pod(
-                "trace", name, requirements, name, owner=owner, created=_time(trace_pod.since), unschedulable=True
-            )
-        return pod if pod.node == host else replace(pod, node=host, phase="Running", ready=True, unschedulable=False)
+            created = _time(trace_pod.created)
+            pod = Pod(_NAMESPACE, name, requirements, name, owner=owner, created=created, unschedulable=True)
+        if pod.node == host:
+            return pod
+        started = _time(trace_pod.since)
+        return replace(
+            pod, node=host, phase="Running", ready=True, ready_changed=started, bound=started, unschedulable=False
+        )
+
+
+def _pod_name(trace_pod: TracePod) -> str:
+    return f"job-{trace_pod.number:07}-{trace_pod.restarts}"
 
 
 def _refuse_what_is_not_modelled(settings: GroupSettings, world: TraceWorld) -> None:
     if settings.scale_down == "stop":
         raise InputError("scaleDown: stop cannot be simulated")
     timeout = startup_timeout(settings, None)
-    if world.conditions.boot + world.conditions.plugin >= timeout.total_seconds():
+    if world.conditions.boot + world.conditions.boot_spread + world.conditions.plugin >= timeout.total_seconds():
         raise InputError(f"no node would start within the startupTimeout of {duration(timeout)}")
 
 

@@ -34,8 +34,8 @@ class Conditions:
     spot_loss: float = 0
     """Spot interruptions per node-hour."""
     seed: int = 0
-    most_allocated: bool = False
-    """Whether the scheduler picks the fullest node, and not the emptiest."""
+    boot_spread: float = 0
+    """The most seconds by which a node's boot is shorter or longer, at random."""
 
 
 @dataclass(eq=False)
@@ -48,9 +48,13 @@ class TracePod:
     left: float
     since: float
     """When it last began to wait, or to run."""
+    created: float = 0
+    """When the job's latest pod was made."""
     waited: float = 0
     instance: "TraceInstance | None" = None
     restarts: int = 0
+    evictions: list[float] = field(default_factory=list)
+    """When it was evicted from a node that EC2 was not about to take."""
 
 
 @dataclass(eq=False)
@@ -60,6 +64,7 @@ class TraceInstance:
     id: str
     offer: Offer
     launched: float
+    ready: float
     free: Size
     changed: float
     """When it became usable, or a pod last came or went."""
@@ -101,12 +106,16 @@ class TraceWorld:
         self.history: list[TraceInstance] = []
         self.waiting: list[TracePod] = []
         self.spending = Spending()
-        self.finished = self.evicted = self.interrupted = 0
+        self.finished = self.interrupted = 0
         self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
         self._notify: Callable[[bool], None] = lambda urgent: None
-        self._chance = random.Random(conditions.seed)
+        self._chance, self._boots = random.Random(conditions.seed), random.Random(f"boots {conditions.seed}")
         self._last_work = max(job.start for job in jobs)
+
+    @property
+    def evicted(self) -> int:
+        return sum(len(pod.evictions) for pod in self.pods)
 
     def run(self, policy: Policy, progress: Callable[[int], object] = lambda finished: None) -> None:
         """Process events until there are none, or until a day after the last pod that could run has ended."""
@@ -131,31 +140,39 @@ class TraceWorld:
         given = self.conditions
         if given.shortage and random.Random(f"{given.seed} {offer.name} {self.now // HOUR}").random() < given.shortage:
             return None
-        instance = TraceInstance(f"i-{len(self.history):017x}", offer, self.now, offer.room, self.now)
+        ready = self.now + given.boot + self._boots.uniform(-given.boot_spread, given.boot_spread)
+        instance = TraceInstance(f"i-{len(self.history):017x}", offer, self.now, ready, offer.room, self.now)
         self.instances[instance.id] = instance
         self.history.append(instance)
-        self.at(usable := self.now + given.boot + given.plugin, partial(self.advertise, instance))
+        self.at(usable := ready + given.plugin, partial(self.advertise, instance))
         if given.spot_loss and offer.group.spot:
             self.at(usable + self._chance.expovariate(given.spot_loss) * HOUR, partial(self._warn, instance))
         return instance
 
     def end(self, instance: TraceInstance) -> None:
         if instance.ended is None:
-            self.evict(instance)
+            self._drain(instance)
             self._charge(instance)
             instance.ended = self.now
             del self.instances[instance.id]
             self._notify(False)
 
-    def evict(self, instance: TraceInstance) -> None:
+    def _drain(self, instance: TraceInstance) -> None:
         """Taint the instance, and submit its pods again."""
         instance.tainted = True
         for pod in list(instance.pods):
+            self.evict(pod)
+
+    def evict(self, pod: TracePod) -> None:
+        """End the running pod, and submit the one that its Job makes in its place."""
+        if instance := pod.instance:
             self._unbind(pod, instance)
             pod.left -= self.now - pod.since
             pod.restarts += 1
-            self.evicted += instance.warned is None
-            self.interrupted += instance.warned is not None
+            if instance.warned is None:
+                pod.evictions.append(self.now)
+            else:
+                self.interrupted += 1
             self.submit(pod)
 
     def reopen(self, instance: TraceInstance) -> None:
@@ -165,12 +182,11 @@ class TraceWorld:
 
     def submit(self, pod: TracePod) -> None:
         """Bind the pod to the best-scored node that has room for it, or leave it pending."""
-        pod.since = self.now
+        pod.since = pod.created = self.now
         able = [instance for instance in self.instances.values() if _takes(instance, pod)]
         if able:
-            pick = min if self.conditions.most_allocated else max
             preferred = [instance for instance in able if not instance.prefer_no_schedule] or able
-            self.bind(pod, pick(preferred, key=lambda instance: _room_left(instance, pod)))
+            self.bind(pod, max(preferred, key=lambda instance: _room_left(instance, pod)))
         else:
             self.waiting.append(pod)
         self._notify(not able)
