@@ -1,36 +1,17 @@
-"""The busy month of Alibaba's trace under gpuscaler, and under models of Karpenter and Cluster Autoscaler.
+"""Models of Karpenter and Cluster Autoscaler as policies of the simulated world. Neither program runs."""
 
-    python -m benchmarks.month openb_pod_list_default.csv
-
-All run in the same simulated world. Neither peer's program runs. It exits 1 if a target is missed.
-"""
-
-import argparse
 import random
-import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import sub
-from pathlib import Path
 
 from benchmarks.packing import peers
-from benchmarks.packing.solver import new_highs
-from gpuscaler.cli.simulate import read_jobs
-from gpuscaler.errors import InputError
-from gpuscaler.model.settings import Settings, parse_settings
-from gpuscaler.simulate.offers import DEFAULT_TYPES, Offer, Size, fits, offers_of
-from gpuscaler.simulate.outcome import bill, figures, wait
-from gpuscaler.simulate.scaler import Scaler
-from gpuscaler.simulate.world import HOUR, Conditions, Policy, TraceInstance, TracePod, TraceWorld
+from gpuscaler.model.settings import Settings
+from gpuscaler.simulate.offers import Size, fits
+from gpuscaler.simulate.world import Policy, TraceInstance, TracePod, TraceWorld
 
 IDLE = Settings().idle_timeout.total_seconds()
 SCAN = 10
-AIM, MOST_SECONDS = 0.8, 300
-COLUMNS = (
-    *("Bill", "Wait, 95th percentile", "Wait, mean", "Evictions"),
-    *("  nodes starting", "  empty nodes", "  spare GPUs of busy nodes"),
-)
 
 
 class Peer:
@@ -157,10 +138,6 @@ class ClusterAutoscaler(Peer):
         return self.evicts and 2 * instance.free[0] > instance.offer.room[0] and not self.displaced(instance)
 
 
-OURS: dict[str, Callable[[TraceWorld], Policy]] = {
-    "gpuscaler": partial(Scaler, settings=Settings()),
-    "gpuscaler, steerPods: false": partial(Scaler, settings=parse_settings(b"steerPods: false")),
-}
 MODELS: dict[str, Callable[[TraceWorld], Policy]] = {
     "Karpenter, empty nodes only": partial(Karpenter, evicts=False),
     "Karpenter, consolidating": partial(Karpenter, evicts=True),
@@ -169,61 +146,3 @@ MODELS: dict[str, Callable[[TraceWorld], Policy]] = {
     "Cluster Autoscaler, empty nodes only": partial(ClusterAutoscaler, evicts=False),
     "Cluster Autoscaler, evicting": partial(ClusterAutoscaler, evicts=True),
 }
-
-
-def lower_bound(pods: Sequence[TracePod], offers: Sequence[Offer]) -> float:
-    """Return the cost of the cheapest node-hours that hold the pod-hours, if a pod could run at any time on any type
-    that it fits.
-    """
-    hours: dict[Size, float] = defaultdict(float)
-    for pod in pods:
-        hours[pod.size] += pod.job.duration / HOUR
-    highs = new_highs()
-    shares = {(size, offer): highs.addVariable() for size in hours for offer in offers if fits(size, offer.room)}
-    for size, total in hours.items():
-        highs.addConstr(sum(shares[size, offer] for offer in offers if (size, offer) in shares) == total)
-    for offer in offers:
-        bought = highs.addVariable(obj=offer.price)
-        for dimension, room in enumerate(offer.room):
-            used = (share * (size[dimension] / room) for (size, holder), share in shares.items() if holder is offer)
-            highs.addConstr(sum(used) - bought <= 0)
-    highs.run()
-    return float(highs.getObjectiveValue())
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="The busy month under gpuscaler and models of its peers.")
-    parser.add_argument("trace", type=Path)
-    parser.add_argument("--days", default="116-149")
-    parser.add_argument("--slices", type=int, nargs="+", default=[1, 4], choices=range(1, 101), metavar="N")
-    parser.add_argument("--most-allocated", action="store_true", help="the scheduler picks the fullest node")
-    given = parser.parse_args()
-    try:
-        jobs = read_jobs(given.trace, given.days)
-    except InputError as error:
-        raise SystemExit(str(error)) from None
-    met = True
-    for slices in given.slices:
-        offers, runs, seconds = offers_of(DEFAULT_TYPES, slices), {}, {}
-        print(f"\n{slices} to a GPU\n| | {' | '.join(map(str.strip, COLUMNS))} | CPU seconds |")
-        for name, policy in (OURS | MODELS).items():
-            runs[name] = world = TraceWorld(jobs, offers, Conditions(slices, most_allocated=given.most_allocated))
-            began = time.process_time()
-            world.run(policy(world))
-            seconds[name] = time.process_time() - began
-            if world.finished < len(world.pods):
-                raise SystemExit(f"{name} left {len(world.pods) - world.finished} pods unfinished")
-            print(
-                f"| {name} | {' | '.join(map(figures(world).__getitem__, COLUMNS))} | {seconds[name]:.0f} |", flush=True
-            )
-        ours, best = runs["gpuscaler"], min(MODELS, key=lambda name: bill(runs[name]))
-        bound = lower_bound(ours.pods, offers)
-        print(f"{len(ours.pods):,} pods, and {ours.too_large} that fit no type. Lower bound ${bound:,.2f}")
-        print(f"gpuscaler costs {bill(ours) / bill(runs[best]):.3f} of the cheapest model ({best}); the aim is {AIM}")
-        met &= bill(ours) <= AIM * bill(runs[best]) and wait(ours, 0.95) <= wait(runs[best], 0.95)
-        met &= seconds["gpuscaler"] <= MOST_SECONDS
-    raise SystemExit(0 if met else 1)
-
-
-if __name__ == "__main__":
-    main()

@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchmarks.month import MODELS, lower_bound
+from benchmarks.month.bound import lower_bound
+from benchmarks.month.models import MODELS
 from gpuscaler.simulate.offers import offers_of
 from gpuscaler.simulate.outcome import bill
 from gpuscaler.simulate.workload import Job

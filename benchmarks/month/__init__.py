@@ -1,0 +1,1 @@
+"""A month of a trace under gpuscaler, and under models of its peers."""
