@@ -339,3 +339,13 @@ def test_a_whole_move_ends_on_the_cheaper_fleet_and_stays_there():
 
     assert kinds == ["g4dn.xlarge"] * 2
     assert len(set(bound) - {None}) == 2
+
+
+def test_no_move_begins_while_the_replica_of_an_earlier_one_is_not_ready():
+    fleet = Fleet()
+    fleet.busy("big", "serve-0")
+    fleet.submit(pod("serve-2", on=fleet.join("small"), phase="Pending", age=minutes(2)))
+    assert fleet.plan().launches == {}
+
+    fleet.objects[-1]["status"]["phase"] = "Running"
+    assert fleet.plan().launches == {"small": 1}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from gpuscaler.decide.disruption.consolidation.destinations import Destinations
 from gpuscaler.decide.disruption.consolidation.estimates import Estimates
 from gpuscaler.decide.disruption.consolidation.repacking import Repacking, repack
-from gpuscaler.decide.disruption.consolidation.sources import Source, as_source
+from gpuscaler.decide.disruption.consolidation.sources import Source, Unready, as_source
 from gpuscaler.decide.disruption.consolidation.worth import Worth
 from gpuscaler.decide.disruption.pdbs import PdbTracker
 from gpuscaler.decide.placement.placement import Placement
@@ -19,7 +19,7 @@ _MAX_TRIES = 12
 
 def sources_of(room: Placement, level: Callable[[GroupView], Consolidate], taken: Set[str]) -> Iterator[Source]:
     """Yield the nodes that a move could begin with. Each of their PodDisruptionBudgets allows an eviction now."""
-    pdbs = PdbTracker(room.view.snapshot.cluster)
+    pdbs, unready = PdbTracker(room.view.snapshot.cluster), Unready(room.view)
     for group in room.view.groups:
         if not group.can_resize or group.asg.is_being_replaced or group.asg.placed <= group.asg.minimum:
             continue
@@ -27,7 +27,9 @@ def sources_of(room: Placement, level: Callable[[GroupView], Consolidate], taken
             if not node_view.usable or node_view.name in taken or node_view.protected_by_user:
                 continue
             source = as_source(node_view, level(group), room, pdbs)
-            if isinstance(source, Source) and source.movers and not any(pdbs.why_not([p]) for p in node_view.tenants):
+            if isinstance(source, Why) or not source.movers or any(map(unready.why_waits, source.movers)):
+                continue
+            if not any(pdbs.why_not([pod]) for pod in node_view.tenants):
                 yield source
 
 

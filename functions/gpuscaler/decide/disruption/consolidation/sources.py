@@ -7,6 +7,7 @@ from gpuscaler.decide.disruption.evidence import is_replica, is_safe_to_evict, w
 from gpuscaler.decide.disruption.gate import why_system_pod
 from gpuscaler.decide.disruption.pdbs import PdbTracker
 from gpuscaler.decide.placement.placement import Placement
+from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.node import NodeView, why_do_not_disrupt
 from gpuscaler.decide.view.work import job_key
 from gpuscaler.model.actions import Purpose
@@ -51,6 +52,29 @@ class Source:
     def avoids_sharing(self) -> bool:
         """Whether its pods have whole GPUs. A share of one goes by the same name, and may not hold them."""
         return self.node_view.labels.get(GPU_SHARING) == NOT_SHARED
+
+
+class Unready:
+    """Keeps a replica while its controller lacks another, whether or not a PodDisruptionBudget asks it.
+
+    That one may have been moved by an earlier move, and a StatefulSet recreates no pod until those before it are Ready.
+    """
+
+    def __init__(self, view: ClusterView) -> None:
+        self._by_controller = {
+            (pod.namespace, pod.owner): pod
+            for pod in view.snapshot.cluster.pods
+            if is_replica(pod) and not pod.finished and (_keeps_name(pod) if pod.deleting else not pod.ready)
+        }
+
+    def why_waits(self, pod: Pod) -> Why | None:
+        other = self._by_controller.get((pod.namespace, pod.owner))
+        return Why(Reason.REPLACEMENT_STARTING, f"{other.key}, which is not Ready yet") if other else None
+
+
+def _keeps_name(pod: Pod) -> bool:
+    """Tell whether the pod's replacement comes only once it has gone."""
+    return pod.owner is not None and pod.owner.kind == "StatefulSet"
 
 
 def as_source(node_view: NodeView, level: Consolidate, room: Placement, pdbs: PdbTracker) -> Source | Why:

@@ -13,11 +13,10 @@ from gpuscaler.decide.disruption.consolidation.destinations import Destinations
 from gpuscaler.decide.disruption.consolidation.move import Consolidation
 from gpuscaler.decide.disruption.consolidation.repacking import Repacking, has_sparse_taint, repack
 from gpuscaler.decide.disruption.consolidation.search import best_move, sources_of
-from gpuscaler.decide.disruption.consolidation.sources import Source, as_source
+from gpuscaler.decide.disruption.consolidation.sources import Source, Unready, as_source
 from gpuscaler.decide.disruption.consolidation.worth import controller_key
 from gpuscaler.decide.disruption.drain import TAINT_SEEN
 from gpuscaler.decide.disruption.drift.rollout import Rollout
-from gpuscaler.decide.disruption.evidence import is_replica
 from gpuscaler.decide.disruption.gate import Gate
 from gpuscaler.decide.disruption.pdbs import PdbTracker
 from gpuscaler.decide.scale_up.run import ScaleUp
@@ -166,16 +165,7 @@ class _Steps:
         order = replace(found.choices, is_sparse=has_sparse_taint).eviction_order(found.movers)
         if not order:
             return Why(Reason.MAY_LAND_ELSEWHERE, "the scheduler, which may put its pods on other nodes than planned")
-        return self._pdbs.why_not(order[:1]) or self._why_replica_unready(order[0], move) or order[:1]
-
-    def _why_replica_unready(self, pod: Pod, move: Move) -> Why | None:
-        """Keep a replica until the one that was moved before it works, whether or not a PodDisruptionBudget asks it."""
-        for other in self._view.snapshot.cluster.pods if is_replica(pod) else ():
-            is_new = other.created is not None and other.created >= move.since.replace(microsecond=0)
-            is_sibling = is_new and (other.namespace, other.owner) == (pod.namespace, pod.owner)
-            if is_sibling and not (other.ready or other.finished or other.deleting):
-                return Why(Reason.REPLACEMENT_STARTING, f"{other.key}, which is not Ready yet")
-        return None
+        return self._pdbs.why_not(order[:1]) or Unready(self._view).why_waits(order[0]) or order[:1]
 
     def _why_refused(self, sources: Sequence[Source]) -> Why | None:
         """Ask the gate for all of the sources together, so that nothing is launched for a move that it would stop."""
