@@ -349,3 +349,25 @@ def test_no_move_begins_while_the_replica_of_an_earlier_one_is_not_ready():
 
     fleet.objects[-1]["status"]["phase"] = "Running"
     assert fleet.plan().launches == {"small": 1}
+
+
+def test_a_long_grace_period_is_waited_out_and_leaves_the_replacement_its_time():
+    fleet, _, _ = under_way("serve-0")
+    fleet.remember()
+    leaving = next(each for each in fleet.objects if each["metadata"]["name"] == "serve-0")
+    leaving["metadata"]["deletionTimestamp"] = (NOW + minutes(60)).isoformat()
+    assert given_back(fleet.remember(minutes(50))) == []
+
+    fleet.drop("serve-0")
+    fleet.submit(pod("serve-0", age=-minutes(51)))
+    assert "waits for ml/serve-0, which the scheduler has yet to place" in said(fleet.plan(minutes(51)))
+
+
+def test_a_move_whose_node_is_never_delivered_is_cancelled():
+    fleet = Fleet()
+    fleet.busy("big", "serve-0")
+    fleet.remember()
+    fleet.groups["small"]["DesiredCapacity"] = 1
+
+    assert fleet.plan(minutes(29)).memory["move"]
+    assert fleet.plan(minutes(31)).memory["move"] is None

@@ -23,7 +23,7 @@ from gpuscaler.decide.scale_up.run import ScaleUp
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.model.actions import Purpose
 from gpuscaler.model.formatting import abbreviate, duration, hourly
-from gpuscaler.model.plan import Memory, Verdict
+from gpuscaler.model.plan import Memory, NodeState, Verdict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.state import Move
@@ -112,6 +112,8 @@ class _Steps:
 
     def _next_step(self, move: Move, found: Repacking, spare: Set[str] = frozenset()) -> Consolidation:
         sources = found.sources
+        if self._is_on_a_timer(found):
+            move = move.but(at=self._now)
         kept = Why(Reason.CONSOLIDATION, f"the pods of {abbreviate([s.name for s in sources])}, which are to move")
         # The room of an evicted pod is kept until its replacement has come.
         targets = {node.name for node in found.targets} | (spare if self._why_unsettled(sources) else set())
@@ -123,9 +125,7 @@ class _Steps:
             closes=any(source.node_view.purpose for source in sources),
             reserved=dict.fromkeys(sorted(targets), kept),
         )
-        if not all(map(self._room.is_ready, found.targets)):
-            return replace(step, waits_for=Why(Reason.REPLACEMENT_STARTING, "the new nodes, which are not usable yet"))
-        evict = self._why_unsettled(sources) or self._next_evictions(move, found)
+        evict = self._why_unusable(found) or self._why_unsettled(sources) or self._next_evictions(found)
         if isinstance(evict, Why):
             if self._now - move.at > WAIT_LIMIT:
                 return self._cancel(move, evict._replace(message=f"{evict.message}, for {duration(WAIT_LIMIT)}"))
@@ -144,6 +144,16 @@ class _Steps:
             step, evict=tuple(evict), memory=step.memory if keys == move.evicting else step.memory | progress
         )
 
+    def _is_on_a_timer(self, found: Repacking) -> bool:
+        """Tell whether the move waits for a grace period or a startup, which have their own limits."""
+        starting = {node.name for node in self._view.nodes if node.state is NodeState.STARTING}
+        is_terminating = any(pod.deleting for source in found.sources for pod in source.node_view.work)
+        return is_terminating or any(node.name in starting for node in found.targets)
+
+    def _why_unusable(self, found: Repacking) -> Why | None:
+        is_usable = all(map(self._room.is_ready, found.targets))
+        return None if is_usable else Why(Reason.REPLACEMENT_STARTING, "the new nodes, which are not usable yet")
+
     def _is_closed(self, source: Source) -> bool:
         since = source.node_view.timer(LEAVING_SINCE)
         return source.node_view.purpose is not None and since is not None and self._now - since >= TAINT_SEEN
@@ -156,7 +166,7 @@ class _Steps:
         waiting = (report.name for report in self._growth.pods if report.verdict is Verdict.FITS)
         return next((Why(Reason.WANTED, f"{key}, which the scheduler has yet to place") for key in waiting), None)
 
-    def _next_evictions(self, move: Move, found: Repacking) -> list[Pod] | Why:
+    def _next_evictions(self, found: Repacking) -> list[Pod] | Why:
         if not found.movers:
             others = [pod for source in found.sources for pod in source.others]
             free = [pod for pod in others if not self._pdbs.why_not([pod])]
