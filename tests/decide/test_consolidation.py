@@ -371,3 +371,13 @@ def test_a_move_whose_node_is_never_delivered_is_cancelled():
 
     assert fleet.plan(minutes(29)).memory["move"]
     assert fleet.plan(minutes(31)).memory["move"] is None
+
+
+@pytest.mark.parametrize(("age", "launches"), [(seconds(5), {}), (WEEK, {"small": 1})])
+def test_a_pod_that_the_scheduler_has_long_refused_holds_up_no_move(age, launches):
+    fleet = Fleet(group("big", "g4dn.12xlarge"), group("small"), group("other", "g5.xlarge"))
+    fleet.busy("big", "serve-0")
+    fleet.join("other")
+    fleet.submit(pod("odd-0", age=age, nodeSelector={"node.kubernetes.io/instance-type": "g5.xlarge"}))
+
+    assert fleet.plan().launches == launches

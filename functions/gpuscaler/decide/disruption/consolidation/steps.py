@@ -32,6 +32,8 @@ from gpuscaler.model.why import Why
 
 WAIT_LIMIT = timedelta(minutes=30)
 """How long a move waits for one step, such as a moved replica that loads its model."""
+_PLACED_WITHIN = timedelta(minutes=15)
+"""An older pod that seems to fit is refused for a cause that is not modelled. Its room is kept, and no move waits."""
 
 
 def plan_consolidation(view: ClusterView, growth: ScaleUp, rollout: Rollout) -> Consolidation:
@@ -41,12 +43,21 @@ def plan_consolidation(view: ClusterView, growth: ScaleUp, rollout: Rollout) -> 
     if all(group.settings.consolidate == "annotated" for group in view.groups) or not history.is_search_due(view):
         return idle
     is_upgrading = rollout.turns or rollout.waiting or rollout.stops
-    is_changing = any(report.verdict in (Verdict.FITS, Verdict.LAUNCH) for report in growth.reports)
+    is_changing = _being_placed(view, growth) or any(report.verdict is Verdict.LAUNCH for report in growth.reports)
     if is_upgrading or is_changing or any(node.purpose is Purpose.CONSOLIDATION for node in view.nodes):
         return idle
     begun = _Steps(view, growth, rollout, idle).begin()
     # A dry run launches nothing, so it says the same first step at every reconcile.
     return replace(begun, memory=idle.memory) if view.settings.dry_run else begun
+
+
+def _being_placed(view: ClusterView, growth: ScaleUp) -> list[str]:
+    """Return the pending pods that the scheduler is about to bind, and a move's own for as long as they wait."""
+    if not (fitting := {report.name for report in growth.pods if report.verdict is Verdict.FITS}):
+        return []
+    now, move = view.snapshot.now, view.snapshot.state.move
+    since = (move.since if move else now) - _PLACED_WITHIN
+    return [pod.key for pod in view.snapshot.cluster.pods if pod.key in fitting and (pod.created or now) >= since]
 
 
 class _Steps:
@@ -163,7 +174,7 @@ class _Steps:
         leaving = (pod.key for source in sources for pod in source.node_view.work if pod.deleting)
         if key := next(leaving, None):
             return Why(Reason.FINISHING, f"{key}, which is still terminating")
-        waiting = (report.name for report in self._growth.pods if report.verdict is Verdict.FITS)
+        waiting = _being_placed(self._view, self._growth)
         return next((Why(Reason.WANTED, f"{key}, which the scheduler has yet to place") for key in waiting), None)
 
     def _next_evictions(self, found: Repacking) -> list[Pod] | Why:
