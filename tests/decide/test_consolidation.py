@@ -8,6 +8,7 @@ from gpuscaler.decide.disruption.consolidation.worth import controller_key
 from gpuscaler.model.state import Tally
 from tests.builders import (
     NOW,
+    ZONE,
     World,
     budget,
     findings,
@@ -381,3 +382,31 @@ def test_a_pod_that_the_scheduler_has_long_refused_holds_up_no_move(age, launche
     fleet.submit(pod("odd-0", age=age, nodeSelector={"node.kubernetes.io/instance-type": "g5.xlarge"}))
 
     assert fleet.plan().launches == launches
+
+
+@pytest.mark.parametrize(
+    ("mode", "count", "launches"),
+    [("ReadWriteOnce", 1, {"small": 1}), ("ReadWriteOnce", 2, {}), ("ReadWriteMany", 2, {"small": 2})],
+)
+def test_pods_that_share_a_volume_of_one_node_are_not_parted(mode, count, launches):
+    fleet = Fleet()
+    volumes = [{"name": "models", "persistentVolumeClaim": {"claimName": "models"}}]
+    fleet.busy("big", *(f"serve-{index}" for index in range(count)), volumes=volumes)
+    spec = {"volumeName": "pv", "accessModes": [mode]}
+    fleet.submit({"kind": "PersistentVolumeClaim", "metadata": {"name": "models", "namespace": "ml"}, "spec": spec})
+    fleet.submit({"kind": "PersistentVolume", "metadata": {"name": "pv"}})
+
+    assert fleet.plan().launches == launches
+
+
+@pytest.mark.parametrize(
+    ("key", "owner", "moves"),
+    [("kubernetes.io/hostname", "ReplicaSet", True), (ZONE, "ReplicaSet", False), (ZONE, "StatefulSet", True)],
+)
+def test_a_pod_stays_if_its_replacement_would_be_launched_for_in_another_zone(key, owner, moves):
+    term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": "serve"}}}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    fleet = Fleet()
+    fleet.busy("big", "serve-0", owner=owner, affinity=affinity)
+
+    assert bool(fleet.plan().launches) is moves

@@ -18,6 +18,7 @@ def parse_claim(item: Json) -> Claim:
         storage_class=None if spec.get("storageClassName") is None else get_str(spec, "storageClassName"),
         deleting=bool(metadata.get("deletionTimestamp")),
         applied=bool(metadata.get("uid")),
+        one_node=set(get_strs(spec, "accessModes")) == {"ReadWriteOnce"},
     )
 
 

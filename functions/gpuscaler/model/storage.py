@@ -15,6 +15,8 @@ class Claim:
     """None for the cluster's default."""
     deleting: bool = False
     applied: bool = True
+    one_node: bool = False
+    """Whether only one node at a time can mount it."""
 
 
 @dataclass(frozen=True, slots=True)

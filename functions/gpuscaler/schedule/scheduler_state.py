@@ -50,6 +50,13 @@ class SchedulerState:
             return reach
         return replace(pod, requirements=replace(pod.requirements, volumes=reach)) if reach else pod
 
+    def shared_claim(self, pod: Pod, neighbours: Iterable[Pod]) -> str | None:
+        """Return a claim that ties the pod to the node of a neighbour, which the scheduler does not know."""
+        if not (own := self._volumes.of_one_node(pod)):
+            return None
+        theirs = (claim.key for other in neighbours if other.key != pod.key for claim in other.claims)
+        return min(own.intersection(theirs), default=None)
+
     def free(self, node: NodeInfo) -> Resources:
         return self._free.get(node.name, node.free)
 

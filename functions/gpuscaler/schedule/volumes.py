@@ -33,6 +33,10 @@ class Volumes:
             reaches += [] if reach is None else [reach]
         return tuple(dict.fromkeys(reaches))
 
+    def of_one_node(self, pod: Pod) -> set[str]:
+        """Return the pod's claims that only one node at a time can mount."""
+        return {wanted.key for wanted in pod.claims if self._claims.get(wanted.key, wanted).one_node}
+
     def _of(self, claim: Claim) -> Reach | Why | None:
         if claim.volume:
             if claim.volume not in self._volumes:

@@ -116,7 +116,7 @@ def _claim_volume(pod: Pod, claim: Claim, place: int) -> Object:
 
 def _claim_spec(claim: Claim) -> Object:
     named = {} if claim.storage_class is None else {"storageClassName": claim.storage_class}
-    return filled(volumeName=claim.volume) | named
+    return filled(volumeName=claim.volume, accessModes=claim.one_node and ["ReadWriteOnce"]) | named
 
 
 def _pod_spec(needs: PodRequirements, role: Role) -> Object:

@@ -17,7 +17,7 @@ from gpuscaler.model.gpu_labels import GPU_SHARING, NOT_SHARED
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Pod
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.settings import Consolidate
-from gpuscaler.model.well_known import LEAVING_TAINT
+from gpuscaler.model.well_known import HOSTNAME, LEAVING_TAINT
 from gpuscaler.model.why import Why
 
 MIN_AGE = timedelta(minutes=10)
@@ -90,6 +90,8 @@ def as_source(node_view: NodeView, level: Consolidate, room: Placement, pdbs: Pd
     for tenant in (pod for pod in node_view.tenants if not pod.deleting):
         if why := _why_stays(tenant, level, room) or why_system_pod(tenant, pdbs):
             return why
+        if claim := room.scheduler_state.shared_claim(tenant, node_view.pods):
+            return Why(Reason.IN_USE, f"{tenant.key}, which shares the ReadWriteOnce claim {claim} with another pod")
         if isinstance(pod := room.scheduler_state.with_volumes(tenant), Why):
             return pod.prefixed(f"{tenant.key}, since ")
         if room.view.work.includes(tenant):
@@ -120,8 +122,17 @@ def _why_stays(pod: Pod, level: Consolidate, room: Placement) -> Why | None:
         return Why(Reason.IN_USE, f"{pod.key}, a pod of a Job")
     if pod.resource_claims or not pod.wants_device(view.declared) or pod.scheduler != DEFAULT_SCHEDULER:
         return Why(Reason.IN_USE, f"{pod.key}, whose next node cannot be foreseen")
+    if not _keeps_name(pod) and (key := _repels_its_replacement(pod, room)):
+        return Why(Reason.IN_USE, f"{pod.key}, which would keep its replacement out of its {key} while it terminates")
     if pod.phase != "Running" or (pod.ready_changed and not pod.ready):
         return Why(Reason.IN_USE, f"{pod.key}, which is not Ready")
     if age(pod, view.snapshot.now) < MIN_AGE:
         return Why(Reason.IN_USE, f"{pod.key}, which has run for less than {duration(MIN_AGE)}")
     return None
+
+
+def _repels_its_replacement(pod: Pod, room: Placement) -> str | None:
+    """Return a topology key, wider than a node, under which the pod has anti-affinity to its own kind."""
+    topology = room.scheduler_state.topology
+    wide = (term for term in pod.requirements.anti_affinity if term.key != HOSTNAME)
+    return next((term.key for term in wide if (own := topology.identity(pod)) and topology.matches(term, own)), None)
