@@ -303,6 +303,7 @@ def test_a_move_is_cancelled_when_its_room_is_taken_and_the_node_is_left_alone_f
     plan = fleet.remember()
 
     assert (given_back(plan), evicted(plan), plan.launches) == ([big], [], {})
+    assert "kept by ml/serve-0, whose room on other nodes is taken or gone" in said(plan)
     next(each for each in fleet.objects if each["metadata"]["name"] == big)["spec"]["taints"].clear()
     fleet.drop("other-0")
     fleet.submit(pod("other-0", on=small[0], owner=None, tolerations=[]))
@@ -410,3 +411,13 @@ def test_a_pod_stays_if_its_replacement_would_be_launched_for_in_another_zone(ke
     fleet.busy("big", "serve-0", owner=owner, affinity=affinity)
 
     assert bool(fleet.plan().launches) is moves
+
+
+def test_a_cordon_cancels_the_move_and_is_named():
+    fleet, big, _ = under_way("serve-0")
+    next(each for each in fleet.objects if each["metadata"]["name"] == big)["spec"]["unschedulable"] = True
+
+    plan = fleet.plan()
+
+    assert (given_back(plan), evicted(plan)) == ([big], [])
+    assert f"{big} is cordoned" in said(plan)

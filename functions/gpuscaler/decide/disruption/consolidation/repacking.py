@@ -9,6 +9,7 @@ from gpuscaler.decide.disruption.consolidation.sources import Source
 from gpuscaler.decide.disruption.drift.room import make_room
 from gpuscaler.decide.disruption.rescheduling import reschedule_elsewhere
 from gpuscaler.decide.placement.placement import NewNodes, Placement
+from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.well_known import SPARSE_TAINT
@@ -50,7 +51,9 @@ def repack(
     closed = {group.name: 0 for group in view.groups if not (may_launch and destinations.may_launch(group, sources))}
     room = make_room(base, [pod for source in sources for pod in source.movers], barred, closed)
     if room.refusal:
-        return Why(Reason.FITS_NOWHERE_ELSE, f"a lack of room for its pods: {room.refusal.message}")
+        # The refusal is about the groups that were closed above, and would blame their maximums.
+        left = [pod.key for source in sources for pod in source.movers if pod.key not in room.targets]
+        return Why(Reason.FITS_NOWHERE_ELSE, f"{abbreviate(left)}, whose room on other nodes is taken or gone")
     others = [pod for source in sources for pod in source.others if not pod.is_expendable]
     leaving = going | {node.name for node in base.ready if destinations.is_leaving(node)}
     if isinstance(moves := reschedule_elsewhere(others, room.placement, leaving), Why):
