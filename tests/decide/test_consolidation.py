@@ -421,3 +421,17 @@ def test_a_cordon_cancels_the_move_and_is_named():
 
     assert (given_back(plan), evicted(plan)) == ([big], [])
     assert f"{big} is cordoned" in said(plan)
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+@pytest.mark.parametrize(("left", "moves"), [(timedelta(hours=3), False), (WEEK, True)])
+def test_no_pod_is_moved_to_a_capacity_block_that_is_about_to_end(left, moves, is_running):
+    template = targeting("cr-1") | {"InstanceMarketOptions": {"MarketType": "capacity-block"}}
+    fleet = Fleet(group("big", "g4dn.12xlarge"), group("block", template=template))
+    fleet.replies.append(reservation("cr-1", total=1, free=int(not is_running), block=True, ends=left))
+    fleet.busy("big", "serve-0")
+    if is_running:
+        fleet.join("block")
+        fleet.instances[-1]["CapacityReservationId"] = "cr-1"
+
+    assert bool(fleet.plan().memory["move"]) is moves

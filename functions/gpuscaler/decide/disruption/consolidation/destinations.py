@@ -1,6 +1,7 @@
 """The nodes that moved pods may go to, and what each would cost."""
 
 from collections.abc import Sequence, Set
+from datetime import timedelta
 
 from gpuscaler.decide.disruption.consolidation.sources import Source
 from gpuscaler.decide.placement.placement import Placement
@@ -9,6 +10,9 @@ from gpuscaler.model.gpu_labels import GPU_SHARING, NOT_SHARED
 from gpuscaler.model.resources import NVIDIA_GPU
 from gpuscaler.model.well_known import MARKET_LABELS
 from gpuscaler.schedule.filters import NodeInfo
+
+_MIN_LIFE = timedelta(days=1)
+"""The least that must be left of a Capacity Block, at whose end a moved pod is evicted again."""
 
 
 class Destinations:
@@ -45,7 +49,9 @@ class Destinations:
         return self._views[node.name].price if node.name in self._views else self._groups[str(node.group)].price
 
     def suits(self, node: NodeInfo, sources: Sequence[Source]) -> bool:
-        """Tell whether the node is as good for the pods as those that they leave, in its market and its sharing."""
+        """Tell whether the node lasts, and is as good as those that the pods leave in its market and its sharing."""
+        if self._ends_soon(node):
+            return False
         if self._may_be_spot(node) and any(source.avoids_spot for source in sources):
             return False
         return _has_whole_gpus(node) or not any(source.avoids_sharing for source in sources)
@@ -53,6 +59,12 @@ class Destinations:
     def may_launch(self, group: GroupView, sources: Sequence[Source]) -> bool:
         is_sound = group.node_template and group.price is not None and not group.breaker.half_open
         return bool(is_sound) and not group.spot_at_risk and self.suits(group.template_node, sources)
+
+    def _ends_soon(self, node: NodeInfo) -> bool:
+        snapshot, group = self._room.view.snapshot, self._groups.get(node.group or "")
+        known = self._views[node.name].instance if node.name in self._views else group.asg if group else None
+        reservation = snapshot.account.reservations.get(known.reservation) if known else None
+        return bool(reservation and reservation.reclaimed and reservation.reclaimed - snapshot.now < _MIN_LIFE)
 
     def _may_be_spot(self, node: NodeInfo) -> bool:
         if node.name in self._views and (is_spot := self._views[node.name].instance.spot) is not None:
