@@ -435,3 +435,14 @@ def test_no_pod_is_moved_to_a_capacity_block_that_is_about_to_end(left, moves, i
         fleet.instances[-1]["CapacityReservationId"] = "cr-1"
 
     assert bool(fleet.plan().memory["move"]) is moves
+
+
+def test_an_empty_node_that_a_minimum_keeps_is_free_room():
+    fleet = Fleet(group("big", "g4dn.12xlarge", minimum=1), group("small"))
+    fleet.join("big")
+    small = fleet.busy("small", "serve-0")
+
+    plan = fleet.plan()
+
+    assert (plan.launches, steps(plan)) == ({}, {small: "taint"})
+    assert "saves $0.526/h" in said(plan)

@@ -46,6 +46,10 @@ class Destinations:
         return bool(group and group.can_resize and group.settings.steer_pods and group.price and self.is_empty(node))
 
     def price(self, node: NodeInfo) -> float | None:
+        """Return what it costs to keep an empty node. One that its group's minimum keeps is paid for anyway."""
+        asg = self._groups[str(node.group)].asg
+        if node.name in self._views and max(asg.size, asg.placed) <= asg.minimum:
+            return 0
         return self._views[node.name].price if node.name in self._views else self._groups[str(node.group)].price
 
     def suits(self, node: NodeInfo, sources: Sequence[Source]) -> bool:
