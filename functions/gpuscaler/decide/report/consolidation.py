@@ -1,11 +1,12 @@
 """What each level of `consolidate` would save now."""
 
 from gpuscaler.decide.disruption.consolidation.search import best_move, sources_of
+from gpuscaler.decide.disruption.consolidation.sources import Source
+from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.scale_up.run import ScaleUp
 from gpuscaler.model.formatting import hourly, pluralize
 from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.reason import Reason
-from gpuscaler.model.settings import Consolidate
 from gpuscaler.model.why import Why
 
 _MAX_MOVES = 20
@@ -15,17 +16,18 @@ def savings_by_level(growth: ScaleUp) -> list[Finding]:
     """Plan move after move as each level would, with no disruption budget in the way."""
     if not any(group.settings.consolidate == "annotated" for group in growth.room.view.groups):
         return []
-    levels: tuple[Consolidate, ...] = ("replicas", "all")
-    said = {level: _saving(growth, level) for level in levels}
+    room, taken = growth.room, {*growth.reserved, *growth.wanted}
+    fewer, more = list(sources_of(room, lambda _: "replicas", taken)), list(sources_of(room, lambda _: "all", taken))
+    said = {"replicas": _saving(room, fewer, taken)}
+    said["all"] = said["replicas"] if len(more) == len(fewer) else _saving(room, more, taken)
     if not any(said.values()):
         return []
     message = ", and ".join(f"`consolidate: {level}` would save {text or 'nothing'}" for level, text in said.items())
     return [Finding("cluster", Severity.INFO, Why(Reason.CONSOLIDATION_WOULD_SAVE, message))]
 
 
-def _saving(growth: ScaleUp, level: Consolidate) -> str:
-    room, taken = growth.room, {*growth.reserved, *growth.wanted}
-    sources, saving, pods, moves = list(sources_of(room, lambda _: level, taken)), 0.0, 0, 0
+def _saving(room: Placement, sources: list[Source], taken: set[str]) -> str:
+    saving, pods, moves = 0.0, 0, 0
     while moves < _MAX_MOVES and (move := best_move(room, sources, taken)):
         room, saving, pods, moves = move.placement.fork(), saving + move.saving, pods + len(move.movers), moves + 1
         room.narrow([node for node in room.upcoming if not room.is_ready(node)], {})
