@@ -195,7 +195,7 @@ def test_a_type_with_no_price_ranks_last():
 
 def test_a_pod_bound_to_a_zone_is_not_sent_to_a_group_that_may_land_elsewhere():
     world = World(group("any", zones=["us-east-1a", "us-east-1b"]), group("b", "g6.xlarge", zones=["us-east-1b"]))
-    world.submit(pod("pinned", affinity=node_affinity([(ZONE, "NotIn", "us-east-1a")])))
+    world.submit(pod("pinned", age=minutes(1), affinity=node_affinity([(ZONE, "NotIn", "us-east-1a")])))
     world.submit(pod("either", affinity=node_affinity([(ZONE, "In", "us-east-1a", "us-east-1b")])))
 
     assert world.plan().launches == {"b": 1, "any": 1}

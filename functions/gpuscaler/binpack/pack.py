@@ -11,6 +11,7 @@ from gpuscaler.binpack.fleet import Fleet
 from gpuscaler.binpack.one_shape import one_shape
 from gpuscaler.binpack.problem import Bin, Fill, Item, Limit
 from gpuscaler.binpack.search import search
+from gpuscaler.binpack.settle import settled
 from gpuscaler.binpack.task import Effort, PackingTask
 
 _EFFORT = 3_000_000
@@ -21,33 +22,38 @@ _MAX_DISTINCT_ITEMS, _MAX_PAID_BINS = 80, 60
 _MAX_PRIORITIES = 4
 
 
-def pack(items: Sequence[Item], bins: Sequence[Bin], limits: Sequence[Limit] = ()) -> list[Fill]:
-    """Pack the items. Prefer higher priority, then more items, then the earliest in the queue, then lower cost."""
+def pack(
+    items: Sequence[Item], bins: Sequence[Bin], limits: Sequence[Limit] = (), *, as_scheduled: bool = False
+) -> list[Fill]:
+    """Pack the items. Prefer higher priority, then more items, then the earliest in the queue, then lower cost.
+
+    With `as_scheduled`, the cost is what the nodes are expected to come to once the scheduler has filled them.
+    """
     if not items or not bins:
         return []
     task = PackingTask(items, bins, limits)
     if len(items) == 1 and (fills := one_shape(task)) is not None:
         return fills
-    return _best(task).fills()
+    return _best(task, as_scheduled).fills()
 
 
-def _best(task: PackingTask) -> Fleet:
+def _best(task: PackingTask, as_scheduled: bool) -> Fleet:
     start = Fleet(task)
     if not any(start.left):
         return start
     is_small = sum(start.left) <= _EXACT_ITEMS and prod(count + 1 for count in start.left) <= _EXACT_SUBSETS
     if is_small and (patterns := exactly(start, Effort(_EXACT_EFFORT))) is not None:
         start.add(patterns)
-        tidy(start)
-        return start
-    fleet = _cheap(start, Effort(_EFFORT))
-    if any(fleet.left) and len(task.priorities) > 1:
-        fleet = min(fleet, _by_priority(start), key=Fleet.score)
-    if fleet.cost and (origins := origins_of(task)):
-        again = on_paid_nodes(task, origins, _best(unbought(task, origins)))
-        tidy(again)
-        fleet = min(fleet, again, key=Fleet.score)
-    return fleet
+        tidy(fleet := start)
+    else:
+        fleet = _cheap(start, Effort(_EFFORT))
+        if any(fleet.left) and len(task.priorities) > 1:
+            fleet = min(fleet, _by_priority(start), key=Fleet.score)
+        if fleet.cost and (origins := origins_of(task)):
+            again = on_paid_nodes(task, origins, _best(unbought(task, origins), as_scheduled))
+            tidy(again)
+            fleet = min(fleet, again, key=Fleet.score)
+    return settled(fleet) if as_scheduled else fleet
 
 
 def _cheap(start: Fleet, effort: Effort) -> Fleet:

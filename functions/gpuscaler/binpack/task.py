@@ -39,6 +39,8 @@ class PackingTask:
         vectors = [item.size for item in items] + [bin_type.capacity for bin_type in bins]
         self._width = max(map(max, vectors), default=0).bit_length() + 1
         self.guard = self.encode([1 << self._width - 1] * len(vectors[0])) if vectors else 0
+        self.fields = [(1 << self._width - 1) - 1 << self._width * d for d in range(len(vectors[0]) if vectors else 0)]
+        """For each dimension, the bits that hold its amount."""
         self.sizes = [self.encode(item.size) for item in items]
         self.capacities = [self.encode(max(0, part) for part in bin_type.capacity) | self.guard for bin_type in bins]
         self.prices = [_whole(bin_type.price) for bin_type in bins]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from math import fsum
 from typing import NamedTuple
 
 from gpuscaler.decide.placement.placement import Placement
@@ -12,7 +13,7 @@ from gpuscaler.decide.scale_up.admission import Demand, admit
 from gpuscaler.decide.scale_up.blocked import refuse
 from gpuscaler.decide.scale_up.gangs.schedule import GangScheduler, gang_schedulers
 from gpuscaler.decide.scale_up.gangs.status import GangStatus
-from gpuscaler.decide.scale_up.provision import provision, reuse_last_packing
+from gpuscaler.decide.scale_up.provision import provision, rank_price, reuse_last_packing
 from gpuscaler.decide.scale_up.verdicts import Refusal, assigned_pods, refused_pods
 from gpuscaler.decide.view.cluster import ClusterView, GroupView
 from gpuscaler.model.actions import Purpose
@@ -45,6 +46,8 @@ class _Attempt(NamedTuple):
     refusals: list[Refusal]
     fitting: list[Pod]
     """The lone pods that a ready node has room for."""
+    is_as_planned: bool
+    """Whether the pods that the nodes on their way were launched for are all still pending."""
 
 
 def place_pods(view: ClusterView, displaced: Sequence[Pod] = (), futile: Mapping[str, Why] = EMPTY) -> PlacedPods:
@@ -65,6 +68,9 @@ def place_pods(view: ClusterView, displaced: Sequence[Pod] = (), futile: Mapping
         fresh = attempt(opened, reuse=False)
         if all(fresh.placement.launchable(group) >= best.placement.launchable(group) for group in view.groups):
             best = fresh
+    elif not best.is_as_planned and best.placement.launched and len(best.pod_classes) > 1:
+        # The pods that are left may fit the nodes on their way in another arrangement.
+        best = _cheaper(best, attempt(opened, reuse=False), empty)
     placement = best.placement
     refusals = [refusal for gang in best.gangs for refusal in gang.refusals] + best.refusals
     refusals += (refuse(pod_class, placement) for pod_class in best.pod_classes if pod_class.pods)
@@ -79,6 +85,19 @@ def place_pods(view: ClusterView, displaced: Sequence[Pod] = (), futile: Mapping
         tuple(gang.status for gang in best.gangs),
         mismatches.after(demand.lone, (*best.fitting, *demand.bindable), launched),
     )
+
+
+def _cheaper(first: _Attempt, second: _Attempt, empty: Placement) -> _Attempt:
+    """Return the second attempt if it serves every pod that the first does, and launches for less."""
+
+    def served(attempt: _Attempt) -> set[str]:
+        return {pod.key for assignment in attempt.placement.assignments for pod in assignment.pods}
+
+    def price(attempt: _Attempt) -> float:
+        new = attempt.placement.launched
+        return fsum(rank_price(empty, group, new[group.name].count) for group in empty.view.groups if group.name in new)
+
+    return second if price(second) < price(first) and served(second) >= served(first) else first
 
 
 def _passes_over_a_higher_priority(pod_classes: Sequence[PodClass]) -> bool:
@@ -114,14 +133,13 @@ def _place_all(
     _hold_minimums(placement)
     unserved = _on_upcoming(placement, paused + [pod for pod in rest if pod.key in futile])
     refusals = [Refusal([pod], Verdict.BLOCKED, futile.get(pod.key) or mismatches.why_paused(pod)) for pod in unserved]
-    if reuse:
-        reuse_last_packing(placement, pod_classes)
+    is_as_planned = reuse and reuse_last_packing(placement, pod_classes)
     for rank, alike in groupby(beginning, key=lambda gang: gang.order[0]):
         provision(placement, [pod_class for pod_class in pod_classes if pod_class.priority > -rank])
         for gang in alike:
             gang.start_attempt()
-    provision(placement, pod_classes)
-    return _Attempt(placement, pod_classes, gangs, refusals, fitting)
+    provision(placement, pod_classes, as_scheduled=True)
+    return _Attempt(placement, pod_classes, gangs, refusals, fitting, is_as_planned)
 
 
 def _on_ready(

@@ -24,13 +24,17 @@ _MIN_PRICE = 0.0001
 """Even a prepaid node is not launched where one on its way will do."""
 
 
-def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
-    """Give the nodes on their way the pods that they were launched for, since packing those anew might not succeed."""
+def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) -> bool:
+    """Give the nodes on their way the pods that they were launched for, since packing those anew might not succeed.
+
+    Return False if a node's pods are no longer all pending, as when the scheduler has put one elsewhere.
+    """
     by_digest: dict[str, list[PodClass]] = defaultdict(list)
     for pod_class in pod_classes:
         by_digest[pod_class.digest].append(pod_class)
     left = Counter({digest: sum(len(pod_class.pods) for pod_class in alike) for digest, alike in by_digest.items()})
     slots: list[tuple[NodeInfo, str]] = []
+    is_whole = True
     for group, planned in placement.view.snapshot.state.planned_pods.items():
         unused = [
             node for node in reversed(placement.upcoming) if node.group == group and node.name not in placement.reserved
@@ -41,6 +45,8 @@ def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) ->
                     left.subtract(entry.pods)
                     node = unused.pop()
                     slots += [(node, digest) for digest in Counter(entry.pods).elements()]
+                else:
+                    is_whole = False
 
     def fill(node: NodeInfo, digest: str) -> bool:
         for pod_class in by_digest[digest]:
@@ -52,19 +58,24 @@ def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) ->
     # Topology spread admits a pod to one zone only once the other zones have caught up.
     while len(slots) > len(slots := [slot for slot in slots if not fill(*slot)]):
         pass
+    return is_whole
 
 
-def provision(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
-    """Assign classes that are in queue order: pod by pod where topology matters, and the rest by bin packing."""
+def provision(placement: Placement, pod_classes: Sequence[PodClass], *, as_scheduled: bool = False) -> None:
+    """Assign classes that are in queue order: pod by pod where topology matters, and the rest by bin packing.
+
+    `as_scheduled` is for pods that are pending while their nodes join, so that one may take another's room. It
+    applies to the last packing only, since what it spends on larger nodes must not be missing for pods that follow.
+    """
     independent: list[PodClass] = []
     for _, same_priority in groupby(pod_classes, key=lambda pod_class: pod_class.priority):
         tier = list(same_priority)
         if dependent := [pod_class for pod_class in tier if pod_class.has_topology_constraints]:
-            _bin_pack(placement, independent)
+            _bin_pack(placement, independent, as_scheduled=False)
             _place_sequentially(placement, dependent)
             independent = []
         independent += [pod_class for pod_class in tier if not pod_class.has_topology_constraints]
-    _bin_pack(placement, independent)
+    _bin_pack(placement, independent, as_scheduled)
 
 
 def rank_price(placement: Placement, group: GroupView, nodes: int = 1) -> float:
@@ -108,7 +119,7 @@ def offers(placement: Placement) -> Iterator[Offer]:
             yield Offer(group, False, most - reserved)
 
 
-def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
+def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass], as_scheduled: bool) -> None:
     if not (pod_classes := [pod_class for pod_class in pod_classes if pod_class.pods]):
         return
     names = sorted({name for pod_class in pod_classes for name in pod_class.requirements.requests})
@@ -138,7 +149,7 @@ def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
         for limit in placement.limits
     ]
     upcoming = list(alike.values())
-    for fill in sorted(pack(items, bins, limits)):
+    for fill in sorted(pack(items, bins, limits, as_scheduled=as_scheduled)):
         for _ in range(fill.times):
             is_new = fill.bin >= len(upcoming)
             node = placement.add_new_node(new[fill.bin - len(upcoming)].group) if is_new else upcoming[fill.bin].pop()
