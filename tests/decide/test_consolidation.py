@@ -413,14 +413,17 @@ def test_a_pod_stays_if_its_replacement_would_be_launched_for_in_another_zone(ke
     assert bool(fleet.plan().launches) is moves
 
 
-def test_a_cordon_cancels_the_move_and_is_named():
+@pytest.mark.parametrize("change", ["cordoned", "unhealthy"])
+def test_a_change_in_the_old_node_cancels_the_move_and_is_named(change):
     fleet, big, _ = under_way("serve-0")
-    next(each for each in fleet.objects if each["metadata"]["name"] == big)["spec"]["unschedulable"] = True
+    item = next(each for each in fleet.objects if each["metadata"]["name"] == big)
+    item["spec"]["unschedulable"] = change == "cordoned"
+    item["status"]["conditions"][0]["status"] = "Unknown" if change == "unhealthy" else "True"
 
     plan = fleet.plan()
 
     assert (given_back(plan), evicted(plan)) == ([big], [])
-    assert f"{big} is cordoned" in said(plan)
+    assert f"{big} is {change}" in said(plan)
 
 
 @pytest.mark.parametrize("is_running", [True, False])

@@ -81,8 +81,8 @@ def as_source(node_view: NodeView, level: Consolidate, room: Placement, pdbs: Pd
     if level == "annotated":
         return Why(Reason.IN_USE, "the setting consolidate, which is annotated")
     if not node_view.works or node_view.interruption or node_view.purpose not in (None, Purpose.CONSOLIDATION):
-        change = "is cordoned" if node_view.cordoned else node_view.why.message
-        return Why(Reason.REMOVING, f"a change in its state: {node_view.name} {change}")
+        other = node_view.purpose if node_view.works else "cordoned" if node_view.cordoned else node_view.condition
+        return Why(Reason.REMOVING, f"a change in its state: {node_view.name} is {node_view.interruption or other}")
     if node_view.unreadable:
         return Why(Reason.UNREADABLE, "an object that cannot be read")
     if not node_view.price or node_view.instance.reservation:
