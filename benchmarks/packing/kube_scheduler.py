@@ -36,11 +36,16 @@ class KubeScheduler:
             if all(map(is_unschedulable, self._cluster.items(PODS))):
                 return
 
-    def fill(self, instance: TraceInstance, pending: Sequence[TracePod]) -> list[TracePod]:
-        """Create the instance's Node, and return the pods that are bound to it once no other fits."""
-        template, by_name = instance.offer.node_template, {_name(pod): pod for pod in pending}
-        allocatable = {resource: _quantity(resource, amount) for resource, amount in template.allocatable.items()}
+    def register(self, instance: TraceInstance) -> None:
+        """Create the instance's Node, Ready and with no GPUs yet."""
+        template = instance.offer.node_template
+        allocatable = {name: _quantity(name, n) for name, n in template.allocatable.items() if name != NVIDIA_GPU}
         self._cluster.create(NODES, ready_node(instance.id, allocatable, template.labels))
+
+    def fill(self, instance: TraceInstance, pending: Sequence[TracePod]) -> list[TracePod]:
+        """Advertise the Node's GPUs, and return the pods that are bound to it once no other fits."""
+        gpus, by_name = {NVIDIA_GPU: str(instance.offer.room[0])}, {_name(pod): pod for pod in pending}
+        self._cluster.patch(f"{NODES}/{instance.id}/status", {"status": {"capacity": gpus, "allocatable": gpus}})
         for _ in _polls(f"{instance.id} is full"):
             found = self._cluster.items(f"{PODS}?resourceVersion=0&fieldSelector=spec.nodeName={instance.id}")
             bound, left = [by_name[manifest["metadata"]["name"]] for manifest in found], instance.offer.room

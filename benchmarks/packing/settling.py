@@ -5,17 +5,29 @@ nodes of one launch take to join, so the nodes that are launched while one round
 """
 
 import random
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from statistics import fmean
 from typing import NamedTuple
+from unittest.mock import patch
 
 from benchmarks.packing.kube_scheduler import KubeScheduler
 from benchmarks.packing.peers import bins_of
-from gpuscaler.binpack.problem import Bin
+from gpuscaler.binpack.joining import Joining
+from gpuscaler.binpack.problem import Bin, Item
+from gpuscaler.binpack.task import Effort, PackingTask
+from gpuscaler.decide.scale_up.provision import reuse_last_packing
 from gpuscaler.model.settings import Settings
 from gpuscaler.simulate.offers import Offer, Size
 from gpuscaler.simulate.scaler import Scaler
 from gpuscaler.simulate.workload import Job
 from gpuscaler.simulate.world import Conditions, TraceInstance, TraceWorld
+
+_PLUGIN_LAG = 3
+"""How many more nodes turn Ready before a node advertises its GPUs."""
+_ORDERS = range(1000, 1200)
+"""Join orders of the model. The search uses none of them."""
 
 
 class Settled(NamedTuple):
@@ -58,13 +70,44 @@ class Settling:
             if not self._starting:
                 raise SystemExit(f"{len(world.waiting)} pods are pending, and nothing was launched for them")
             rounds += 1
-            for still_to_join in range(len(self._starting), 0, -1):
-                instance = self._starting.pop(rng.randrange(still_to_join))
-                for pod in scheduler.fill(instance, world.waiting) if scheduler else ():
-                    world.bind(pod, instance)
-                world.advertise(instance)
-                self.reconcile()
+            joining, self._starting = rng.sample(self._starting, len(self._starting)), []
+            for step in range(len(joining) + _PLUGIN_LAG):
+                if step < len(joining):
+                    joining[step].launched -= world.conditions.boot
+                    if scheduler:
+                        scheduler.register(joining[step])
+                if step >= _PLUGIN_LAG:
+                    instance = joining[step - _PLUGIN_LAG]
+                    for pod in scheduler.fill(instance, world.waiting) if scheduler else ():
+                        world.bind(pod, instance)
+                    world.advertise(instance)
+                    self.reconcile()
         return Settled(_holding(world), _price(world.history), rounds)
+
+
+@contextmanager
+def plain_packing() -> Iterator[None]:
+    """Make `decide` launch the cheapest packing, and keep starting nodes for the pods that they were launched for."""
+    with (
+        patch("gpuscaler.binpack.pack.settled", lambda fleet: fleet),
+        patch("gpuscaler.decide.scale_up.pods.reuse_last_packing", lambda *given: reuse_last_packing(*given) or True),
+    ):
+        yield
+
+
+def over_join_orders(world: TraceWorld) -> tuple[float, float]:
+    """Return the mean price of every node launched, and the share of join orders that need a second round.
+
+    This joins the world's instances on the packer's model of the scheduler. A pod that is left gets its own node.
+    """
+    offers = world.offers
+    homes = [[b for b, offer in enumerate(offers) if offer.admits(pod.size)] for pod in world.waiting]
+    items = [Item(pod.size, 1, frozenset(homes[place]), 0, (place,)) for place, pod in enumerate(world.waiting)]
+    task = PackingTask(items, list(bins_of(offers)))
+    own = [min(offers[b].price for b in bins) for bins in task.homes]
+    joining, nodes = Joining(task, Effort(0)), Counter(offers.index(instance.offer) for instance in world.history)
+    late = [sum(own[item] for item in joining.items_of(joining.join(nodes, order).left)) for order in _ORDERS]
+    return _price(world.history) + fmean(late), fmean(map(bool, late))
 
 
 def settle_peer(world: TraceWorld, plan: Callable[[Sequence[Size]], list[Bin]], seed: int) -> float:

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.packing.bursts import read_requests
 from benchmarks.packing.peers import bins_of, cluster_autoscaler, karpenter
-from benchmarks.packing.settling import Settling, pending_burst
+from benchmarks.packing.settling import Settling, over_join_orders, pending_burst, plain_packing
 from benchmarks.packing.solver import solve
 from gpuscaler.binpack.problem import Bin
 from gpuscaler.simulate.offers import DEFAULT_TYPES, offers_of
@@ -37,12 +37,16 @@ def test_the_model_of_cluster_autoscaler_picks_either_of_two_types_that_waste_th
 
 
 def test_a_large_pod_whose_node_was_taken_by_a_small_one_gets_another_in_one_more_round():
-    outcomes = {planned(SMALL, LARGE)[1].settle(seed) for seed in range(6)}
+    with plain_packing():
+        outcomes = {planned(SMALL, LARGE)[1].settle(seed) for seed in range(6)}
+        mean, share = over_join_orders(planned(SMALL, LARGE)[0])
 
     assert sorted((round(each.holding, 3), round(each.launched, 3), each.rounds) for each in outcomes) == [
         (1.730, 1.730, 1),
         (2.408, 2.934, 2),
     ]
+    assert 0.4 < share < 0.6
+    assert mean == pytest.approx(1.730 + share * 1.204)
 
 
 def test_a_trace_in_another_format_is_refused_in_one_line(tmp_path):
