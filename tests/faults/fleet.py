@@ -14,6 +14,7 @@ HEADROOM = {"pods": 1, "requests": {GPU: 1}, "hours": "13:02-13:14", "timeZone":
 INSTALLS = ("plain", "vgpu", "dra", "env", "unmatched", "short_gang", "launcher")
 """What may already run in the group `old` when gpuscaler is installed."""
 VERSIONS = ("good", "slow", "no_gpu", "crashing")
+LEVELS = ("replicas", "all")
 CANARY_TIME = minutes(3)
 CLOSED_WINDOW = (NOW + minutes(8), NOW + minutes(16))
 OLD_AGE = minutes(50 * 60)
@@ -39,6 +40,11 @@ class GroupView:
     machine: dict = field(default_factory=dict)
     settings: dict = field(default_factory=dict)
 
+    @property
+    def has_its_own_story(self):
+        """Whether `workloads.py` decides what goes wrong in it."""
+        return self.name in ("old", "odd")
+
     def as_group(self):
         tags = {f"{TAG}label/pool": self.name} | ({"gpuscaler:hourly-price": str(self.price)} if self.price else {})
         tags |= {f"{TAG}resources/{GPU}": str(self.gpus)} if self.shared else {}
@@ -58,11 +64,7 @@ class Upgrade:
         self.has_max_age = not wanted and chance.random() < 0.25
         versions = [each for each in VERSIONS if each in wanted] or [*VERSIONS, *[None] * 4 * self.has_max_age]
         self.version = chance.choice(versions)
-        self.budgets = chance.choice([[], [{"nodes": 1}], [{"nodes": 2}], [{"nodes": "50%"}], [{"nodes": 3}]])
-        if self.budgets and chance.random() < 0.3:
-            self.budgets.append({"nodes": 1, "groups": "a"})
-        if chance.random() < 0.3:
-            self.budgets.append({"nodes": 0, "hours": "12:08-12:16"})
+        self.budgets = _some_budgets(chance, "a")
         for name in self.pools:
             pool = pools[name]
             pool.running += chance.randint(2, 3) if name == "a" else 1
@@ -70,8 +72,31 @@ class Upgrade:
             pool.settings |= {"replaceOutdated": self.replaces, "drainFirst": self.drains_first}
             pool.settings |= {"maxNodeAge": "48h"} if self.has_max_age else {}
 
-    def settings(self):
-        return {"canaryTime": "3m"} | ({"disruptionBudgets": self.budgets} if self.budgets else {})
+
+class Consolidation:
+    """A seed's group of large nodes that are mostly empty, and the settings that let their pods move."""
+
+    def __init__(self, chance, wanted, pools):
+        self.level = chance.choice([each for each in LEVELS if each in wanted] or LEVELS)
+        self.budgets = _some_budgets(chance, "wide")
+        running = chance.randint(2, 4)
+        sizes = {"running": running, "minimum": chance.choice([0, 0, 0, 1]), "maximum": running}
+        # Other work soon fills a node that is open to it, and it is then seldom worth emptying.
+        pools["wide"] = GroupView("wide", 3.912, "g4dn.12xlarge", 4, dedicated=chance.random() < 0.8, **sizes)
+        if wanted or chance.random() < 0.75:  # In any other group, a pending pod may take a move's new node.
+            pools["narrow"] = GroupView("narrow", 0.3, maximum=chance.randint(2, 8), dedicated=True)
+        self.pools = chance.choice([["wide"], list(pools)])
+        for name in self.pools:
+            pools[name].settings |= {"consolidate": self.level}
+
+
+def _some_budgets(chance, group):
+    budgets = chance.choice([[], [{"nodes": 1}], [{"nodes": 2}], [{"nodes": "50%"}], [{"nodes": 3}]])
+    if budgets and chance.random() < 0.3:
+        budgets.append({"nodes": 1, "groups": group})
+    if chance.random() < 0.3:
+        budgets.append({"nodes": 0, "hours": "12:08-12:16"})
+    return budgets
 
 
 class Fleet:
@@ -124,10 +149,20 @@ class Fleet:
             each.settings |= {"writeTags": has("tags", 0.2)}
         self.pools = {each.name: each for each in pools}
         self._others = dict([chance.choice([("watched", "observe"), ("theirs", None)])] * has("others", 0.4))
-        # An upgrade is drawn apart, so that the seeds without one do not depend on it.
+        # An upgrade and consolidation are drawn apart, so that the seeds without them do not depend on them.
         own = random.Random(f"upgrade {seed}")
         upgrades = not set(VERSIONS).isdisjoint(wanted) if wanted else own.random() < 0.3
         self.upgrade = Upgrade(own, wanted, self.pools) if upgrades else None
+        own = random.Random(f"consolidation {seed}")
+        consolidates = not set(LEVELS).isdisjoint(wanted) if wanted else own.random() < 0.3
+        self.consolidation = Consolidation(own, wanted, self.pools) if consolidates else None
+        self.budgets = getattr(self.upgrade or self.consolidation, "budgets", [])
+        if self.consolidation and self.limit:
+            self.limit += self.pools["wide"].price * self.pools["wide"].running
+
+    def old_pools(self):
+        """Return the groups whose first instances are OLD_AGE old. All others are an hour old."""
+        return [*(self.upgrade.pools if self.upgrade else ()), *["wide"] * bool(self.consolidation)]
 
     def machine(self, name, **changes):
         pool = self.pools[name]
@@ -150,10 +185,11 @@ class Fleet:
             maxHourlyCost=self.limit,
             maxConcurrentRemovals=self.most_removals,
             groups={each.name: each.settings for each in self.pools.values()},
-            **self.upgrade.settings() if self.upgrade else {},
+            **{"canaryTime": "3m"} if self.upgrade else {},
+            **{"disruptionBudgets": self.budgets} if self.budgets else {},
         )
         for each in [*self._others, *(pool.name for pool in self.pools.values() for _ in range(pool.running))]:
-            world.launch(each, OLD_AGE if self.upgrade and each in self.upgrade.pools else None)
+            world.launch(each)
         if self.gangs:
             dates = {"starts": self.starts, "ends": self.ends, "block": self.ends is not None}
             world.replies.append(reservation("cr-1", "g5.xlarge", total=RESERVED, **dates))

@@ -8,7 +8,7 @@ from gpuscaler.decide import quiet
 from gpuscaler.model.well_known import SPARSE_TAINT
 from gpuscaler.reconcile.cleanup import clean_up
 from tests.builders import NOW, minutes, our_taints
-from tests.faults import upgrades, workloads
+from tests.faults import consolidation, upgrades, workloads
 from tests.faults.calls import Calls
 from tests.faults.checks import CHECKS
 from tests.faults.checks.bills import is_named
@@ -18,6 +18,7 @@ from tests.faults.world import JUNK, STORM, FaultWorld, Invocation, fits, gpus_o
 CALM = minutes(600)
 _PATIENCE = minutes(180)
 _LINGERS = minutes(6 * 60)
+_AFTER_THE_MOVES = minutes(90)
 _NOTICED_AFTER = minutes(15)
 """How long a bad image stays after the storm."""
 
@@ -40,6 +41,8 @@ class Run:
         workloads.plan(world)
         if world.fleet.upgrade:
             upgrades.plan(world)
+        if world.fleet.consolidation:
+            consolidation.plan(world, self._strikes)
         for _ in range(world.chance.randint(4, 12)):
             world.in_the_storm(self._strike)
         if world.fleet.rebalances:
@@ -59,6 +62,8 @@ class Run:
             mend()
         self._until(lambda: not upgrades.could_be_replaced(world), "5: an outdated node stays, though it could go")
         self._until(self._is_all_served, "5: a pod waits though a group has room for it")
+        if world.fleet.consolidation:
+            self._let_moves_end()
         world.after(_PATIENCE, self._give_up_stalled_gangs)
         self._until(self._finish_what_runs, "5: some work never runs")
         self._until(self._is_at_minimum, "5: the fleet does not return to its minimum, free of our taints")
@@ -122,6 +127,14 @@ class Run:
         self.world.counts["lingering"] += 1
         self.sim.tick = minutes(30)
         self.sim.run(_LINGERS)
+
+    def _let_moves_end(self):
+        """Keep the work running until each move has been made, and then for long enough to see it undone."""
+        world = self.world
+        self._until(lambda: not consolidation.could_be_emptied(world), "5: a wasteful node stays, though it could go")
+        self.sim.tick = minutes(10)
+        self.sim.run(_AFTER_THE_MOVES)
+        self._until(lambda: not consolidation.is_moving(world), "11: a move never ends")
 
     def _until(self, is_done, invariant):
         """Run until it is done. Ticks thin out during a long wait, since a quiet reconcile costs as much as any."""

@@ -42,7 +42,7 @@ def on_a_node(wanted=lambda _: True):
 
 
 def _some_group(world):
-    return world.groups[world.chance.choice([name for name, pool in world.pools.items() if not pool.dedicated])]
+    return world.groups[world.chance.choice([name for name, pool in world.pools.items() if not pool.has_its_own_story])]
 
 
 # The APIs, the queue and the state.

@@ -38,7 +38,7 @@ class Pause(NamedTuple):
     removals_only: bool
 
 
-@dataclass
+@dataclass(eq=False)
 class Invocation:
     """One call of the reconcile function, with the work and the whole gangs that there were when it began."""
 
@@ -96,7 +96,8 @@ def restarts_of(pod):
 def fits(pod, pool):
     """Return whether the pod fits an empty node of the pool. No pod here is short of CPU or memory on one."""
     selected = pod["spec"].get("nodeSelector", {}).get("pool")
-    return gpus_of(pod) <= pool.gpus and (selected == pool.name if selected else not pool.dedicated)
+    is_let_in = not pool.dedicated or any(each.get("value") == pool.name for each in pod["spec"].get("tolerations", ()))
+    return gpus_of(pod) <= pool.gpus and (selected == pool.name if selected else is_let_in)
 
 
 class FaultWorld:
@@ -106,6 +107,8 @@ class FaultWorld:
         self.pools, saved = self.fleet.pools, self.fleet.world()
         self.sim = Simulation(saved.saved(), saved.settings, NOW, self.fleet.machines(), account)
         self.groups, self.now, self.after = self.sim.account.groups, self.sim.timeline.now, self.sim.timeline.after
+        for name in self.fleet.old_pools():
+            self.groups[name].launched.update(dict.fromkeys(self.groups[name].launched, NOW - OLD_AGE))
         self.counts = Counter()
         """How often each fault struck, and each call was made that changes the account."""
         self.stormy = True
@@ -158,10 +161,13 @@ class FaultWorld:
         }
         self.veterans.update(uid_of(each) for each in bound if self.gang_of(each) in invocation.whole_gangs - losing)
 
+    def stored(self):
+        state = self.sim.api.find("configmaps", "state", "gpuscaler")
+        return json.loads(state["data"]["state.json"]) if state else {}
+
     def meant_to_go(self):
         """Return the removals on record. After a kill, one never sent looks like one that a stale read hides."""
-        state = self.sim.api.find("configmaps", "state", "gpuscaler")
-        intents = json.loads(state["data"]["state.json"]).get("intents", {}) if state else {}
+        intents = self.stored().get("intents", {})
         current = [each for each in intents.values() if get_time(each, "until") + _READ_TAKES > self.now()]
         moves = [move for each in current for move in each.get("moves", {}).items()]
         return {instance for instance, move in moves if move in ("Terminating", "EnteringStandby")}
@@ -252,10 +258,19 @@ class FaultWorld:
         is_old = upgrade.has_max_age and self.now() - self.groups[instance.pool.name].launched[instance.id] >= OLD_AGE
         return is_old or self.newest_image() not in (None, self.image_of(instance))
 
-    def may_move(self, pod):
-        """Return whether the pod may be evicted for an upgrade."""
+    def may_move(self, pod, kinds=("ReplicaSet",)):
+        """Return whether the pod may be evicted for an upgrade, or where pods of these kinds of owner may be."""
+        is_owned = any(owner["kind"] in kinds for owner in pod["metadata"].get("ownerReferences", ()))
         is_protected = "gpuscaler/do-not-disrupt" in pod["metadata"].get("annotations", ())
-        return is_replica(pod) and not is_protected and not self.gang_of(pod)
+        return is_owned and not is_protected and not self.gang_of(pod)
+
+    def may_be_consolidated(self, instance):
+        """Return whether the settings let all of the work on a paid instance be moved to save money."""
+        consolidation = self.fleet.consolidation
+        if not (consolidation and instance.pool.name in consolidation.pools and instance.pool.price):
+            return False
+        kinds = ("ReplicaSet", "Job") if consolidation.level == "all" else ("ReplicaSet",)
+        return all(self.may_move(pod, kinds) and gpus_of(pod) for pod in instance.work)
 
     def evictions_allowed(self, pod):
         over = [each for each in self.sim.api.all("poddisruptionbudgets") if is_covered(pod, each)]

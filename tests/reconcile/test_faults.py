@@ -7,6 +7,10 @@ import pytest
 
 from gpuscaler.decide.disruption import evidence, gate, repair
 from gpuscaler.decide.disruption.budgets import BudgetTracker
+from gpuscaler.decide.disruption.consolidation import history, sources, steps
+from gpuscaler.decide.disruption.consolidation.destinations import Destinations
+from gpuscaler.decide.disruption.consolidation.repacking import Repacking
+from gpuscaler.decide.disruption.consolidation.worth import Worth
 from gpuscaler.decide.disruption.drift import movers
 from gpuscaler.decide.disruption.drift.canary import Canaries
 from gpuscaler.decide.disruption.gate import Gate
@@ -33,6 +37,17 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_the_invariants_hold_under_faults(seed):
     assert Run(seed).go().world.counts
+
+
+@pytest.mark.parametrize(("level", "seed"), [("replicas", 2), ("all", 1)])
+def test_pods_are_moved_to_new_nodes_in_spite_of_faults(level, seed):
+    run = Run(seed, ["lose_state", "pause", "shortage"], [level]).go()
+
+    launches = [action for plan in run.sim.plans for action in plan.actions if action.kind == "launch"]
+    assert any(action.why.reason == "Consolidation" for action in launches)
+    assert run.world.counts["pod_moved"]
+    assert run.world.counts["node_consolidated"]
+    assert any(name.endswith("_during_a_move") for name in run.world.counts)
 
 
 def story(run):
@@ -112,6 +127,25 @@ SAFEGUARDS = {
     "one canary": ([(Canaries, "untried", always(set()))], ["garble"], ["no_gpu"], 3, "5: a bad image gets"),
     "a failed canary": ([(Canaries, "why_stopped", always(None))], ["garble"], ["no_gpu"], 3, "5: .* has failed"),
     "passing a canary": ([(Canaries, "_has_passed", always(False))], ["garble"], ["good"], 2, "5: an outdated node"),
+    "whose pods move": ([(sources, "_why_stays", always(None))], ["garble"], ["replicas"], 5, "2: .* without evidence"),
+    "a move's budgets": ([(BudgetTracker, "why_not", always(None))], ["garble"], ["all"], 5, "9: .*closed"),
+    "a move's room": ([(Placement, "is_ready", always(True))], ["garble"], ["all"], 0, "2: .* no usable room"),
+    "a failed move's pause": (
+        [(Destinations, "price", always(None)), (history, "is_backed_off", always(False))],
+        ["garble"],
+        ["all"],
+        2,
+        "1: group narrow grows",
+    ),
+    "a move's worth": (
+        [(Worth, "gain", always(1)), (Repacking, "saving", 1), (sources, "MIN_AGE", minutes(0))],
+        ["garble"],
+        ["all"],
+        1,
+        "2: .* is moved again",
+    ),
+    "a move's end": ([(steps._Steps, "_is_closed", always(False))], ["garble"], ["all"], 1, "11: .* stay closed"),
+    "the search for a move": ([(history, "is_search_due", always(False))], ["garble"], ["all"], 1, "5: a wasteful"),
 }
 
 

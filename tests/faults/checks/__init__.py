@@ -1,10 +1,13 @@
 """The invariants, judged from what is true in the world. To add one, subclass `Check` and list it here."""
 
-from tests.faults.checks import bills, events, launches, limits, pauses, removals, upgrades
+from tests.faults.checks import bills, budgets, consolidation, events, launches, limits, pauses, removals, upgrades
 
 CHECKS = (
     upgrades.ABadImageGetsOneCanary,  # It extends launches.NoDemandIsLaunchedForTwice.
-    upgrades.AnUpgradeKeepsItsBudgets,
+    budgets.EveryMoveKeepsItsBudgets,
+    consolidation.AMovedPodHasRoom,
+    consolidation.NoPodMovesBackAndForth,
+    consolidation.NoMoveStalls,
     launches.NoFaultLaunchesWithoutBound,
     launches.ThePredictionHolds,
     limits.OnlyOurGroupsChange,

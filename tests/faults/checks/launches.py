@@ -9,6 +9,8 @@ from tests.faults.world import fits, gpus_of, is_leaving, uid_of
 
 _STARTS_WITHIN = minutes(3.9)
 _LAUNCH_TAKES = minutes(1)
+_TRIES_IN_AN_HOUR = 3
+"""For each node that may be emptied."""
 _PAUSES = (minutes(0), minutes(0), minutes(0), minutes(10), minutes(30), minutes(120))
 """By how many nodes a pod that never runs has had, the least time since the last before it gets another."""
 
@@ -19,6 +21,8 @@ class NoDemandIsLaunchedForTwice(Check):
     def __init__(self, world):
         super().__init__(world)
         self._parked, self._tagged_in = set(), {}
+        self._for_moves = {}
+        """By invocation, when it launched for a move, and how many pods had been moved by then."""
         self._failed_pools = set()
         """The groups that have had a bad node. If that was their canary, no pod is moved to them."""
 
@@ -52,12 +56,47 @@ class NoDemandIsLaunchedForTwice(Check):
         if self._is_needed(pool, added, replacing=True):
             self.before_surge(pool, added)
             return
+        if self._is_for_a_move(pool, added):
+            self._before_launch_for_a_move(pool)
+            return
         room, pods = self._room_and_demand(replacing=False)
         sizes, free = [gpus_of(each) for each in pods], [f"{each.name}:{free}" for each, free in room if free]
         self.require(False, f"1: group {pool.name} grows by {added}, but pods of {sizes} GPUs have {free} already")
 
     def before_surge(self, pool, added):
         """Look at a launch whose last node is of use only to replace an outdated one."""
+
+    def _is_for_a_move(self, pool, added):
+        """Return whether the pods of some dearer nodes that may be emptied could need the last node of the launch."""
+        world = self.world
+        sources = [
+            each
+            for each in world.instances()
+            if each.work and world.may_be_consolidated(each) and pool.spot <= each.pool.spot
+        ]
+        if pool.price * added >= sum(each.pool.price for each in sources):
+            return False
+        # Room on a node in use may be passed over, since that node may itself be worth emptying.
+        room, pods = self._room_and_demand(replacing=False)
+        room = [(each, free) for each, free in room if each is pool and free == pool.gpus]
+        pods += [pod for each in sources if each.pool.price > pool.price or each.pool.gpus > 1 for pod in each.work]
+        room += [(pool, pool.gpus)] * (added - 1)
+        return any(fits(pod, pool) and not _is_sure_of_room(pod, pods, room) for pod in pods)
+
+    def _before_launch_for_a_move(self, pool):
+        """Require that launches which move no pod come ever more seldom, for as long as the state lasts."""
+        world = self.world
+        sources = sum(bool(each.work) and world.may_be_consolidated(each) for each in world.instances())
+        self._for_moves[world.invocation] = world.now(), world.counts["pod_moved"]
+        in_vain = [
+            at
+            for at, moved in self._for_moves.values()
+            if moved == world.counts["pod_moved"] and at > max(world.state_lost_at, world.now() - minutes(60))
+        ]
+        self.require(
+            len(in_vain) <= _TRIES_IN_AN_HOUR * sources,
+            f"5: group {pool.name} grows for a move, after {len(in_vain) - 1} launches in an hour that moved no pod",
+        )
 
     def _is_needed(self, pool, added, replacing):
         world = self.world
@@ -87,7 +126,7 @@ class NoDemandIsLaunchedForTwice(Check):
                 pods += each.work
             elif replacing and world.is_to_be_replaced(each):
                 pods += filter(world.may_move, each.work)
-            elif is_leaving(each.node, "outdated"):
+            elif is_leaving(each.node, "outdated") or is_leaving(each.node, "consolidation"):
                 continue
             elif (world.is_sound(each) and GPU in each.node["status"]["capacity"]) or (
                 is_young and not world.has_come_up(each)

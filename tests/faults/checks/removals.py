@@ -12,7 +12,8 @@ class WorkEndsOnlyOnEvidence(Check):
         is_upgraded = (
             world.is_to_be_replaced(instance) and is_leaving(instance.node, "outdated") and world.may_move(pod)
         )
-        if is_work(pod) and not is_upgraded and not (is_replica(pod) and instance.id in world.failed_hardware):
+        is_moved = is_upgraded or (is_leaving(instance.node, "consolidation") and world.may_be_consolidated(instance))
+        if is_work(pod) and not is_moved and not (is_replica(pod) and instance.id in world.failed_hardware):
             self._require_evidence(pod, instance, "evicted from")
 
     def before_removal(self, instance, operation, given):
@@ -31,7 +32,7 @@ class WorkEndsOnlyOnEvidence(Check):
         runs_unseen = instance.id in world.sim.kubelets.silent and runs
         fails_with_it = is_troubled and not is_ready(pod) and (is_replica(pod) or not runs_unseen)
         never_ran = world.gang_of(pod) not in (None, *world.whole_gangs()) and uid_of(pod) not in world.veterans
-        number = 8 if is_troubled or instance.pool.dedicated else 2
+        number = 8 if is_troubled or instance.pool.has_its_own_story else 2
         self.require(
             world.is_doomed(instance) or fails_with_it or never_ran,
             f"{number}: {name_of(pod)} is {how} {instance.id} without evidence",

@@ -1,64 +1,16 @@
 """What may be done to replace an outdated node."""
 
-from math import ceil
-
-from gpuscaler.sim.api_server import is_ready
 from tests.builders import minutes, seconds
-from tests.faults.checks.check import Check
 from tests.faults.checks.launches import NoDemandIsLaunchedForTwice
-from tests.faults.fleet import CANARY_TIME, CLOSED_WINDOW
-from tests.faults.world import gpus_of, is_leaving, is_work, name_of, restarts_of
+from tests.faults.fleet import CANARY_TIME
+from tests.faults.world import is_leaving, name_of, restarts_of
 
-_STEP_UNDER_WAY = seconds(40)
 _FAILS_TO_START = minutes(4) + seconds(2)
 _CRASH_LOOP = 3
 
 
 def _is_for_an_upgrade(instance):
     return bool(instance) and is_leaving(instance.node, "outdated")
-
-
-class AnUpgradeKeepsItsBudgets(Check):
-    """The `disruptionBudgets` and the PodDisruptionBudgets, and room for each pod before it is evicted."""
-
-    def before_node_write(self, method, node, body):
-        world = self.world
-        if not is_leaving(body, "outdated") or is_leaving(node, "outdated"):
-            return
-        self._require_an_open_window(f"{name_of(node)} is closed")
-        this, budgets = world.instance_under(name_of(node)), world.fleet.upgrade.budgets
-        # A node that gives way stays closed if the call that opens it fails.
-        if not this or not world.invocation.is_clean:
-            return
-        for budget in [each for each in budgets if each["nodes"]] or [{"nodes": "10%"}]:
-            covered = [each for each in world.instances() if budget.get("groups") in (None, each.pool.name)]
-            closed = {each.id for each in covered if each.in_service and _is_for_an_upgrade(each)}
-            count, nodes = len(closed - world.meant_to_go()) + 1, budget["nodes"]
-            allowed = nodes if isinstance(nodes, int) else ceil(len(covered) * int(nodes[:-1]) / 100)
-            self.require(this not in covered or count <= allowed, f"9: {count} nodes are closed, past {budget}")
-
-    def before_eviction(self, pod, instance):
-        world = self.world
-        if not _is_for_an_upgrade(instance) or world.is_doomed(instance):
-            return
-        self._require_an_open_window(f"{name_of(pod)} is evicted")
-        if not world.invocation.is_clean:
-            return
-        self.require(
-            not is_ready(pod) or world.evictions_allowed(pod),
-            f"9: the eviction of {name_of(pod)} is asked for, past its PodDisruptionBudget",
-        )
-        usable = [each for each in world.instances() if each.in_service and world.has_come_up(each)]
-        free = [each.pool.gpus - sum(map(gpus_of, each.work)) for each in usable if not world.is_to_be_replaced(each)]
-        self.require(
-            not is_work(pod) or world.fleet.upgrade.drains_first or gpus_of(pod) <= max(free, default=0),
-            f"2: {name_of(pod)} is evicted with no usable room",
-        )
-
-    def _require_an_open_window(self, what):
-        has_window = any(not each["nodes"] for each in self.world.fleet.upgrade.budgets)
-        is_closed = has_window and CLOSED_WINDOW[0] + _STEP_UNDER_WAY <= self.world.now() < CLOSED_WINDOW[1]
-        self.require(not is_closed, f"9: {what} while disruptionBudgets allows no node")
 
 
 class ABadImageGetsOneCanary(NoDemandIsLaunchedForTwice):
