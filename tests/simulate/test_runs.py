@@ -102,13 +102,14 @@ def test_the_bill_is_what_the_nodes_cost_from_launch_to_end():
     assert bill(world) == pytest.approx(sum(m.offer.price * (m.ended - m.launched) / 3600 for m in world.history))
 
 
-def test_passing_over_quiet_ticks_changes_nothing():
-    class EveryMinute(Scaler):
-        def _woken(self, time, urgent):
-            self._due.remove((time, urgent))
-            self.reconcile()
-            self._tick_after(time)
+class EveryMinute(Scaler):
+    def _woken(self, time, urgent):
+        self._due.remove((time, urgent))
+        self.reconcile()
+        self._tick_after(time)
 
+
+def test_passing_over_quiet_ticks_changes_nothing():
     assert figures(run(busy_hour(), slices=4)) == figures(run(busy_hour(), slices=4, policy=EveryMinute))
 
 
@@ -140,3 +141,20 @@ def test_boots_vary_within_their_spread_and_the_seed_repeats_them():
     assert first == again
     assert len(set(first)) == 5
     assert all(111 <= waited <= 131 for waited in first)
+
+
+def left_on_a_large_node(settings):
+    jobs = [job(duration=600, gpus=4), job(start=800, duration=3 * 3600)]
+    return run(jobs, settings, ("g4dn.xlarge", "g4dn.12xlarge"))
+
+
+def test_consolidation_moves_a_job_from_a_large_node_and_bills_less():
+    kept, moved = left_on_a_large_node("{}"), left_on_a_large_node("consolidate: all")
+    big, small = moved.history[0], moved.history[-1]
+    [eviction] = moved.pods[1].evictions
+
+    assert (kept.evicted, figures(moved)["Evictions"], figures(moved)["  of the most-moved job"]) == (0, "1", "1")
+    assert (big.offer.name, small.offer.name) == ("g4dn.12xlarge", "g4dn.xlarge")
+    assert small.ready < eviction < big.ended < eviction + 15
+    assert (moved.finished, moved.pods[1].waited) == (2, kept.pods[1].waited)
+    assert bill(moved) < bill(kept) / 2

@@ -1,17 +1,21 @@
 """The real `decide` as a policy: the world becomes a snapshot, and the plan's actions are carried out on the world.
 
-It runs a second after a pod is found unschedulable, and on the minute. A minute's tick is skipped when no pod
-waits, no timer is due and no node has filled, emptied or passed half, since it would then do nothing.
+It runs a second after a pod is found unschedulable, on the minute, and during a consolidation when the plan is next
+due. A minute's tick is skipped when no pod waits, no timer or search is due and no node has filled, emptied or passed
+half, since it would then do nothing.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
 from gpuscaler.aws.catalogue import bundled
+from gpuscaler.decide.disruption.consolidation.history import SEARCH_EVERY
 from gpuscaler.decide.disruption.drain import TAINT_SEEN
 from gpuscaler.decide.pipeline import decide
+from gpuscaler.decide.report.next_due import POLL
 from gpuscaler.decide.view.node_state import startup_timeout
 from gpuscaler.errors import GpuscalerError, InputError
 from gpuscaler.model import well_known
@@ -62,7 +66,9 @@ class Scaler:
         self._idle_until: dict[TraceInstance, float] = {}
         self._due: set[tuple[float, bool]] = set()
         self._last_fullness: dict[TraceInstance, bool] = {}
+        self._starting: list[TraceInstance] = []
         self._settled = True
+        self._consolidates = any(each.consolidate != "annotated" for each in self._timings.values())
         self._steers_all = all(each.steer_pods and not each.replace_outdated for each in self._timings.values())
         self._keeps_headroom = any(group_settings.headroom for group_settings in self._timings.values())
 
@@ -72,6 +78,10 @@ class Scaler:
             self._wake(self._world.now + _REACTION, True)
         else:
             self._tick_after(self._world.now)
+        if self._state.move and any(instance.usable for instance in self._starting):
+            # The polls of a starting node are left out, but for the one that finds it usable.
+            poll = POLL.total_seconds()
+            self._wake((self._world.now // poll + 1) * poll, True)
 
     def _tick_after(self, time: float) -> None:
         self._wake((time // TICK + 1) * TICK, False)
@@ -89,6 +99,8 @@ class Scaler:
     def _tick_may_act(self) -> bool:
         if self._keeps_headroom or any(self._undelivered.values()) or self._may_steer():
             return True
+        if self._may_consolidate():
+            return True
         return any(
             instance.tainted
             or (instance in self._idle_until) == bool(instance.pods)
@@ -96,6 +108,16 @@ class Scaler:
             for instance in self._world.instances.values()
             if instance.usable
         )
+
+    def _may_consolidate(self) -> bool:
+        """Tell whether a move has its nodes and can go on, or a search for one is due."""
+        instances = self._world.instances.values()
+        if self._state.move:
+            return all(instance.usable for instance in instances)
+        return self._consolidates and self._next_search() <= self._world.now and any(each.pods for each in instances)
+
+    def _next_search(self) -> float:
+        return _seconds(self._state.searched_at + SEARCH_EVERY) if self._state.searched_at else self._world.now
 
     def _may_steer(self) -> bool:
         """Tell whether the nodes that are under half used have changed, and are not the ones steered away from."""
@@ -129,6 +151,11 @@ class Scaler:
         self._deliver()
         if not self._settled or self._tick_may_act():
             self._tick_after(self._world.now)
+        self._starting = [instance for instance in self._world.instances.values() if not instance.usable]
+        if self._state.move and plan.next_due and any(isinstance(action, Remove) for action in plan.actions):
+            self._wake(_seconds(plan.next_due), True)
+        elif self._consolidates and self._next_search() > self._world.now:
+            self._tick_after(math.ceil(self._next_search()) - 0.5)
         return plan
 
     def _deliver(self) -> None:
@@ -290,6 +317,10 @@ def _described(instance: TraceInstance) -> Instance:
 
 def _time(seconds: float) -> datetime:
     return EPOCH + timedelta(seconds=seconds)
+
+
+def _seconds(time: datetime) -> float:
+    return (time - EPOCH).total_seconds()
 
 
 def _patched(values: Mapping[str, V], changes: Mapping[str, V | None]) -> FrozenDict[V]:
