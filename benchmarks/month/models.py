@@ -115,12 +115,13 @@ class ClusterAutoscaler(Peer):
     def __init__(self, world: TraceWorld, evicts: bool) -> None:
         super().__init__(world, evicts)
         self._unneeded: dict[TraceInstance, float] = {}
+        self._ties = random.Random(world.conditions.seed)
 
     def grow(self) -> None:
         world = self.world
         if any(world.now - pod.since >= 30 for pod in world.waiting):
             for chosen in peers.cluster_autoscaler(
-                self.unplaced(world.waiting, world.instances.values()), [*self.bins], random.Random(world.now)
+                self.unplaced(world.waiting, world.instances.values()), [*self.bins], self._ties
             ):
                 world.launch(self.bins[chosen])
 
