@@ -78,7 +78,7 @@ def test_by_default_nothing_moves_and_plan_says_what_each_level_would_save():
     assert (plan.launches, steps(plan)) == ({}, {})
     assert findings(plan)["ConsolidationWouldSave"] == (
         "`consolidate: replicas` would save $2.86/h by moving 2 pods, "
-        "and `consolidate: all` would save $3.912/h by moving 1 pod"
+        "and `consolidate: all` would save $6.246/h by moving 3 pods"
     )
 
 
@@ -149,10 +149,10 @@ def test_a_move_must_pay_for_its_eviction_within_the_pods_expected_life():
         fleet.state = fleet.state.but(moved={key: Tally(count=moved, at=NOW)})
         return fleet.plan().launches
 
-    assert launches(minutes(30)) == {}
-    assert launches(minutes(45)) == {"small": 1}
-    assert launches(minutes(45), moved=1) == {}
-    assert launches(minutes(90), moved=1) == {"small": 1}
+    assert launches(minutes(25)) == {}
+    assert launches(minutes(30)) == {"small": 1}
+    assert launches(minutes(30), moved=1) == {}
+    assert launches(minutes(40), moved=1) == {"small": 1}
 
 
 def test_a_small_saving_is_left_since_prices_move():

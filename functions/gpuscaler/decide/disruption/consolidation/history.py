@@ -7,7 +7,7 @@ from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.model.plan import Memory
 from gpuscaler.model.state import Tally
 
-SEARCH_EVERY = timedelta(minutes=5)
+SEARCH_EVERY = timedelta(minutes=15)
 _REMEMBERED = timedelta(days=7)
 _MAX_ENTRIES = 300
 _FIRST_PAUSE = timedelta(minutes=15)

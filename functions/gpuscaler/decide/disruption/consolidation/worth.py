@@ -4,17 +4,20 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import cached_property
-from math import sqrt
 
 from gpuscaler.decide.disruption.consolidation.sources import Source, age
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.model.digests import digest
 from gpuscaler.model.pod import Owner, Pod
 
-EVICTION_COST = 2.0
-"""In dollars. Each earlier move of the pod adds as much again."""
+EVICTION_COST = 1.5
+"""In dollars."""
+REPEAT_COST = 0.5
+"""What each earlier move of the pod adds to that."""
 MIN_SAVING = 0.1
 """The share of the sources' price that a move must save, so that a change in spot prices cannot reverse it."""
+_OUTLASTS = 0.8
+"""At 0 a saving would end with the first pod to end, and at 1 last as long as the pods' harmonic mean age."""
 _OVERLAP = timedelta(minutes=5)
 """How long the new nodes are paid for beside the old ones."""
 _HOUR = timedelta(hours=1)
@@ -38,14 +41,14 @@ class Worth:
         saving = price - new_price if new_price <= price * (1 - MIN_SAVING) else 0
         pods = sum(len(source.movers) for source in sources)
         rates, evictions = map(sum, zip(*map(self._rate_and_cost, sources), strict=True))
-        hours = min([sqrt(pods) / rates, *(self._oldest[name] for name in receivers if name in self._oldest)])
+        hours = min([pods**_OUTLASTS / rates, *(self._oldest[name] for name in receivers if name in self._oldest)])
         return saving * hours - new_price * (_OVERLAP / _HOUR) - evictions
 
     def _rate_and_cost(self, source: Source) -> tuple[float, float]:
         """Return how many of the node's pods are expected to end in an hour, and the cost of evicting them all."""
         if source not in self._of_source:
             rate = sum(_HOUR / age(pod, self._now) for pod in source.movers)
-            self._of_source[source] = rate, sum(EVICTION_COST * (1 + self._moves(pod)) for pod in source.movers)
+            self._of_source[source] = rate, sum(EVICTION_COST + REPEAT_COST * self._moves(pod) for pod in source.movers)
         return self._of_source[source]
 
     def _moves(self, pod: Pod) -> float:
