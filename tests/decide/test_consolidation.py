@@ -449,3 +449,21 @@ def test_an_empty_node_that_a_minimum_keeps_is_free_room():
 
     assert (plan.launches, steps(plan)) == ({}, {small: "taint"})
     assert "saves $0.526/h" in said(plan)
+
+
+@pytest.mark.parametrize("owner", ["ReplicaSet", "Job"])
+def test_the_old_node_is_given_back_when_the_scheduler_refuses_a_moved_pod(owner):
+    fleet = Fleet(consolidate="all")
+    big = fleet.busy("big", "serve-0", owner=owner)
+    fleet.remember()
+    fleet.join("small", minutes(3))
+    fleet.close(big)
+    assert evicted(fleet.remember()) == ["ml/serve-0"]
+    fleet.drop("serve-0")
+    fleet.submit(pod("serve-1", owner=owner, age=-seconds(1)))
+    assert (steps(plan := fleet.remember(minutes(1))), given_back(plan)) == ({}, [])
+
+    plan = fleet.plan(minutes(3))
+
+    assert (steps(plan), given_back(plan)) == ({}, [big])
+    assert "ml/serve-1, which was moved and has got no other node" in said(plan)

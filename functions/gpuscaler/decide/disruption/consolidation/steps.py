@@ -60,6 +60,17 @@ def _being_placed(view: ClusterView, growth: ScaleUp) -> list[str]:
     return [pod.key for pod in view.snapshot.cluster.pods if pod.key in fitting and (pod.created or now) >= since]
 
 
+def _unplaced_replacements(view: ClusterView) -> list[str]:
+    """Return the pods with no node that the controllers of the move's evicted pods have created since it began."""
+    state = view.snapshot.state
+    if state.move is None:
+        return []
+    moved = {key for key, tally in state.moved.items() if tally.at >= state.move.since}
+    since = state.move.since.replace(microsecond=0)
+    waiting = (pod for pod in view.snapshot.cluster.pods if not (pod.node or pod.finished or pod.deleting))
+    return [pod.key for pod in waiting if (pod.created or since) >= since and controller_key(pod) in moved]
+
+
 class _Steps:
     def __init__(self, view: ClusterView, growth: ScaleUp, rollout: Rollout, idle: Consolidation) -> None:
         self._view, self._growth, self._idle, self._now = view, growth, idle, view.snapshot.now
@@ -110,7 +121,7 @@ class _Steps:
                 sources.append(source)
         if not sources:
             return replace(self._idle, memory=self._idle.memory | Memory(move=None, searched_at=None))
-        if why := self._why_refused(sources):
+        if why := self._why_refused(sources) or self._why_stranded():
             return self._cancel(move, why)
         destinations = Destinations(self._room, self._claims.keys())
         spare = {node.name for node in destinations.spare if node.group in move.groups}
@@ -174,8 +185,16 @@ class _Steps:
         leaving = (pod.key for source in sources for pod in source.node_view.work if pod.deleting)
         if key := next(leaving, None):
             return Why(Reason.FINISHING, f"{key}, which is still terminating")
-        waiting = _being_placed(self._view, self._growth)
+        waiting = (*_being_placed(self._view, self._growth), *_unplaced_replacements(self._view))
         return next((Why(Reason.WANTED, f"{key}, which the scheduler has yet to place") for key in waiting), None)
+
+    def _why_stranded(self) -> Why | None:
+        """Name a moved pod that the scheduler has not put on a ready node. The one that it left is known to run it."""
+        verdicts = {report.name: report.verdict for report in self._growth.pods}
+        for key in _unplaced_replacements(self._view):
+            if verdicts.get(key) in (Verdict.WAIT, Verdict.LAUNCH, Verdict.BLOCKED):
+                return Why(Reason.WANTED, f"{key}, which was moved and has got no other node")
+        return None
 
     def _next_evictions(self, found: Repacking) -> list[Pod] | Why:
         if not found.movers:
