@@ -467,3 +467,14 @@ def test_the_old_node_is_given_back_when_the_scheduler_refuses_a_moved_pod(owner
 
     assert (steps(plan), given_back(plan)) == ({}, [big])
     assert "ml/serve-1, which was moved and has got no other node" in said(plan)
+
+
+def test_no_pod_is_moved_to_a_gpu_that_another_may_use_without_asking_for_it():
+    fleet = Fleet()
+    small = fleet.busy("small", "serve-0")
+    fleet.busy("big", "train-0", owner=None)
+    assert steps(fleet.plan()) == {small: "taint"}
+
+    container = fleet.objects[-1]["spec"]["containers"][0]
+    container |= {"resources": {}, "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
+    assert steps(fleet.plan()) == {}

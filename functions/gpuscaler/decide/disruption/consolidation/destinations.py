@@ -54,7 +54,7 @@ class Destinations:
 
     def suits(self, node: NodeInfo, sources: Sequence[Source]) -> bool:
         """Tell whether the node lasts, and is as good as those that the pods leave in its market and its sharing."""
-        if self._ends_soon(node):
+        if self._ends_soon(node) or self._has_unseen_user(node):
             return False
         if self._may_be_spot(node) and any(source.avoids_spot for source in sources):
             return False
@@ -63,6 +63,11 @@ class Destinations:
     def may_launch(self, group: GroupView, sources: Sequence[Source]) -> bool:
         is_sound = group.node_template and group.price is not None and not group.breaker.half_open
         return bool(is_sound) and not group.spot_at_risk and self.suits(group.template_node, sources)
+
+    def _has_unseen_user(self, node: NodeInfo) -> bool:
+        """Tell whether a pod may be using a device that the scheduler takes for free."""
+        work = self._views[node.name].work if node.name in self._views else ()
+        return any(pod.sees_devices and not pod.wants_device(self._room.view.declared) for pod in work)
 
     def _ends_soon(self, node: NodeInfo) -> bool:
         snapshot, group = self._room.view.snapshot, self._groups.get(node.group or "")
