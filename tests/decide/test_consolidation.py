@@ -82,6 +82,15 @@ def test_by_default_nothing_moves_and_plan_says_what_each_level_would_save():
     )
 
 
+def test_a_pod_with_no_device_may_follow_to_the_new_node():
+    def launches(cpu):
+        fleet = Fleet()
+        fleet.submit(pod("cache-0", 0, cpu, on=fleet.busy("big", "serve-0")))
+        return fleet.plan().launches
+
+    assert (launches("2"), launches("3")) == ({"small": 1}, {})
+
+
 def test_one_large_node_is_split_into_two_small_ones():
     fleet = Fleet()
     fleet.busy("big", "serve-0", "serve-1")

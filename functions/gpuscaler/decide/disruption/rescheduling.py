@@ -9,8 +9,10 @@ from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo
 
 
-def reschedule_elsewhere(pods: Sequence[Pod], room: Placement, going: Set[str]) -> Why | list[tuple[Pod, NodeInfo]]:
-    """Return a ready node for each pod, none of them in `going`, or why a pod has none."""
+def reschedule_elsewhere(
+    pods: Sequence[Pod], room: Placement, going: Set[str], coming: Sequence[NodeInfo] = ()
+) -> Why | list[tuple[Pod, NodeInfo]]:
+    """Return for each pod a ready node that is not `going`, or else one that is `coming`; or why a pod has none."""
     if room.view.snapshot.partial:
         pods = [pod for pod in pods if not _may_fit_unseen(pod, room)]
     if not pods:
@@ -21,7 +23,7 @@ def reschedule_elsewhere(pods: Sequence[Pod], room: Placement, going: Set[str]) 
     for running in pods:
         pod = trial.with_volumes(running)
         # Moving work to an idle node would free one node by keeping another.
-        able = (node for node in nodes if node.name not in idle or not running.uses_device)
+        able = (node for node in (*nodes, *coming) if node.name not in idle or not running.uses_device)
         if (node := next((node for node in able if isinstance(pod, Pod) and trial.admits(pod, node)), None)) is None:
             return Why(Reason.FITS_NOWHERE_ELSE, f"{running.key}, which fits on no other node")
         trial.place(running, node)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from gpuscaler.decide.disruption.consolidation.destinations import Destinations
 from gpuscaler.decide.disruption.consolidation.eviction_order import Choices
 from gpuscaler.decide.disruption.consolidation.sources import Source
-from gpuscaler.decide.disruption.drift.room import make_room
 from gpuscaler.decide.disruption.rescheduling import reschedule_elsewhere
+from gpuscaler.decide.disruption.room import make_room
 from gpuscaler.decide.placement.placement import NewNodes, Placement
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.pod import Pod
@@ -54,11 +54,11 @@ def repack(
         # The refusal is about the groups that were closed above, and would blame their maximums.
         left = [pod.key for source in sources for pod in source.movers if pod.key not in room.targets]
         return Why(Reason.FITS_NOWHERE_ELSE, f"{abbreviate(left)}, whose room on other nodes is taken or gone")
+    targets = tuple(dict.fromkeys(room.targets.values()))
     others = [pod for source in sources for pod in source.others if not pod.is_expendable]
     leaving = going | {node.name for node in base.ready if destinations.is_leaving(node)}
-    if isinstance(moves := reschedule_elsewhere(others, room.placement, leaving), Why):
+    if isinstance(moves := reschedule_elsewhere(others, room.placement, leaving, targets), Why):
         return moves
-    targets = tuple(dict.fromkeys(room.targets.values()))
     empty = tuple(node for node in targets if destinations.is_empty(node))
     price = sum(destinations.price(node) or 0 for node in empty if not room.placement.is_new(node))
     for group in view.groups:

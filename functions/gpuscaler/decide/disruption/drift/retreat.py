@@ -1,8 +1,8 @@
 """Finds the nodes of a failed canary whose pods are to go back to old nodes. Repair then drains them."""
 
 from gpuscaler.decide.disruption.drift.canary import Canaries
-from gpuscaler.decide.disruption.drift.room import make_room
 from gpuscaler.decide.disruption.evidence import FAILING_AFTER
+from gpuscaler.decide.disruption.room import make_room
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.model.actions import Purpose
 from gpuscaler.model.pod import Pod

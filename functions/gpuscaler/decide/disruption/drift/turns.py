@@ -18,8 +18,8 @@ from gpuscaler.decide.disruption.drift.canary import Canaries
 from gpuscaler.decide.disruption.drift.movers import Candidate, Movers
 from gpuscaler.decide.disruption.drift.retreat import failed_canaries
 from gpuscaler.decide.disruption.drift.rollout import Rollout, Turn
-from gpuscaler.decide.disruption.drift.room import Room, make_room
 from gpuscaler.decide.disruption.drift.surge import next_surge, why_launches_pause
+from gpuscaler.decide.disruption.room import Room, make_room
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.scale_up.run import ScaleUp
 from gpuscaler.decide.view.cluster import ClusterView, GroupView

@@ -1,4 +1,4 @@
-"""Finds the cheapest room for the pods of outdated nodes: on ready nodes, on upcoming ones, and on new ones."""
+"""Finds the cheapest room for running pods that are to move: on ready nodes, on upcoming ones, and on new ones."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
