@@ -55,7 +55,9 @@ class Run:
         self._check_the_block_is_drained()
         if world.fleet.lingers:
             self._linger()
-        if world.is_bad(world.newest_image()):
+        # A bad boot fails the canary of a good image too, and the rollout then waits for its owner.
+        has_bad_boots = world.counts["bad_boots"] or world.counts["bad_boots_during_a_move"]
+        if world.is_bad(world.newest_image()) or (world.newest_image() and has_bad_boots):
             self.sim.run(_NOTICED_AFTER)
             upgrades.publish(world, "good")
         for mend in world.when_mended:
