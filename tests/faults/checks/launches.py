@@ -9,6 +9,7 @@ from tests.faults.world import fits, gpus_of, is_leaving, uid_of
 
 _STARTS_WITHIN = minutes(3.9)
 _LAUNCH_TAKES = minutes(1)
+_OPEN = minutes(30)
 _TRIES_IN_AN_HOUR = 3
 """For each node that may be emptied."""
 _PAUSES = (minutes(0), minutes(0), minutes(0), minutes(10), minutes(30), minutes(120))
@@ -154,7 +155,7 @@ class NoFaultLaunchesWithoutBound(Check):
 
     def __init__(self, world):
         super().__init__(world)
-        self._stillborn = set()
+        self._stillborn, self._grown_at = set(), {}
 
     def before_removal(self, instance, operation, given):
         world = self.world
@@ -174,10 +175,12 @@ class NoFaultLaunchesWithoutBound(Check):
                 world.newest_image() and pool.name in world.fleet.upgrade.pools and images != {world.newest_image()}
             )
             is_failing = len(last) == 3 and self._stillborn.issuperset(last) and not is_mended
-            self.require(
-                not is_failing or world.now() - launched[last[-1]] > minutes(30),
-                f"5: launches into the failing group {pool.name}",
+            # A node that a user asked for while the breaker was open does not put its trial off.
+            is_paused = (
+                is_failing and world.now() - min(launched[last[-1]], self._grown_at.get(pool.name, NOW)) <= _OPEN
             )
+            self.require(not is_paused, f"5: launches into the failing group {pool.name}")
+        self._grown_at[pool.name] = world.now()
         if pool.name == "odd":
             times = sorted(time for time in launched.values() if time - _LAUNCH_TAKES > world.state_lost_at)
             is_due = len(times) < len(_PAUSES) and (
