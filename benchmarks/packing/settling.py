@@ -89,7 +89,7 @@ class Settling:
 def plain_packing() -> Iterator[None]:
     """Make `decide` launch the cheapest packing, and keep starting nodes for the pods that they were launched for."""
     with (
-        patch("gpuscaler.binpack.pack.settled", lambda fleet: fleet),
+        patch("gpuscaler.binpack.pack.settled", lambda fleet, _: fleet),
         patch("gpuscaler.decide.scale_up.pods.reuse_last_packing", lambda *given: reuse_last_packing(*given) or True),
     ):
         yield

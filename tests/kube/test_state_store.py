@@ -99,6 +99,7 @@ FULL = (
         },
         "move": {"sources": ["i-1"], "groups": ["t4"], "saving": 2.5, "since": PAST, "at": PAST, "evicting": ["ml/a"]},
         "searchedAt": PAST,
+        "deferredAt": PAST,
         "moved": {"0a1b2c": {"count": 2, "at": PAST}},
         "failedMoves": {"i-1": {"count": 1, "at": PAST}},
         "surge": {"at": PAST, "rounds": 1, "since": PAST, "templates": "0a1b", "pods": {"i-1": 2}},

@@ -44,12 +44,6 @@ class Fleet:
         other.cost, other.nodes = 0, {}
         return other
 
-    def copy(self) -> "Fleet":
-        other = self.rest()
-        other.cost = self.cost
-        other.nodes = {OpenBin(node.bin, dict(node.contents), node.free): None for node in self.nodes}
-        return other
-
     def waiting(self) -> list[int]:
         return [item for item, count in enumerate(self.left) if count]
 

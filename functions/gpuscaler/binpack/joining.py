@@ -56,7 +56,7 @@ class Joining:
 
     def join(self, nodes: Mapping[int, int], order: int) -> Joined:
         """Join so many nodes of each bin. Those that are paid for were launched earlier, and so join first."""
-        arrivals = sorted([arrival for b, count in nodes.items() for arrival in self._arrivals(order, b, count)])
+        arrivals = self._in_order(nodes, order)
         task, sizes, bits, fitting, accepted = self._task, self._sizes, self._bits, self._fitting, self._accepted
         left, empty, capacities = (1 << len(bits)) - 1, [], task.capacities
         for _, b in arrivals:
@@ -72,6 +72,22 @@ class Joining:
                 able = fit and able & left & fit
         self._effort.left -= 20 + len(bits) + len(arrivals)
         return Joined(left, empty)
+
+    def loads(self, nodes: Mapping[int, int], order: int) -> Iterator[tuple[int, list[int]]]:
+        """Yield the bin and the items of each node that takes any, as `join` fills them."""
+        left = (1 << len(self._bits)) - 1
+        for _, b in self._in_order(nodes, order):
+            free, able, items = self._task.capacities[b], left & self._accepted[b], []
+            while able:
+                place = able.bit_length() - 1
+                items.append(self._items[place])
+                left, free = left ^ self._bits[place], free - self._sizes[place]
+                able &= left & self._fit(free)
+            if items:
+                yield b, items
+
+    def _in_order(self, nodes: Mapping[int, int], order: int) -> list[tuple[float, int]]:
+        return sorted([arrival for b, count in nodes.items() for arrival in self._arrivals(order, b, count)])
 
     def _arrivals(self, order: int, b: int, count: int) -> list[tuple[float, int]]:
         """Return when the first nodes of a bin join. A node keeps its time in every fleet, so fleets compare fairly."""

@@ -23,21 +23,28 @@ _MAX_PRIORITIES = 4
 
 
 def pack(
-    items: Sequence[Item], bins: Sequence[Bin], limits: Sequence[Limit] = (), *, as_scheduled: bool = False
+    items: Sequence[Item],
+    bins: Sequence[Bin],
+    limits: Sequence[Limit] = (),
+    *,
+    as_scheduled: bool = False,
+    may_defer: bool = False,
 ) -> list[Fill]:
     """Pack the items. Prefer higher priority, then more items, then the earliest in the queue, then lower cost.
 
-    With `as_scheduled`, the cost is what the nodes are expected to come to once the scheduler has filled them.
+    With `as_scheduled`, the cost is what the nodes are expected to come to once the scheduler has filled them. If it
+    also `may_defer`, some items may be left for a second round.
     """
     if not items or not bins:
         return []
     task = PackingTask(items, bins, limits)
     if len(items) == 1 and (fills := one_shape(task)) is not None:
         return fills
-    return _best(task, as_scheduled).fills()
+    fleet = _best(task)
+    return (settled(fleet, may_defer) if as_scheduled else fleet).fills()
 
 
-def _best(task: PackingTask, as_scheduled: bool) -> Fleet:
+def _best(task: PackingTask) -> Fleet:
     start = Fleet(task)
     if not any(start.left):
         return start
@@ -50,10 +57,10 @@ def _best(task: PackingTask, as_scheduled: bool) -> Fleet:
         if any(fleet.left) and len(task.priorities) > 1:
             fleet = min(fleet, _by_priority(start), key=Fleet.score)
         if fleet.cost and (origins := origins_of(task)):
-            again = on_paid_nodes(task, origins, _best(unbought(task, origins), as_scheduled))
+            again = on_paid_nodes(task, origins, _best(unbought(task, origins)))
             tidy(again)
             fleet = min(fleet, again, key=Fleet.score)
-    return settled(fleet) if as_scheduled else fleet
+    return fleet
 
 
 def _cheap(start: Fleet, effort: Effort) -> Fleet:

@@ -132,6 +132,7 @@ class Memory(TypedDict, total=False):
     """The fields of the state that the decision owns, as they are to be stored once its actions are taken."""
 
     planned_pods: Mapping[str, tuple[PlannedPods, ...]]
+    deferred_at: datetime | None
     learned: Mapping[str, Learned]
     backoffs: Mapping[str, Backoff]
     scheduler_mismatches: Mapping[str, SchedulerMismatch]

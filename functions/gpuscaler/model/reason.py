@@ -146,6 +146,7 @@ class Reason(StrEnum):
     POD_ANTI_AFFINITY = "PodAntiAffinity"
     POD_GROUP_MISSING = "PodGroupMissing"
     PREDICTION_WRONG = "PredictionWrong"
+    SECOND_ROUND = "SecondRound"
     PREEMPTING = "Preempting"
     PROTECTION_LEFT = "ProtectionLeft"
     QUEUE_HOLDS = "QueueHolds"

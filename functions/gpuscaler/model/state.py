@@ -348,6 +348,8 @@ class State(Stored):
     quiet: QuietPlan | None = None
     intents: dict[str, Intent] = {}
     planned_pods: Annotated[dict[str, tuple[PlannedPods, ...]], Field(alias="loads")] = {}
+    deferred_at: AwareDatetime | None = None
+    """When some pods of a burst were left to a second round."""
     learned: dict[str, Learned] = {}
     facts: dict[str, Fact] = {}
     backoffs: dict[str, Backoff] = {}

@@ -14,6 +14,7 @@ from gpuscaler.decide.scale_up.blocked import refuse
 from gpuscaler.decide.scale_up.gangs.schedule import GangScheduler, gang_schedulers
 from gpuscaler.decide.scale_up.gangs.status import GangStatus
 from gpuscaler.decide.scale_up.provision import provision, rank_price, reuse_last_packing
+from gpuscaler.decide.scale_up.second_round import provision_in_rounds
 from gpuscaler.decide.scale_up.verdicts import Refusal, assigned_pods, refused_pods
 from gpuscaler.decide.view.cluster import ClusterView, GroupView
 from gpuscaler.model.actions import Purpose
@@ -138,7 +139,7 @@ def _place_all(
         provision(placement, [pod_class for pod_class in pod_classes if pod_class.priority > -rank])
         for gang in alike:
             gang.start_attempt()
-    provision(placement, pod_classes, as_scheduled=True)
+    refusals += provision_in_rounds(placement, pod_classes)
     return _Attempt(placement, pod_classes, gangs, refusals, fitting, is_as_planned)
 
 

@@ -61,21 +61,24 @@ def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) ->
     return is_whole
 
 
-def provision(placement: Placement, pod_classes: Sequence[PodClass], *, as_scheduled: bool = False) -> None:
+def provision(
+    placement: Placement, pod_classes: Sequence[PodClass], *, as_scheduled: bool = False, may_defer: bool = False
+) -> None:
     """Assign classes that are in queue order: pod by pod where topology matters, and the rest by bin packing.
 
     `as_scheduled` is for pods that are pending while their nodes join, so that one may take another's room. It
     applies to the last packing only, since what it spends on larger nodes must not be missing for pods that follow.
+    If it `may_defer`, that packing can leave some pods to a second round.
     """
     independent: list[PodClass] = []
     for _, same_priority in groupby(pod_classes, key=lambda pod_class: pod_class.priority):
         tier = list(same_priority)
         if dependent := [pod_class for pod_class in tier if pod_class.has_topology_constraints]:
-            _bin_pack(placement, independent, as_scheduled=False)
+            _bin_pack(placement, independent)
             _place_sequentially(placement, dependent)
             independent = []
         independent += [pod_class for pod_class in tier if not pod_class.has_topology_constraints]
-    _bin_pack(placement, independent, as_scheduled)
+    _bin_pack(placement, independent, as_scheduled, may_defer)
 
 
 def rank_price(placement: Placement, group: GroupView, nodes: int = 1) -> float:
@@ -119,7 +122,9 @@ def offers(placement: Placement) -> Iterator[Offer]:
             yield Offer(group, False, most - reserved)
 
 
-def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass], as_scheduled: bool) -> None:
+def _bin_pack(
+    placement: Placement, pod_classes: Sequence[PodClass], as_scheduled: bool = False, may_defer: bool = False
+) -> None:
     if not (pod_classes := [pod_class for pod_class in pod_classes if pod_class.pods]):
         return
     names = sorted({name for pod_class in pod_classes for name in pod_class.requirements.requests})
@@ -149,7 +154,7 @@ def _bin_pack(placement: Placement, pod_classes: Sequence[PodClass], as_schedule
         for limit in placement.limits
     ]
     upcoming = list(alike.values())
-    for fill in sorted(pack(items, bins, limits, as_scheduled=as_scheduled)):
+    for fill in sorted(pack(items, bins, limits, as_scheduled=as_scheduled, may_defer=may_defer)):
         for _ in range(fill.times):
             is_new = fill.bin >= len(upcoming)
             node = placement.add_new_node(new[fill.bin - len(upcoming)].group) if is_new else upcoming[fill.bin].pop()

@@ -12,12 +12,14 @@ from gpuscaler.decide.scale_up.launches import launches, planned_pods
 from gpuscaler.decide.scale_up.pods import place_pods
 from gpuscaler.decide.scale_up.request_usage import count_usage
 from gpuscaler.decide.scale_up.requests import serve_requests
+from gpuscaler.decide.scale_up.second_round import deferred_at
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.node_matching import recent_launches
 from gpuscaler.model.actions import Cancel, Launch, Start
 from gpuscaler.model.bus_event import BusEvent
 from gpuscaler.model.plan import Finding, Memory, PodReport, Verdict
 from gpuscaler.model.pod import Pod
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
 
@@ -56,6 +58,7 @@ def scale_up(view: ClusterView, displaced: Sequence[Pod]) -> ScaleUp:
     requests = serve_requests(placement, usages, wanted.keys(), headroom)
     timeouts = gang_timeouts(view, placed.gangs)
     growth, have_nodes = launches(placement, reports), {pod.key for pod in displaced}
+    has_deferred = any(report.why.reason is Reason.SECOND_ROUND for report in reports)
     return ScaleUp(
         actions=(*cancel_undelivered(view), *cancel_timed_out(timeouts, placement), *growth),
         findings=(*headroom.findings, *requests.findings, *timeouts.findings, *backstop.findings(reports)),
@@ -70,6 +73,7 @@ def scale_up(view: ClusterView, displaced: Sequence[Pod]) -> ScaleUp:
         room=placement,
         memory=Memory(
             planned_pods=planned_pods(placement),
+            deferred_at=deferred_at(view) or (view.snapshot.now if has_deferred else None),
             gangs=timeouts.records,
             requests=requests.progress,
             scheduler_mismatches=placed.mismatches,
