@@ -149,8 +149,8 @@ class _Search:
         lot, money = 1 + int(self._rng.random() ** 2 * new.total() / 25), 0
         for _ in range(self._pick((0, 1, 1, 1, 2, 2))):
             old = self._pick(joined.empty if joined.empty and self._chance(0.5) else sorted(self._new))
-            money += prices[old] * min(lot, new[old])
-            new[old] -= min(lot, new[old])
+            fewer = min(lot, new[old]) if self._chance(0.85) else new[old]
+            money, new[old] = money + prices[old] * fewer, new[old] - fewer
         lacking = [self._late_bins[item] for item in self._joining.items_of(joined.left)]
         b = self._pick(lacking if lacking and self._chance(0.5) else self._for_sale)
         new[b] += self._pick((0, lot, max(1, round(money / prices[b]))))
