@@ -23,11 +23,11 @@ _MAX_ITEMS = 1000
 _EFFORT, _EFFORT_PER_ITEM, _MOVES_PER_ITEM = 1_500_000, 60_000, 50
 _MIN_ORDERS, _MAX_ORDERS, _JOINS = 12, 32, 2400
 """A fleet is judged on as many join orders as place about `_JOINS` items in all."""
-_EMPTY_NODE_PERCENT = 75
+_EMPTY_NODE_PERCENT = 90
 """What a node that takes no pod counts for, since it is paid for only until it is removed or another pod comes."""
-_LATE_NODE_PERCENT = 110
+_LATE_NODE_PERCENT = 105
 """What a node of the second round counts for, since its pod waits through another boot."""
-_SECOND_ROUND_PERCENT = 2
+_SECOND_ROUND_PERCENT = 1
 """What it adds to the fleet's cost that any pod at all waits for a second round."""
 
 
