@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gpuscaler.model.constraints import Taint
+from gpuscaler.model.dra import NodeDevices
 from gpuscaler.model.frozen import EMPTY, FrozenDict
 
 
@@ -41,6 +42,8 @@ class Node:
     minor_version: int = 0
     """The Kubernetes minor version of its kubelet."""
     kernel: str = ""
+    devices: NodeDevices | None = None
+    """What its ResourceSlices publish. None if it has none."""
 
     @property
     def driver(self) -> str:

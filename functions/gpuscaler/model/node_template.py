@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gpuscaler.model.constraints import Taint
+from gpuscaler.model.dra import NodeDevices
 from gpuscaler.model.frozen import EMPTY, FrozenDict
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.resources import less
@@ -42,6 +43,8 @@ class NodeTemplate:
     """Why it would never advertise its devices. The message continues "the group ..."."""
     why_not_offered: FrozenDict[str] = EMPTY
     """By resource, the known cause of its absence."""
+    devices: NodeDevices | None = None
+    """What its ResourceSlices will publish. With several instance types, those of the type that has the fewest."""
 
     @property
     def labels(self) -> FrozenDict[str]:

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gpuscaler.model.constraints import HostPort, NodeTerm, PodTerm, Selector, Spread, Toleration
+from gpuscaler.model.dra import CLASS_RESOURCE, DEVICES, ClaimSource, PodClaim
 from gpuscaler.model.frozen import EMPTY, FrozenDict, statically_frozen
 from gpuscaler.model.resources import is_accelerator, may_be_device
 from gpuscaler.model.role import Role
@@ -37,6 +38,8 @@ class PodRequirements:
     spread: tuple[Spread, ...] = ()
     volumes: tuple[tuple[NodeTerm, ...], ...] = ()
     """For each of its volumes, the nodes that can have it. Filled in from the claims when the pod is planned for."""
+    device_claims: tuple[PodClaim, ...] = ()
+    """Its ResourceClaims. Filled in from the cluster when the pod is planned for, as `DEVICES` is in `requests`."""
 
     @property
     def terms(self) -> tuple[PodTerm, ...]:
@@ -44,7 +47,11 @@ class PodRequirements:
 
     def devices(self, declared: Set[str]) -> list[str]:
         """Return the requested accelerators, and the requested extended resources that an opted-in group declares."""
-        return [name for name in self.requests if is_accelerator(name) or name in declared]
+        return [
+            name
+            for name in self.requests
+            if is_accelerator(name) or name in declared or name.startswith((CLASS_RESOURCE, DEVICES))
+        ]
 
 
 def selects_spot(selector: Selector) -> bool:
@@ -116,6 +123,8 @@ class Pod:
     claims: tuple[Claim, ...] = ()
     """The pod's volume claims. Each has only its key, unless it is still to be created from a template."""
     resource_claims: tuple[str, ...] = ()
+    """The names of its ResourceClaims within its spec, and any claim that the scheduler made for it."""
+    claim_sources: tuple[ClaimSource, ...] = ()
     unschedulable: bool = False
     refusal: str = ""
     """The scheduler's message."""

@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, Field
 
 from gpuscaler.model.addons import ClusterAutoscalerStatus, ConfigMap, DaemonSet
 from gpuscaler.model.capacity_request import CapacityRequest
+from gpuscaler.model.dra import Device, DeviceClass, ResourceClaim
 from gpuscaler.model.failures import InterruptionNotice
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Group, InstanceType
@@ -66,6 +67,13 @@ class Cluster:
     pod_groups: tuple[PodGroup, ...] = ()
     queues: tuple[VolcanoQueue, ...] = ()
     capacity_requests: tuple[CapacityRequest, ...] = ()
+    device_classes: tuple[DeviceClass, ...] = ()
+    resource_claims: tuple[ResourceClaim, ...] = ()
+    claim_templates: tuple[ResourceClaim, ...] = ()
+    remote_devices: tuple[Device, ...] = ()
+    """The devices of ResourceSlices that belong to no one node."""
+    dra_unread: str = ""
+    """Why DRA's objects were not read although a pod or a DaemonSet suggests them, and the way out."""
     unreadable: tuple[Unreadable, ...] = ()
 
 
