@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -10,8 +11,10 @@ from gpuscaler.errors import InputError
 from gpuscaler.kube import kinds
 from gpuscaler.kube.addons import match_config_maps
 from gpuscaler.kube.capacity_requests import requests_in
+from gpuscaler.kube.dra import DeviceId, held_by
 from gpuscaler.kube.gpu_operator import missing_operands
 from gpuscaler.kube.kinds import Kind, Parsed
+from gpuscaler.kube.node_devices import PublishedDevices, device_classes
 from gpuscaler.kube.nodes import instance_of
 from gpuscaler.kube.parse_cache import ParseCache
 from gpuscaler.kube.pods import is_bound_daemon
@@ -31,6 +34,9 @@ class ClusterBuilder:
         self._parsed: dict[Kind[Any], list[Any]] = defaultdict(list)
         self._unreadable: list[Unreadable] = []
         self._requests: list[CapacityRequest | Unreadable] = []
+        self._held_by_unreadable: dict[str, tuple[DeviceId, ...] | None] = {}
+        """By unreadable ResourceClaim, its devices, or None if those cannot be read either."""
+        self.dra_unread = ""
 
     def parsed(self, kind: Kind[Parsed]) -> list[Parsed]:
         """Return the builder's own list of the objects of one kind."""
@@ -45,6 +51,8 @@ class ClusterBuilder:
                     self._requests += requests_in(item)
             except InputError as error:
                 self._unreadable.append(_unreadable(kind.name, item, error))
+                if kind is kinds.RESOURCE_CLAIM:
+                    self._held_by_unreadable[self._unreadable[-1].name] = _held_if_readable(item)
 
     def mounted_config_maps(self) -> list[str]:
         """Return the keys of the ConfigMaps that configure a device plugin or a MIG manager."""
@@ -65,9 +73,15 @@ class ClusterBuilder:
         daemon_sets, config_maps = self._add_ons()
         statuses = [status for status in self.parsed(kinds.CONFIG_MAP) if isinstance(status, ClusterAutoscalerStatus)]
         unreadable = [*self._unreadable, *(item for item in self._requests if isinstance(item, Unreadable))]
+        classes, published = (
+            device_classes(self.parsed(kinds.DEVICE_CLASS)),
+            PublishedDevices(self.parsed(kinds.RESOURCE_SLICE)),
+        )
+        claims = self.parsed(kinds.RESOURCE_CLAIM)
+        held = set(chain(*(each.held for each in claims), *filter(None, self._held_by_unreadable.values())))
         return Cluster(
             pods=self._sorted(kinds.POD, "namespace", "name"),
-            nodes=self._sorted(kinds.NODE, "name"),
+            nodes=tuple(published.added_to(self._sorted(kinds.NODE, "name"), classes, held, self._nodes_in_doubt())),
             daemon_sets=tuple(daemon_sets),
             config_maps=tuple(config_maps),
             cluster_autoscalers=tuple(sorted(statuses, key=repr)),
@@ -79,11 +93,33 @@ class ClusterBuilder:
             pod_groups=self.pod_groups(),
             queues=self._sorted(kinds.VOLCANO_QUEUE, "name"),
             capacity_requests=tuple(item for item in self._requests if isinstance(item, CapacityRequest)),
+            device_classes=classes,
+            resource_claims=tuple(sorted((each.claim for each in claims), key=attrgetter("key"))),
+            claim_templates=self._sorted(kinds.CLAIM_TEMPLATE, "key"),
+            remote_devices=published.remote(),
+            dra_unread=self.dra_unread,
             unreadable=tuple(sorted(unreadable, key=attrgetter("kind", "name"))),
         )
 
+    def _nodes_in_doubt(self) -> set[str]:
+        """Return the nodes that have an unreadable ResourceSlice, or a pod whose claim holds unknown devices."""
+        nodes = {item.host for item in self._unreadable if item.kind == kinds.RESOURCE_SLICE.name}
+        if unknown := {key for key, held in self._held_by_unreadable.items() if held is None}:
+            for pod in self.parsed(kinds.POD):
+                names = (*pod.resource_claims, *(source.claim for source in pod.claim_sources))
+                if any(f"{pod.namespace}/{name}" in unknown for name in names):
+                    nodes.add(pod.node)
+        return nodes
+
     def _sorted(self, kind: Kind[Parsed], *fields: str) -> tuple[Parsed, ...]:
         return tuple(sorted(self.parsed(kind), key=attrgetter(*fields)))
+
+
+def _held_if_readable(claim: Json) -> tuple[DeviceId, ...] | None:
+    try:
+        return held_by(claim)
+    except InputError:
+        return None
 
 
 def _unreadable(kind: str, item: Json, error: InputError) -> Unreadable:

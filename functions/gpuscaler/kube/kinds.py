@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from gpuscaler.kube.addons import parse_config_map, parse_daemon_set
+from gpuscaler.kube.dra import parse_claim_template, parse_device_class, parse_resource_claim, parse_resource_slice
 from gpuscaler.kube.gpu_operator import parse_cluster_policy
 from gpuscaler.kube.namespaces import parse_namespace
 from gpuscaler.kube.nodes import parse_node
@@ -86,6 +87,17 @@ COSCHEDULING_POD_GROUP = _row(
 )
 KAI_POD_GROUP = _row(Kind("PodGroup", KAI.api_group, ("v2alpha2",), "podgroups", parse_kai_pod_group, optional=True))
 POD_GROUPS = (VOLCANO_POD_GROUP, COSCHEDULING_POD_GROUP, KAI_POD_GROUP)
+
+_DRA = "resource.k8s.io", ("v1", "v1beta2", "v1beta1")
+RESOURCE_SLICE = _row(
+    Kind("ResourceSlice", *_DRA, "resourceslices", parse_resource_slice, namespaced=False, optional=True)
+)
+DEVICE_CLASS = _row(Kind("DeviceClass", *_DRA, "deviceclasses", parse_device_class, namespaced=False, optional=True))
+RESOURCE_CLAIM = _row(Kind("ResourceClaim", *_DRA, "resourceclaims", parse_resource_claim, optional=True))
+CLAIM_TEMPLATE = _row(
+    Kind("ResourceClaimTemplate", *_DRA, "resourceclaimtemplates", parse_claim_template, optional=True)
+)
+DRA = (RESOURCE_SLICE, DEVICE_CLASS, RESOURCE_CLAIM, CLAIM_TEMPLATE)
 
 KINDS = tuple(_TABLE)
 

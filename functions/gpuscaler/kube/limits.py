@@ -9,6 +9,7 @@ from enum import Enum
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.constraints import NodeTerm, Selector
+from gpuscaler.model.dra import ClaimSpec
 from gpuscaler.model.gang_kinds import NAMING_ANNOTATIONS
 from gpuscaler.model.pod import Pod, PodRequirements
 
@@ -30,6 +31,14 @@ class Limit(Enum):
     NODE_TERMS = 1000, "node selector terms"
     REQUIREMENTS = 2000, "selector requirements"
     VALUES = 10_000, "selector values"
+    RESOURCE_CLAIMS = 100, "resource claims"
+    DEVICE_REQUESTS = 256, "device requests and alternatives"
+    DEVICE_CONSTRAINTS = 100, "device constraints"
+    DEVICE_SELECTORS = 256, "device selectors"
+    EXPRESSION = 10_240, "characters in a CEL expression"
+    EXPRESSIONS = 65_536, "characters of CEL"
+    DEVICES = 1000, "devices"
+    ATTRIBUTES = 200, "attributes and capacities"
 
     def __init__(self, most: int, noun: str) -> None:
         self.most, self.noun = most, noun
@@ -54,6 +63,20 @@ def check_pod(pod: Pod) -> None:
         names += (claim.key for claim in pod.claims)
     check_names(names)
     Limit.LABELS.check(len(pod.labels))
+
+
+def check_claim_spec(spec: ClaimSpec) -> None:
+    """Raise InputError if a ResourceClaim's or a ResourceClaimTemplate's requests are together past a limit."""
+    requests = [request for alternatives in spec.requests for request in alternatives]
+    expressions = [expression for request in requests for expression in request.selectors]
+    Limit.DEVICE_REQUESTS.check(len(requests))
+    Limit.DEVICE_CONSTRAINTS.check(len(spec.constraints))
+    Limit.DEVICE_SELECTORS.check(len(expressions))
+    Limit.EXPRESSIONS.check(sum(map(len, expressions)))
+    check_names(name for request in requests for name in (request.name, request.device_class))
+    for constraint in spec.constraints:
+        Limit.DEVICE_REQUESTS.check(len(constraint.requests), "a constraint")
+        check_names((constraint.attribute, *constraint.requests))
 
 
 def check_annotations(annotations: Mapping[str, str]) -> None:

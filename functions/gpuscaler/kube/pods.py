@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from gpuscaler.errors import InputError
 from gpuscaler.kube.addons import role_of
 from gpuscaler.kube.constraints import parse_annotations, parse_selector
+from gpuscaler.kube.dra import parse_claim_sources
 from gpuscaler.kube.limits import check_pod, check_selectors
 from gpuscaler.kube.pod_requirements import parse_pod_requirements
 from gpuscaler.kube.pod_resize import spec_as_held
@@ -93,6 +94,7 @@ def parse_pod(item: Json) -> Pod:
         refused_since=get_time(refusal, "lastTransitionTime") if refusal else None,
         claims=_claims(spec, namespace, name) if volumes else (),
         resource_claims=_resource_claims(spec, status if node else {}),
+        claim_sources=parse_claim_sources(spec, status) if "resourceClaims" in spec else (),
     )
     check_pod(pod)
     return pod
