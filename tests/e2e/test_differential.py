@@ -119,7 +119,7 @@ def ask_gpuscaler(cluster):
     view = builder.build()
     assert not view.unreadable
     layout = SchedulerState(view)
-    waiting = {pod.name: layout.with_volumes(pod) for pod in view.pods if not pod.node}
+    waiting = {pod.name: layout.resolved(pod) for pod in view.pods if not pod.node}
     return {
         name: {node for node, host in layout.nodes.items() if not isinstance(pod, Why) and layout.admits(pod, host)}
         for name, pod in waiting.items()

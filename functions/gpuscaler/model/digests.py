@@ -9,6 +9,7 @@ from hashlib import blake2b
 
 from gpuscaler.model.addons import ConfigMap, DaemonSet
 from gpuscaler.model.constraints import NodeTerm, PodTerm, Selector
+from gpuscaler.model.dra import PodClaim
 from gpuscaler.model.pod import PodRequirements
 
 PLUGINS_VERSION = "2:"
@@ -61,7 +62,13 @@ def _requirements(requirements: PodRequirements) -> list[object]:
             for spread in requirements.spread
         ],
         [_node_terms(terms) for terms in requirements.volumes],
+        *map(_claim, requirements.device_claims),
     ]
+
+
+def _claim(claim: PodClaim) -> object:
+    requests = [[[one.selectors, one.count, one.admin] for one in each] for each in claim.spec.requests]
+    return [claim.key, requests, [[each.attribute, each.requests] for each in claim.spec.constraints]]
 
 
 def _selector(selector: Selector | None) -> object:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from gpuscaler.model.constraints import HostPort, Labels, Taint
+from gpuscaler.model.dra import NodeDevices
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.node import Node
 from gpuscaler.model.node_template import NodeTemplate
@@ -15,6 +16,7 @@ from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import Resources, is_accelerator, is_extended, rounded
 from gpuscaler.model.well_known import CORDON_TAINT, HOSTNAME, ZONE
 from gpuscaler.model.why import Why
+from gpuscaler.schedule.devices import allocation, free_counts
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,6 +34,11 @@ class NodeInfo:
     """The DaemonSet pods that an expected node will have."""
     likely: int = 0
     """The index of the variant that the group's zone balancing points to. Only topology spread relies on it."""
+    devices: NodeDevices | None = None
+
+    @property
+    def taken(self) -> frozenset[int]:
+        return frozenset(self.devices.taken if self.devices else ())
 
     @property
     def has_instance(self) -> bool:
@@ -47,7 +54,11 @@ class NodeInfo:
             ports += pod.requirements.ports
             for name, value in pod.requirements.requests.items():
                 free[name] = free.get(name, 0) - value
-        return NodeInfo(self.name, self.variants, self.taints, free, self.group, ports, self.daemons, self.likely)
+        # A pod's devices are taken by its claims' allocations, whatever it requests.
+        free |= free_counts(self.devices, self.taken)
+        return NodeInfo(
+            self.name, self.variants, self.taints, free, self.group, ports, self.daemons, self.likely, self.devices
+        )
 
     def domains(self, key: str) -> set[str]:
         return {labels[key] for labels in self.variants if key in labels}
@@ -65,22 +76,23 @@ def pods_that_fit(requests: Resources, free: Resources) -> int:
 
 def existing_node_info(node: Node, pods: Iterable[Pod], group: str | None = None) -> NodeInfo:
     cordon = [Taint(CORDON_TAINT, "", "NoSchedule")] if node.cordoned else []
-    return NodeInfo(node.name, (node.labels,), (*node.taints, *cordon), node.allocatable, group).with_pods(pods)
+    taints = (*node.taints, *cordon)
+    return NodeInfo(node.name, (node.labels,), taints, node.allocatable, group, devices=node.devices).with_pods(pods)
 
 
 def expected_node_info(name: str, node_template: NodeTemplate, group: str, likely_zone: str = "") -> NodeInfo:
     variants = [{**labels, HOSTNAME: name} for labels in node_template.variants]
     ports = [port for pod in node_template.daemon_pods for port in pod.requirements.ports]
     likely = next((index for index, labels in enumerate(variants) if labels.get(ZONE) == likely_zone), 0)
-    return NodeInfo(
-        name, variants, node_template.taints, node_template.room, group, ports, node_template.daemon_pods, likely
-    )
+    taints, room, daemons = node_template.taints, node_template.room, node_template.daemon_pods
+    node = NodeInfo(name, variants, taints, room, group, ports, daemons, likely, node_template.devices)
+    return node.with_pods(()) if node.devices else node
 
 
 def why_constraints_fail(
     requirements: PodRequirements, node_info: NodeInfo, pod: str = "the pod", ports: Sequence[HostPort] | None = None
 ) -> Why | None:
-    """Say what keeps the pod off the node however much room it has. `ports` replaces the node's own host ports."""
+    """Say what keeps the pod off the node, whatever else is placed there. `ports` replaces its own host ports."""
     if requirements.node_selector or requirements.node_affinity is not None or requirements.volumes:
         why = in_every_variant(
             node_info,
@@ -96,7 +108,21 @@ def why_constraints_fail(
             daemons = (pod for pod in node_info.daemons if any(map(port.clashes_with, pod.requirements.ports)))
             holder = next((f"a pod of DaemonSet {daemon.key}" for daemon in daemons), "a pod")
             return Why(Reason.HOST_PORT_TAKEN, f"has {holder} on host port {port.number} already")
-    return why_untolerated(requirements, node_info.taints, pod)
+    why = why_untolerated(requirements, node_info.taints, pod)
+    return why or (_why_claims_fail(requirements, node_info) if requirements.device_claims else None)
+
+
+def _why_claims_fail(requirements: PodRequirements, node_info: NodeInfo) -> Why | None:
+    for claim in requirements.device_claims:
+        if (terms := claim.nodes) is not None and not all(
+            any(term.matches(node_info.name, labels) for term in terms) for labels in node_info.variants
+        ):
+            where = " or ".join(map(str, terms[:3]))
+            return Why(
+                Reason.CLAIM_ELSEWHERE, f"cannot use the ResourceClaim {claim.key}, which is allocated to {where}"
+            )
+    found = allocation(requirements, node_info.devices, node_info.taken)
+    return found if isinstance(found, Why) else None
 
 
 def in_every_variant(node_info: NodeInfo, guard: Callable[[Labels], Why | None]) -> Why | None:

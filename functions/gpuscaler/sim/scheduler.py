@@ -66,7 +66,7 @@ class Scheduler:
 
         nodes = {}
         for waiting in pods:
-            pod = scheduler_state.with_volumes(waiting)
+            pod = scheduler_state.resolved(waiting)
             if isinstance(pod, Pod) and pod.key not in self.refuses:
                 fitting = [
                     node_info for node_info in scheduler_state.nodes.values() if scheduler_state.admits(pod, node_info)

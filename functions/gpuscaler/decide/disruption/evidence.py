@@ -17,7 +17,6 @@ from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.reason import Reason
-from gpuscaler.model.resources import may_be_device
 from gpuscaler.model.role import DEVICE_PLUGINS
 from gpuscaler.model.why import Why
 from gpuscaler.predict.learning import accelerators
@@ -133,6 +132,5 @@ def _is_recreated(pod: Pod) -> bool:
 
 def _has_consented(pod: Pod, grounds: Grounds) -> bool:
     """Tell whether the pod or a setting allows its eviction. None does for a gang's member or an unknown device."""
-    is_understood = not pod.resource_claims and any(map(may_be_device, pod.requirements.requests))
-    is_allowed = is_safe_to_evict(pod) or pod.key in grounds.moving
-    return pod.key in grounds.timed_out or (is_allowed and is_understood and not job_key(pod))
+    is_allowed = (is_safe_to_evict(pod) and not pod.resource_claims) or pod.key in grounds.moving
+    return pod.key in grounds.timed_out or (is_allowed and pod.holds_device and not job_key(pod))

@@ -21,13 +21,14 @@ def reschedule_elsewhere(
     nodes = sorted((node for node in room.ready if node.name not in going), key=lambda node: node.name in idle)
     trial, moves = room.scheduler_state.fork(), []
     for running in pods:
-        pod = trial.with_volumes(running)
+        if isinstance(pod := trial.resolved(running), Why):
+            return Why(Reason.FITS_NOWHERE_ELSE, f"{running.key}, since {pod.message}")
         # Moving work to an idle node would free one node by keeping another.
         able = (node for node in (*nodes, *coming) if node.name not in idle or not running.uses_device)
-        if (node := next((node for node in able if isinstance(pod, Pod) and trial.admits(pod, node)), None)) is None:
+        if (node := next((node for node in able if trial.admits(pod, node)), None)) is None:
             return Why(Reason.FITS_NOWHERE_ELSE, f"{running.key}, which fits on no other node")
-        trial.place(running, node)
-        moves.append((running, node))
+        trial.place(pod, node)
+        moves.append((pod, node))
     return moves
 
 

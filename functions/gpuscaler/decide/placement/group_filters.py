@@ -18,6 +18,8 @@ from gpuscaler.model.resources import GIB, STORAGE, is_accelerator, rounded
 from gpuscaler.model.well_known import AWS_TOPOLOGY, INSTANCE_TYPE, LABEL_TAG, MODE_TAG, RESOURCE_TAG, UNKNOWN_VALUE
 from gpuscaler.model.why import Why
 from gpuscaler.predict.draft import NODE, TAG, TEMPLATE
+from gpuscaler.schedule.allocator import Allocation
+from gpuscaler.schedule.devices import allocation
 from gpuscaler.schedule.filters import NodeInfo, existing_node_info, why_constraints_fail, why_too_small
 
 MAX_CORDONED = 3
@@ -44,7 +46,9 @@ def why_group_cannot_run(pod_class: PodClass, group: GroupView, placement: Place
         _maker(name) in map(_maker, node_template.hardware) for name in requirements.requests
     ):
         return why_constraints_fail(requirements, node_info) or node_template.why_no_devices
-    small = None if node_info.holds(requirements.requests) else _why_too_small(requirements, node_template)
+    if requirements.device_claims and (why := _why_claims_fail(requirements, group, placement)):
+        return why
+    small = None if node_info.holds(requirements.requests) else _why_too_small(requirements, node_template, node_info)
     if small and small.reason is Reason.RESOURCE_NOT_OFFERED:
         return small
     return (
@@ -58,7 +62,34 @@ def why_group_cannot_run(pod_class: PodClass, group: GroupView, placement: Place
         or placement.scheduler_state.topology.why_not(
             pod_class.pods[0], placement.next_node(group) if requirements.spread else node_info
         )
+        or _why_unsure(requirements, group)
     )
+
+
+def _why_claims_fail(requirements: PodRequirements, group: GroupView, placement: Placement) -> Why | None:
+    """Say why the group's next node cannot serve the claims, as whichever of its instance types it comes."""
+    node = group.template_node
+    why = why_constraints_fail(requirements, node) or placement.scheduler_state.why_no_devices(requirements, node)
+    if why and why.reason is Reason.NO_MATCHING_DEVICE and group.node_template and group.node_template.why_no_devices:
+        return group.node_template.why_no_devices
+    for name, found in () if why else _allocations(requirements, group).items():
+        if isinstance(found, Why):
+            return Why(Reason.MAY_LAND_ELSEWHERE, f"may launch as {name}, which {found.message}")
+    return _with_missing_label(why, requirements, group)
+
+
+def _why_unsure(requirements: PodRequirements, group: GroupView) -> Why | None:
+    found = _allocations(requirements, group).values() if requirements.device_claims else ()
+    if not found or not all(isinstance(each, Allocation) and each.is_unsure for each in found):
+        return None
+    return Why(Reason.DEVICES_UNKNOWN, "has devices of which a claim asks what is not known before a node shows it")
+
+
+def _allocations(requirements: PodRequirements, group: GroupView) -> dict[str, Allocation | Why]:
+    by_type = {name: group.node_templates[name].devices for name in group.asg.types}
+    return {
+        name: allocation(requirements, node, frozenset(node.taken if node else ())) for name, node in by_type.items()
+    }
 
 
 def _with_missing_label(why: Why | None, requirements: PodRequirements, group: GroupView) -> Why | None:
@@ -103,8 +134,8 @@ def _maker(resource: str) -> str:
     return resource.partition("/")[0]
 
 
-def _why_too_small(requirements: PodRequirements, node_template: NodeTemplate) -> Why | None:
-    if not (short := why_too_small(requirements.requests, node_template.room)):
+def _why_too_small(requirements: PodRequirements, node_template: NodeTemplate, node: NodeInfo) -> Why | None:
+    if not (short := why_too_small(requirements.requests, node.free)):
         return None
     reason, message, name = short.reason, short.message, short.subject
     if reason is Reason.RESOURCE_NOT_OFFERED and name in node_template.why_not_offered:

@@ -123,4 +123,4 @@ def _settled(node_view: NodeView, now: NodeInfo, group: GroupView) -> list[NodeI
     differs = not barring <= set(later.taints) or any(
         _known(labels) != node_view.node.labels for labels in later.variants
     )
-    return [replace(later, free=now.free, ports=now.ports)] if differs else []
+    return [replace(later, free=now.free, ports=now.ports, devices=now.devices)] if differs else []

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from gpuscaler.model.digests import pod_class_digest
+from gpuscaler.model.dra import DEVICES
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Pod, PodRequirements
 from gpuscaler.model.reason import Reason
@@ -77,5 +78,11 @@ def classify_pods(pods: Iterable[Pod], topology: Topology) -> list[PodClass]:
     terms = {term for requirements, _, _ in classes for term in requirements.terms}
     selected = topology.selected(terms, (identity for _, _, identity in classes if identity))
     for (requirements, _, identity), pod_class in classes.items():
-        pod_class.has_topology_constraints = bool(requirements.ports or requirements.terms) or identity in selected
+        # A claim that takes no device of its own is shared, or is for admin access.
+        is_tied = any(claim.key for claim in requirements.device_claims) or (
+            requirements.device_claims and DEVICES not in requirements.requests
+        )
+        pod_class.has_topology_constraints = (
+            bool(requirements.ports or requirements.terms or is_tied) or identity in selected
+        )
     return list(classes.values())

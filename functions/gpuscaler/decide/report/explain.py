@@ -27,7 +27,7 @@ from gpuscaler.predict.learning import accelerators
 
 def by_group(waiting: Pod, report: PodReport, plan: Plan, snapshot: Snapshot, settings: Settings) -> dict[str, Why]:
     placement = Placement(build_view(snapshot, settings))
-    if isinstance(pod := placement.scheduler_state.with_volumes(waiting), Why) or pod.resource_claims:
+    if isinstance(pod := placement.scheduler_state.resolved(waiting), Why):
         return {}
     [kind] = classify_pods([pod], placement.scheduler_state.topology)
     unsuited = {group.name: why_group_cannot_run(kind, group, placement) for group in placement.view.groups}
@@ -67,9 +67,7 @@ def _why_not_its_gang(pod: Pod, placement: Placement) -> dict[str, Why]:
     if gang is None:
         return {}
     members = (
-        placement.scheduler_state.with_volumes(member)
-        for member in gang.waiting
-        if not why_ignored(member, view.declared)
+        placement.scheduler_state.resolved(member) for member in gang.waiting if not why_ignored(member, view.declared)
     )
     pending = [member for member in members if isinstance(member, Pod)]
     nominated = {key: nomination.node.name for key, nomination in valid_nominations(placement, pending).items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from gpuscaler.decide.placement.nominations import Nomination, valid_nominations
 from gpuscaler.decide.placement.placement import Placement
@@ -10,16 +11,17 @@ from gpuscaler.decide.placement.scheduler_mismatch import MISMATCH_GRACE, Schedu
 from gpuscaler.decide.scale_up.queues import held_back
 from gpuscaler.decide.scale_up.verdicts import Refusal
 from gpuscaler.decide.view.gangs import Gang, gangs_of
-from gpuscaler.model.formatting import abbreviate
+from gpuscaler.model.dra import DEVICES
 from gpuscaler.model.plan import Verdict
-from gpuscaler.model.pod import Pod
+from gpuscaler.model.pod import Pod, PodRequirements
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
+from gpuscaler.schedule.filters import pods_that_fit, why_constraints_fail
 
 
 @dataclass(frozen=True)
 class Demand:
-    """The pods to place, with the node affinities of their volumes."""
+    """The pods to place, with what their volumes and claims ask."""
 
     lone: tuple[Pod, ...]
     gangs: Mapping[Gang, Sequence[Pod]]
@@ -44,6 +46,7 @@ def admit(placement: Placement, displaced: Sequence[Pod], mismatches: SchedulerM
     # A batch scheduler marks only the members that it has found no room for.
     tried = {pod.key for gang in gangs if any(pod.unschedulable for pod in gang.members) for pod in gang.members}
     held = held_back(view)
+    why_selector_fails = cache(partial(_why_selector_fails, placement))
 
     def ignored(pod: Pod) -> Refusal | None:
         why = why_ignored(pod, view.declared)
@@ -58,10 +61,12 @@ def admit(placement: Placement, displaced: Sequence[Pod], mismatches: SchedulerM
 
     admitted, refusals = [], []
     for waiting in (*filter(is_waiting, cluster.pods), *displaced):
-        if refusal := ignored(waiting) or queued(waiting) or _has_claims(waiting):
+        if refusal := ignored(waiting) or queued(waiting):
             refusals.append(refusal)
-        elif isinstance(pod := placement.scheduler_state.with_volumes(waiting), Why):
+        elif isinstance(pod := placement.scheduler_state.resolved(waiting), Why):
             refusals.append(Refusal([waiting], Verdict.BLOCKED, pod))
+        elif pod.requirements.device_claims and (why := why_selector_fails(pod.requirements)):
+            refusals.append(Refusal([waiting], Verdict.BLOCKED, why))
         else:
             admitted.append(pod)
     lone: list[Pod] = []
@@ -88,8 +93,10 @@ def _waits_for(pod: Pod, nomination: Nomination) -> Refusal:
     return Refusal([pod], Verdict.WAIT, Why(Reason.PREEMPTING, message), node=nomination.node)
 
 
-def _has_claims(pod: Pod) -> Refusal | None:
-    if not pod.resource_claims:
-        return None
-    message = f"it has the ResourceClaim {abbreviate(pod.resource_claims)}, and claims are not modelled"
-    return Refusal([pod], Verdict.BLOCKED, Why(Reason.RESOURCE_CLAIM, message))
+def _why_selector_fails(placement: Placement, requirements: PodRequirements) -> Why | None:
+    """Find a node on which a selector ends in an error. The scheduler then gives up on the pod for every node."""
+    rest = {name: value for name, value in requirements.requests.items() if name != DEVICES}
+    for node in (node for node in placement.ready if node.devices and pods_that_fit(rest, node.free)):
+        if (why := why_constraints_fail(requirements, node)) and why.reason is Reason.SELECTOR_ERROR:
+            return Why(why.reason, f"the scheduler places it nowhere while {node.name} {why.message}")
+    return None

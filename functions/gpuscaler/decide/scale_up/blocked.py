@@ -22,9 +22,15 @@ _NO_ROOM = Why(Reason.GROUP_AT_MAXIMUM, "has no room left within the limits")
 _NEAREST_FIRST = (
     *(Reason.PAUSED, Reason.PAUSE_UNREADABLE),
     *(Reason.COST_LIMIT, Reason.GROUP_AT_MAXIMUM, Reason.PREDICTION_WRONG),
+    *(Reason.DEVICES_UNKNOWN, Reason.TOO_FEW_DEVICES, Reason.SELECTOR_ERROR),
     *(Reason.TOO_LARGE, Reason.TAINT_NOT_TOLERATED, Reason.MAY_LAND_ELSEWHERE),
 )
-_FARTHEST_LAST = (Reason.AFFINITY_MISMATCH, Reason.SELECTOR_MISMATCH, Reason.RESOURCE_NOT_OFFERED)
+_FARTHEST_LAST = (
+    Reason.AFFINITY_MISMATCH,
+    Reason.SELECTOR_MISMATCH,
+    Reason.NO_MATCHING_DEVICE,
+    Reason.RESOURCE_NOT_OFFERED,
+)
 _GROUPS_NAMED = 3
 
 
@@ -40,6 +46,8 @@ def refuse(pod_class: PodClass, placement: Placement) -> Refusal:
     for group in view.groups:
         why = why_group_cannot_run(pod_class, group, placement)
         if group.asg.mode is Mode.SCALE:
+            if why and why.reason is Reason.DEVICES_UNKNOWN and (limit := placement.why_no_more(group)):
+                why = limit
             misses.append(_Miss(why is not None, group, why or placement.why_no_more(group) or _NO_ROOM))
         elif why is None:
             others.append(group)
@@ -55,7 +63,7 @@ def refuse(pod_class: PodClass, placement: Placement) -> Refusal:
     misses.sort(key=lambda miss: (miss.cannot_run, miss_rank(miss.why), miss.group.price or 0))
     _, nearest, why = misses[0]
     message = listed([(miss.group, miss.why) for miss in misses])
-    if why.reason is Reason.TOO_LARGE and why.subject != STORAGE:
+    if why.reason is Reason.TOO_LARGE and why.subject != STORAGE and not pod_class.requirements.device_claims:
         message += suggestion(pod_class.requirements, nearest, view)
     unaffordable = [nearest.price] if why.reason is Reason.COST_LIMIT and nearest.price else []
     return Refusal(pods, Verdict.BLOCKED, Why(why.reason, message), unaffordable)

@@ -15,6 +15,7 @@ from gpuscaler.decide.scale_up.gangs.schedule import GangScheduler, gang_schedul
 from gpuscaler.decide.scale_up.gangs.status import GangStatus
 from gpuscaler.decide.scale_up.provision import provision, rank_price, reuse_last_packing
 from gpuscaler.decide.scale_up.second_round import provision_in_rounds
+from gpuscaler.decide.scale_up.unknown_devices import try_one_node, try_one_node_for_gang
 from gpuscaler.decide.scale_up.verdicts import Refusal, assigned_pods, refused_pods
 from gpuscaler.decide.view.cluster import ClusterView, GroupView
 from gpuscaler.model.actions import Purpose
@@ -73,7 +74,7 @@ def place_pods(view: ClusterView, displaced: Sequence[Pod] = (), futile: Mapping
         # The pods that are left may fit the nodes on their way in another arrangement.
         best = _cheaper(best, attempt(opened, reuse=False), empty)
     placement = best.placement
-    refusals = [refusal for gang in best.gangs for refusal in gang.refusals] + best.refusals
+    refusals = [try_one_node_for_gang(placement, each) for gang in best.gangs for each in gang.refusals] + best.refusals
     refusals += (refuse(pod_class, placement) for pod_class in best.pod_classes if pod_class.pods)
     overdue = {pod.uid for pod in best.fitting if mismatches.is_overdue(pod)}
     launched = {
@@ -140,6 +141,7 @@ def _place_all(
         for gang in alike:
             gang.start_attempt()
     refusals += provision_in_rounds(placement, pod_classes)
+    refusals += try_one_node(placement, pod_classes)
     return _Attempt(placement, pod_classes, gangs, refusals, fitting, is_as_planned)
 
 
@@ -150,7 +152,17 @@ def _on_ready(
     state, view = placement.scheduler_state, placement.view
     pod_classes = classify_pods(pods, state.topology)
     devices = {name for pod_class in pod_classes for name in pod_class.requirements.devices(view.declared)}
-    roomy = [node for node in reversed(placement.ready) if any(state.free(node).get(name, 0) > 0 for name in devices)]
+    # A pod whose claim is allocated already, or is for admin access, needs no free device.
+    needs_none = any(
+        not pod_class.requirements.devices(view.declared)
+        for pod_class in pod_classes
+        if pod_class.requirements.device_claims
+    )
+    roomy = [
+        node
+        for node in reversed(placement.ready)
+        if needs_none or any(state.free(node).get(name, 0) > 0 for name in devices)
+    ]
     nodes = {node.name: node for node in view.snapshot.cluster.nodes}
     candidates = {
         pod_class: [

@@ -12,12 +12,14 @@ from gpuscaler.decide.placement.candidates import Candidates
 from gpuscaler.decide.placement.group_filters import why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
+from gpuscaler.decide.scale_up.device_sizes import DeviceSizes, FreeDevices
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.model.frozen import EMPTY
 from gpuscaler.model.resources import is_extended
 from gpuscaler.model.well_known import HOSTNAME
 from gpuscaler.schedule.filters import NodeInfo, pods_that_fit
 
+_Alike = tuple[tuple[int, ...], frozenset[PodClass], FreeDevices]
 _UNKNOWN_PRICE = 10_000.0
 _SPOT_AT_RISK = 1_000.0
 _MIN_PRICE = 0.0001
@@ -129,8 +131,8 @@ def _bin_pack(
         return
     names = sorted({name for pod_class in pod_classes for name in pod_class.requirements.requests})
     alike = _interchangeable_nodes(placement, pod_classes, names)
-    bins = [Bin(free, 0, len(nodes)) for (free, _), nodes in alike.items()]
-    takes = [suited for _, suited in alike]
+    bins = [Bin(free, 0, len(nodes)) for (free, *_), nodes in alike.items()]
+    takes = [suited for _, suited, _ in alike]
     new = list(offers(placement))
     for offer in new:
         group = offer.group
@@ -139,9 +141,12 @@ def _bin_pack(
         takes.append(
             frozenset(pod_class for pod_class in pod_classes if not why_group_cannot_run(pod_class, group, placement))
         )
+    devices = [*(free for *_, free in alike), *(_free_devices(placement, offer.group.template_node) for offer in new)]
+    claims = DeviceSizes(pod_classes, list(zip(devices, takes, strict=True)))
+    bins = [Bin(each.capacity + claims.capacity(index), each.price, each.limit) for index, each in enumerate(bins)]
     items = [
         Item(
-            size=tuple(pod_class.requirements.requests.get(name, 0) for name in names),
+            size=tuple(pod_class.requirements.requests.get(name, 0) for name in names) + claims.size(pod_class),
             count=len(pod_class.pods),
             bins=frozenset(index for index, suited in enumerate(takes) if pod_class in suited),
             priority=pod_class.priority,
@@ -153,18 +158,36 @@ def _bin_pack(
         Limit(limit.left, (0,) * len(alike) + tuple(limit.cost(group, 1, is_reserved) for group, is_reserved, _ in new))
         for limit in placement.limits
     ]
-    upcoming = list(alike.values())
+    upcoming, misfits = list(alike.values()), set()
     for fill in sorted(pack(items, bins, limits, as_scheduled=as_scheduled, may_defer=may_defer)):
         for _ in range(fill.times):
             is_new = fill.bin >= len(upcoming)
             node = placement.add_new_node(new[fill.bin - len(upcoming)].group) if is_new else upcoming[fill.bin].pop()
             for index, count in fill.contents:
-                _assign(placement, pod_classes[index], count, node)
+                if not _assign_all(placement, pod_classes[index], count, node):
+                    misfits.add(index)
+    _place_sequentially(placement, [pod_classes[index] for index in sorted(misfits)])
+
+
+def _assign_all(placement: Placement, pod_class: PodClass, count: int, node: NodeInfo) -> bool:
+    """Assign the pods, and tell whether all had room. The scheduler may not find an allocation that the sizes allow."""
+    if not node.devices:
+        _assign(placement, pod_class, count, node)
+        return True
+    for _ in range(count):
+        if placement.scheduler_state.why_no_devices(pod_class.requirements, node):
+            return False
+        _assign(placement, pod_class, 1, node)
+    return True
+
+
+def _free_devices(placement: Placement, node: NodeInfo) -> FreeDevices:
+    return FreeDevices(node.devices, placement.scheduler_state.taken(node))
 
 
 def _interchangeable_nodes(
     placement: Placement, pod_classes: Sequence[PodClass], names: Sequence[str]
-) -> dict[tuple[tuple[int, ...], frozenset[PodClass]], list[NodeInfo]]:
+) -> dict[_Alike, list[NodeInfo]]:
     """Gather the upcoming nodes by their free room and the classes that they admit.
 
     Classes that differ only in size are filtered once, and nodes with the same room are measured once.
@@ -176,7 +199,7 @@ def _interchangeable_nodes(
         by_constraints[constraints, pod_class.identity].append(pod_class)
     families = list(by_constraints.values())
     devices = [name for name in names if is_extended(name)]
-    alike: dict[tuple[tuple[int, ...], frozenset[PodClass]], list[NodeInfo]] = defaultdict(list)
+    alike: dict[_Alike, list[NodeInfo]] = defaultdict(list)
     known: dict[tuple[tuple[int, ...], tuple[bool, ...]], frozenset[PodClass]] = {}
     for node in placement.upcoming:
         free = state.free(node)
@@ -190,7 +213,7 @@ def _interchangeable_nodes(
                 pod_class for pod_class in classes if pods_that_fit(pod_class.requirements.requests, free)
             )
         if suited := known[room, allowed]:
-            alike[room, suited].append(node)
+            alike[room, suited, _free_devices(placement, node)].append(node)
     return alike
 
 
@@ -218,7 +241,9 @@ def _best_group(placement: Placement, pod_class: PodClass) -> GroupView | None:
     alone = bool(requirements.ports) or any(
         identity and topology.matches(term, identity) for term in requirements.anti_affinity
     )
-    together = any(term.key == HOSTNAME for term in requirements.affinity)
+    together = any(term.key == HOSTNAME for term in requirements.affinity) or any(
+        claim.key for claim in requirements.device_claims
+    )
     wide_keys = [spread.term.key for spread in spreads if spread.term.key != HOSTNAME]
     domains = max(
         (len(set().union(*(group.template_node.domains(key) for group in groups))) for key in wide_keys), default=1

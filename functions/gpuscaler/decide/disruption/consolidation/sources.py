@@ -93,7 +93,7 @@ def as_source(node_view: NodeView, level: Consolidate, room: Placement, pdbs: Pd
             return why
         if claim := room.scheduler_state.shared_claim(tenant, node_view.pods):
             return Why(Reason.IN_USE, f"{tenant.key}, which shares the ReadWriteOnce claim {claim} with another pod")
-        if isinstance(pod := room.scheduler_state.with_volumes(tenant), Why):
+        if isinstance(pod := room.scheduler_state.resolved(tenant), Why):
             return pod.prefixed(f"{tenant.key}, since ")
         if room.view.work.includes(tenant):
             movers.append(pod)
@@ -121,7 +121,7 @@ def _why_stays(pod: Pod, level: Consolidate, room: Placement) -> Why | None:
         return why
     if not (is_replica(pod) or is_safe_to_evict(pod) or level == "all"):
         return Why(Reason.IN_USE, f"{pod.key}, a pod of a Job")
-    if pod.resource_claims or not pod.wants_device(view.declared) or pod.scheduler != DEFAULT_SCHEDULER:
+    if not pod.wants_device(view.declared) or pod.scheduler != DEFAULT_SCHEDULER:
         return Why(Reason.IN_USE, f"{pod.key}, whose next node cannot be foreseen")
     if not _keeps_name(pod) and (key := _repels_its_replacement(pod, room)):
         return Why(Reason.IN_USE, f"{pod.key}, which would keep its replacement out of its {key} while it terminates")

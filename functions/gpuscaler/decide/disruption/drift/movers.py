@@ -63,7 +63,7 @@ class Movers:
         for tenant in (pod for pod in node_view.tenants if not pod.deleting or self._is_to_follow(pod, node_view)):
             if not tenant.deleting and (why := self._why_stays(tenant)):
                 whys.append(why)
-            elif isinstance(pod := self._room.scheduler_state.with_volumes(tenant), Why):
+            elif isinstance(pod := self._room.scheduler_state.resolved(tenant), Why):
                 whys.append(pod.prefixed(f"{tenant.key}, since "))
             elif self._view.work.includes(tenant):
                 movers.append(_on_a_whole_gpu(pod) if _has_whole_gpus(node_view) else pod)
@@ -83,7 +83,7 @@ class Movers:
     def _why_stays(self, pod: Pod) -> Why | None:
         if why := why_finishes_in_place(pod, self._view.work, self._now) or why_system_pod(pod, self._pdbs):
             return why
-        if self._view.work.includes(pod) and (pod.resource_claims or not pod.wants_device(self._view.declared)):
+        if self._view.work.includes(pod) and not pod.wants_device(self._view.declared):
             return Why(Reason.FINISHING, f"{pod.key}, which uses a device in a way that no room can be planned for")
         if pod.created and self._now < (until := pod.created + _RETRY_AFTER) and _tolerates_the_taint(pod):
             message = (

@@ -21,7 +21,7 @@ def failed_canaries(canaries: Canaries, placement: Placement) -> dict[str, Why]:
     for key, node_view, watched in failed:
         if node_view.purpose is not Purpose.REPAIR and not node_view.quarantined:
             failing = [pod for pod in watched if pod.unready_for(node_view.now) >= FAILING_AFTER]
-            pods = [pod for pod in map(placement.scheduler_state.with_volumes, failing) if isinstance(pod, Pod)]
+            pods = [pod for pod in map(placement.scheduler_state.resolved, failing) if isinstance(pod, Pod)]
             if not pods or (room := make_room(placement, pods, barred, none)).refusal:
                 continue
             if not all(map(placement.is_ready, room.targets.values())):

@@ -158,7 +158,9 @@ class GangScheduler:
         status = self.status
         if self._pods or not (status.to_come and status.record.led_at) or status.is_overdue:
             return
-        like = [replace(pod, node="") for pod in status.staying if pod.wants_device(self._view.declared)][:1]
+        holding = (pod for pod in status.staying if pod.wants_device(self._view.declared))
+        resolved = (self._placement.scheduler_state.resolved(replace(pod, claims=())) for pod in holding)
+        like = [replace(pod, node="") for pod in resolved if isinstance(pod, Pod)][:1]
         fitter, pins = GangFitter(self._placement, like, 1, set(), to_come=status.to_come - 1), dict(status.pins())
         for group in self._view.groups:
             if group.name in pins and group.node_template:
