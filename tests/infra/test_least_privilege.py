@@ -81,6 +81,12 @@ def batch_schedulers_have_pods_that_wait():
         sim.run(seconds(5))
 
 
+def a_pod_waits_for_its_claim():
+    waiting = pod("asr", 0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "gpu"}])
+    with World(group("t4")).submit(waiting).simulated() as sim:
+        sim.run(seconds(65))
+
+
 def a_dry_run_reads_all_that_can_matter():
     reply, tags = node_group("managed")
     apart = {"topologyKey": "kubernetes.io/hostname", "namespaceSelector": {"matchLabels": {"team": "ml"}}}
@@ -156,6 +162,7 @@ def made(stack):
         a_config_goes_and_its_tags_with_it()
         an_idle_node_is_drained_and_a_refused_pod_deleted()
         batch_schedulers_have_pods_that_wait()
+        a_pod_waits_for_its_claim()
         a_dry_run_reads_all_that_can_matter()
         messages_are_sent_returned_and_dead_lettered(stack)
         a_decision_is_recorded(stack)

@@ -44,6 +44,7 @@ _LONG_NUMBER = re.compile(rf"\b[0-9]{{{_LONG_DIGITS},19}}\b")
 _DURATION = re.compile(r"-?P(?=.)(\d{1,6}[YD])*(T([\d.]+[HMS])+)?")
 _TOKEN = re.compile(
     r"""(?P<time>\d{4}-\d\d-\d\dT\d\d:[\d:.]+(?:Z|[-+]\d\d:?\d\d))
+    | (?P<amount>\b(?:quantity|semver)\(\s*['"]v?\d+(?:\.\d+){0,2}(?:[kmgtpe]i?)?['"])
     | (?<![^\W_]) (?:
         (?P<ipv6>(?=[0-9a-f:]{0,40}::|(?:[0-9a-f]{1,4}:){5}) (?:[0-9a-f]{0,4}:){2,8} [0-9a-f]{0,4} (?:\.\d{1,3}){0,3})
         | (?P<numbers>\d{1,6} (?:[-._ ()]{1,3}\d{1,6})+)
@@ -54,6 +55,16 @@ _TOKEN = re.compile(
 _NO_ADDRESS = re.compile(r"0\.0\.0\.0|\d+\.\d+")
 """The wildcard address of a host port, or a decimal fraction such as a price."""
 _REGION_WORDS = "af ap ca cn eu il me mx sa us gov central east west north south northeast northwest southeast"
+_CEL_WORDS = """
+    device driver attributes capacity allowMultipleAllocations true false null in has size all exists one map filter
+    cel bind optional of none ofNonZeroValue or orValue hasValue value optMap optFlatMap type dyn bool int uint double
+    string bytes list contains startsWith endsWith matches charAt indexOf lastIndexOf lowerAscii upperAscii replace
+    split join substring trim format strings quote reverse quantity isQuantity compareTo isGreaterThan isLessThan sign
+    add sub isInteger asInteger asApproximateFloat semver isSemver major minor patch sum min max isSorted find findAll
+    sets equivalent intersects
+"""
+"""The names of CEL and its libraries, without which a device selector would not compile."""
+_AMOUNT = re.compile(r"[0-9]+(\.[0-9]+){0,2}([kMGTPE]i?|Ki|m)?")
 _SHORTEST_PART = 4
 
 
@@ -130,6 +141,8 @@ class Anonymizer:
         return self._value(value)
 
     def _value(self, value: Any) -> Any:
+        if isinstance(value, dict) and "driver" in value and ("versions" in value or "capacity" in value):
+            return self._device(value)
         if isinstance(value, dict):
             return {
                 self._value(key): inner if _stays(key, value) else self._value(inner) for key, inner in value.items()
@@ -140,6 +153,17 @@ class Anonymizer:
             return _TOKEN.sub(self._token, value)
         return value
 
+    def _device(self, device: Json) -> Json:
+        """Replace the names in a device, keeping the versions and quantities that selectors compare."""
+        amounts = {
+            field: {
+                self._value(name): text if _AMOUNT.fullmatch(text) else self._value(text)
+                for name, text in device.get(field, {}).items()
+            }
+            for field in ("versions", "capacity")
+        }
+        return {field: self._value(inner) for field, inner in device.items() if field not in amounts} | amounts
+
     def _token(self, found: re.Match[str]) -> str:
         """Replace a word, or every part of an address or of a long number that is written in parts."""
         text = found[0]
@@ -147,7 +171,7 @@ class Anonymizer:
             return self._word(text)
         parts = WORD.findall(text)
         is_short = found["numbers"] and len(parts) < 4 and len("".join(parts)) < _LONG_DIGITS
-        if found["time"] or is_short or _NO_ADDRESS.fullmatch(text):
+        if found["time"] or found["amount"] or is_short or _NO_ADDRESS.fullmatch(text):
             return text
         return WORD.sub(lambda part: self._placeholder(part[0]), text)
 
@@ -216,5 +240,5 @@ def _known_part() -> re.Pattern[str]:
 @cache
 def _vocabulary() -> frozenset[str]:
     catalogue = BUNDLED.read_text(encoding="utf-8")
-    texts = [catalogue, catalogue.lower(), _REGION_WORDS, KEPT_WORDS.read_text(encoding="utf-8")]
+    texts = [catalogue, catalogue.lower(), _REGION_WORDS, _CEL_WORDS, KEPT_WORDS.read_text(encoding="utf-8")]
     return frozenset(WORD.findall(" ".join(texts)))

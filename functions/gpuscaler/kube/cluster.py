@@ -17,10 +17,12 @@ from gpuscaler.kube.kinds import Kind, Parsed
 from gpuscaler.kube.node_devices import PublishedDevices, device_classes
 from gpuscaler.kube.nodes import instance_of
 from gpuscaler.kube.parse_cache import ParseCache
+from gpuscaler.kube.pod_claims import held_devices, with_fresh_claims
 from gpuscaler.kube.pods import is_bound_daemon
 from gpuscaler.model.addons import ClusterAutoscalerStatus, ConfigMap, DaemonSet
 from gpuscaler.model.capacity_request import CapacityRequest
 from gpuscaler.model.pod_groups import PodGroup
+from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster, Unreadable
 from gpuscaler.parsing.fields import Json, get_map, get_str
 from gpuscaler.parsing.text import one_line
@@ -36,7 +38,7 @@ class ClusterBuilder:
         self._requests: list[CapacityRequest | Unreadable] = []
         self._held_by_unreadable: dict[str, tuple[DeviceId, ...] | None] = {}
         """By unreadable ResourceClaim, its devices, or None if those cannot be read either."""
-        self.dra_unread = ""
+        self._dra_unread = ""
 
     def parsed(self, kind: Kind[Parsed]) -> list[Parsed]:
         """Return the builder's own list of the objects of one kind."""
@@ -53,6 +55,20 @@ class ClusterBuilder:
                 self._unreadable.append(_unreadable(kind.name, item, error))
                 if kind is kinds.RESOURCE_CLAIM:
                     self._held_by_unreadable[self._unreadable[-1].name] = _held_if_readable(item)
+
+    def forget(self, kind: Kind[Any]) -> None:
+        """Drop the objects of a kind whose list did not arrive whole."""
+        self.parsed(kind).clear()
+        self._unreadable = [item for item in self._unreadable if item.kind != kind.name]
+
+    def has_dra_driver(self) -> bool:
+        return any(daemon.role is Role.DRA_DRIVER for daemon in self._add_ons()[0])
+
+    def go_without_dra(self, why: str) -> None:
+        """Drop all of DRA's objects, since slices without their claims would show taken devices as free."""
+        self._dra_unread = why
+        for kind in kinds.DRA:
+            self.forget(kind)
 
     def mounted_config_maps(self) -> list[str]:
         """Return the keys of the ConfigMaps that configure a device plugin or a MIG manager."""
@@ -78,9 +94,10 @@ class ClusterBuilder:
             PublishedDevices(self.parsed(kinds.RESOURCE_SLICE)),
         )
         claims = self.parsed(kinds.RESOURCE_CLAIM)
-        held = set(chain(*(each.held for each in claims), *filter(None, self._held_by_unreadable.values())))
+        pods = with_fresh_claims(self._sorted(kinds.POD, "namespace", "name"), claims)
+        held = set(chain(held_devices(pods, claims), *filter(None, self._held_by_unreadable.values())))
         return Cluster(
-            pods=self._sorted(kinds.POD, "namespace", "name"),
+            pods=pods,
             nodes=tuple(published.added_to(self._sorted(kinds.NODE, "name"), classes, held, self._nodes_in_doubt())),
             daemon_sets=tuple(daemon_sets),
             config_maps=tuple(config_maps),
@@ -97,7 +114,7 @@ class ClusterBuilder:
             resource_claims=tuple(sorted((each.claim for each in claims), key=attrgetter("key"))),
             claim_templates=self._sorted(kinds.CLAIM_TEMPLATE, "key"),
             remote_devices=published.remote(),
-            dra_unread=self.dra_unread,
+            dra_unread=self._dra_unread,
             unreadable=tuple(sorted(unreadable, key=attrgetter("kind", "name"))),
         )
 

@@ -32,6 +32,8 @@ from gpuscaler.parsing.fields import (
 DeviceId = tuple[str, str, str]
 """A device's driver, pool and name."""
 
+POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
+_FOR_EXTENDED_RESOURCE = "resource.kubernetes.io/extended-resource-claim"
 _UNSUPPORTED_OF_DEVICE = ("consumesCounters", "allowMultipleAllocations", "bindingConditions")
 
 
@@ -63,6 +65,10 @@ class ParsedClaim:
 
     claim: ResourceClaim
     held: tuple[DeviceId, ...]
+    owner: str
+    """The uid of the pod that it was made for."""
+    entry: str
+    """The entry of that pod's `resourceClaims` that it was made for. Empty if it is for an extended resource."""
 
 
 def parse_resource_slice(item: Json) -> ParsedSlice:
@@ -149,7 +155,11 @@ def parse_resource_claim(item: Json) -> ParsedClaim:
         consumers=len(get_maps(status, "reservedFor")),
         deleting=bool(metadata.get("deletionTimestamp")),
     )
-    return ParsedClaim(claim, held_by(item))
+    owners = [each for each in get_maps(metadata, "ownerReferences") if each.get("kind") == "Pod"]
+    annotations = get_map(metadata, "annotations")
+    is_generated = owners and (POD_CLAIM_NAME in annotations or _FOR_EXTENDED_RESOURCE in annotations)
+    owner = get_str(owners[0], "uid") if is_generated else ""
+    return ParsedClaim(claim, held_by(item), owner, get_str(annotations, POD_CLAIM_NAME))
 
 
 def held_by(claim: Json) -> tuple[DeviceId, ...]:

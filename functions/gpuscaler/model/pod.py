@@ -176,6 +176,11 @@ class Pod:
         return bool(self.resource_claims) or any(map(may_be_device, self.requirements.requests))
 
     @property
+    def names_dra(self) -> bool:
+        """Return whether it has a ResourceClaim, or requests a DeviceClass by name."""
+        return bool(self.resource_claims) or any(name.startswith(CLASS_RESOURCE) for name in self.requirements.requests)
+
+    @property
     def is_node_agent(self) -> bool:
         """Return whether it is annotated as a DaemonSet's pod. One that holds a device is work all the same."""
         return bool(self.annotations) and self.annotations.get(DAEMON_SET_POD) == "true" and not self.holds_device

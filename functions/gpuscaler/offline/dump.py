@@ -13,12 +13,12 @@ from gpuscaler.aws.groups import build_account, opted_in
 from gpuscaler.aws.replies import Replies
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.kube.cluster import ClusterBuilder
-from gpuscaler.kube.kinds import KINDS, Resource, api_group_of
+from gpuscaler.kube.kinds import DRA, KINDS, POD, Resource, api_group_of
 from gpuscaler.kube.manifests import WORKLOADS, is_applied, pods_of
 from gpuscaler.kube.state_format import parse_state
 from gpuscaler.kube.state_store import state_name
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.snapshot import Snapshot, Unreadable
+from gpuscaler.model.snapshot import Cluster, Snapshot, Unreadable
 from gpuscaler.model.state import State
 from gpuscaler.model.well_known import NAMESPACE
 from gpuscaler.offline.outputs import AWS_LISTS, TOKEN, outputs
@@ -32,6 +32,10 @@ MAX_MANIFEST_PODS = 200_000
 _KIND_NAMES = (*(kind.name for kind in KINDS), *WORKLOADS)
 _SPELLINGS = {name.lower() + ending: name for name in _KIND_NAMES for ending in ("", "s")}
 _FILTERED = "save the whole output, without --query, jq or jsonpath"
+_NO_DRA = (
+    "the files hold none of DRA's objects; "
+    f"add the output of kubectl get {','.join(kind.plural for kind in DRA)} -A -o json"
+)
 _NEEDED_KEYS = {
     "AutoScalingGroups": ("AutoScalingGroupName", "AvailabilityZones"),
     "Reservations": ("InstanceId", "LaunchTime"),
@@ -151,9 +155,11 @@ class ClusterDump:
         if self.recording:
             # With manifests beside it, a recording answers "what would this have launched?"
             recorded = self.recording.snapshot
-            known = {pod.key for pod in recorded.cluster.pods}
-            pods = recorded.cluster.pods + tuple(pod for pod in cluster.build().pods if pod.key not in known)
-            return replace(recorded, now=now, cluster=replace(recorded.cluster, pods=pods))
+            return replace(recorded, now=now, cluster=_with_manifests(recorded.cluster, cluster.build()))
+        if not any(map(self.objects, DRA)) and (
+            cluster.has_dra_driver() or any(pod.names_dra for pod in cluster.parsed(POD))
+        ):
+            cluster.go_without_dra(_NO_DRA)
         replies = Replies(
             groups=opted_in(self.aws("AutoScalingGroups"), settings.cluster),
             templates=self.aws("LaunchTemplateVersions"),
@@ -233,6 +239,23 @@ class ClusterDump:
             other = self._aws[key].setdefault(identity, item)
             if other is not item and other != item:
                 self._aws[key][identity] = max(other, item, key=_fullness)
+
+
+def _with_manifests(recorded: Cluster, new: Cluster) -> Cluster:
+    """Add to a recorded cluster the pods that it lacks, and what their claims refer to."""
+
+    def joined(old: tuple[Any, ...], added: tuple[Any, ...], name: str = "key") -> tuple[Any, ...]:
+        known = {getattr(each, name) for each in old}
+        return old + tuple(each for each in added if getattr(each, name) not in known)
+
+    return replace(
+        recorded,
+        pods=joined(recorded.pods, new.pods),
+        device_classes=joined(recorded.device_classes, new.device_classes, "name"),
+        resource_claims=joined(recorded.resource_claims, new.resource_claims),
+        claim_templates=joined(new.claim_templates, recorded.claim_templates),
+        unreadable=(*recorded.unreadable, *new.unreadable),
+    )
 
 
 def _with_encoded_user_data(version: Json) -> Json:

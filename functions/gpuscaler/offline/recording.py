@@ -19,7 +19,7 @@ from gpuscaler.model.plan import Plan
 from gpuscaler.model.plan_format import plan_document
 from gpuscaler.model.plausible_state import plausible_state
 from gpuscaler.model.settings import Settings
-from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.snapshot import Cluster, Snapshot
 from gpuscaler.parsing.fields import Json, get_int, get_map, get_maps, get_str
 from gpuscaler.parsing.validation import first_error
 from gpuscaler.release import release
@@ -47,7 +47,7 @@ class Recording:
     def of(cls, events: Sequence[Json], settings: Settings, snapshot: Snapshot, plan: Plan) -> "Recording":
         """Build a recording, leaving out tag values and event bodies that could hold secrets."""
         account = replace(snapshot.account, groups=tuple(map(_without_foreign_values, snapshot.account.groups)))
-        snapshot = replace(snapshot, account=account)
+        snapshot = replace(snapshot, account=account, cluster=_without_unused_claims(snapshot.cluster))
         return cls([_without_secrets(event) for event in events], settings, snapshot, plan_document(plan), release())
 
     @property
@@ -80,6 +80,21 @@ def parse_recording(document: Json) -> Recording:
     snapshot = replace(snapshot, state=plausible_state(snapshot.state, snapshot.now))
     events, plan = get_maps(document, "events"), get_map(document, "plan")
     return Recording(events, settings, snapshot, plan, get_str(document, "release"))
+
+
+def _without_unused_claims(cluster: Cluster) -> Cluster:
+    """Drop the ResourceClaims and templates that no pod names. The nodes already say which devices are taken."""
+    named = {
+        f"{pod.namespace}/{name}"
+        for pod in cluster.pods
+        for source in pod.claim_sources
+        for name in (source.claim, source.template)
+    }
+    return replace(
+        cluster,
+        resource_claims=tuple(claim for claim in cluster.resource_claims if claim.key in named),
+        claim_templates=tuple(template for template in cluster.claim_templates if template.key in named),
+    )
 
 
 def _without_foreign_values(group: Group) -> Group:

@@ -19,6 +19,7 @@ from gpuscaler.log import logger
 from gpuscaler.model.addons import ConfigMap
 from gpuscaler.model.gang_kinds import pod_group_of
 from gpuscaler.model.group import Mode
+from gpuscaler.model.pod import Pod
 from gpuscaler.model.snapshot import Account, Cluster, Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.model.well_known import OUR_TAINTS
@@ -26,6 +27,11 @@ from gpuscaler.parsing.fields import Json
 from gpuscaler.reconcile.clients import Clients
 
 _NOT_SUCCEEDED = "status.phase!=Succeeded"
+_WHY_DRA_IS_UNREAD = {
+    FORBIDDEN: "gpuscaler may not list DeviceClasses, ResourceSlices and ResourceClaims; "
+    "apply the output of gpuscaler manifest",
+    NOT_FOUND: "the API server does not serve resource.k8s.io, as Kubernetes does from 1.34; upgrade the cluster",
+}
 
 
 def observe(
@@ -114,6 +120,7 @@ class Observer:
         if any(pod.node not in foreign if pod.node else pod.wants_device(self._declared) for pod in pods if pod.claims):
             for kind in (kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS):
                 self._read(cluster, kind)
+        self._read_dra(cluster, [pod for pod in pods if pod.node not in foreign and not pod.finished], everything)
         selects_namespaces = any(
             term.namespace_selector
             for pod in pods
@@ -130,9 +137,7 @@ class Observer:
     def _read(self, cluster: ClusterBuilder, kind: Kind[Any], fields: str = "", namespace: str = "") -> None:
         """Add a kind's objects to `cluster`. An optional kind that is not installed or not granted has none."""
         try:
-            for page in self._clients.kube.pages_of(kind, fields, namespace):
-                cluster.add(kind, page["items"])
-                self._between_pages()
+            self._list(cluster, kind, fields, namespace)
         except RefusedError as error:
             if not kind.optional or error.code not in (FORBIDDEN, NOT_FOUND):
                 raise
@@ -141,6 +146,36 @@ class Observer:
             if kind is not kinds.CLUSTER_POLICY:
                 logger.warning(str(error))
             self._between_pages()
+
+    def _list(self, cluster: ClusterBuilder, kind: Kind[Any], fields: str = "", namespace: str = "") -> None:
+        for page in self._clients.kube.pages_of(kind, fields, namespace):
+            cluster.add(kind, page["items"])
+            self._between_pages()
+
+    def _read_dra(self, cluster: ClusterBuilder, pods: Sequence[Pod], everything: bool) -> None:
+        """Read DRA's objects, if a driver or one of these pods suggests them.
+
+        The claims come after the pods and the slices, so every device that a listed pod holds shows as taken.
+        """
+        if not cluster.has_dra_driver() and not any(pod.names_dra for pod in pods):
+            return
+        waiting = [pod for pod in pods if not pod.node and pod.wants_device(self._declared)]
+        needs_devices = everything or waiting or any(group.instances for group in self._account.groups)
+        try:
+            self._list(cluster, kinds.DEVICE_CLASS)
+            for kind in (kinds.RESOURCE_SLICE, kinds.RESOURCE_CLAIM) if needs_devices else ():
+                self._list(cluster, kind)
+        except RefusedError as error:
+            if error.code not in _WHY_DRA_IS_UNREAD:
+                raise
+            cluster.go_without_dra(_WHY_DRA_IS_UNREAD[error.code])
+            logger.warning(str(error))
+            self._between_pages()
+            return
+        made = {each.claim.key for each in cluster.parsed(kinds.RESOURCE_CLAIM)}
+        sources = ((pod, source) for pod in waiting for source in pod.claim_sources)
+        if any(source.template and f"{pod.namespace}/{source.claim}" not in made for pod, source in sources):
+            self._read(cluster, kinds.CLAIM_TEMPLATE)
 
     def _read_pod_groups(self, cluster: ClusterBuilder) -> None:
         """Read the PodGroups and queues of the schedulers that have a pod waiting."""

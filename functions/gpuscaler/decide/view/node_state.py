@@ -95,7 +95,9 @@ class NodeClassifier:
         """
         if node_view.unreadable:
             state = NodeState.STARTING if node_view.within_startup_timeout else NodeState.MAINTENANCE
-            return state, Why(Reason.UNREADABLE, "is left alone, since it or a pod on it cannot be read")
+            return state, Why(
+                Reason.UNREADABLE, "is left alone, since it, a pod on it or one of its ResourceSlices cannot be read"
+            )
         timeout = node_view.deadline - node_view.started_at
         if not node_view.within_startup_timeout and (
             cause := self._matcher.why_in_doubt(node_view.asg, node_view.instance, timeout)
