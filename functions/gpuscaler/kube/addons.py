@@ -8,9 +8,11 @@ from datetime import datetime
 from functools import lru_cache
 
 from gpuscaler.errors import InputError
+from gpuscaler.kube.dra import parse_claim_sources
 from gpuscaler.kube.limits import Limit, check_names
 from gpuscaler.kube.pod_requirements import parse_pod_requirements
 from gpuscaler.model.addons import CONFIG_LABEL, ClusterAutoscalerStatus, ConfigMap, ConfigSource, DaemonSet
+from gpuscaler.model.dra_drivers import COMPUTE_DOMAIN_DRIVER, EFA_DRIVER, NEURON_DRIVER, NVIDIA_DRIVER
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.role import Role
 from gpuscaler.parsing.fields import Json, get_map, get_maps, get_required, get_str, get_str_map, get_strs, get_time
@@ -33,6 +35,7 @@ _ROLES = (
     ("nvidia-device-plugin|nvidia/k8s-device-plugin", Role.PLUGIN),
 )
 """The first match wins: the plugin's chart puts its own name and image on the others that it installs."""
+_NVIDIA_CONTAINERS = {"compute-domains": COMPUTE_DOMAIN_DRIVER, "gpus": NVIDIA_DRIVER}
 
 
 def role_of(name: str, spec: Json) -> Role:
@@ -58,7 +61,25 @@ def parse_daemon_set(item: Json) -> DaemonSet:
     labels = FrozenDict(get_str_map(get_map(item, "spec", "template", "metadata"), "labels"))
     check_names((namespace, name, source.config_map, *labels, *labels.values()))
     Limit.LABELS.check(len(labels))
-    return DaemonSet(namespace, name, requirements, role, source, labels)
+    drivers, claims = _dra_drivers(name, spec, role), parse_claim_sources(spec, {})
+    return DaemonSet(namespace, name, requirements, role, source, labels, drivers, claims)
+
+
+def _dra_drivers(name: str, spec: Json, role: Role) -> tuple[str, ...]:
+    """Return the known drivers that the DaemonSet runs. NVIDIA's has a container for each of its two."""
+    containers = get_maps(spec, "containers")
+    words = " ".join((name, *(get_str(each, field) for each in containers for field in ("name", "image"))))
+    if "dranet" in words:
+        return (EFA_DRIVER,)
+    if role is not Role.DRA_DRIVER:
+        return ()
+    if "neuron" in words:
+        return (NEURON_DRIVER,)
+    if "nvidia" not in words:
+        return ()
+    names = {get_str(container, "name") for container in containers}
+    named = tuple(driver for container, driver in _NVIDIA_CONTAINERS.items() if container in names)
+    return named or ((NVIDIA_DRIVER,) if "kubelet-plugin" in name else ())
 
 
 def config_map_key(item: Json) -> str:

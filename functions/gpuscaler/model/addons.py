@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from gpuscaler.model.dra import ClaimSource
 from gpuscaler.model.frozen import EMPTY, FrozenDict
 from gpuscaler.model.pod import PodRequirements
 from gpuscaler.model.role import Role
@@ -44,6 +45,9 @@ class DaemonSet:
     source: ConfigSource = ConfigSource()
     labels: FrozenDict[str] = EMPTY
     """The labels of its pods."""
+    dra_drivers: tuple[str, ...] = ()
+    """The known DRA drivers whose ResourceSlices its pods publish."""
+    claim_sources: tuple[ClaimSource, ...] = ()
 
     @property
     def key(self) -> str:

@@ -31,6 +31,7 @@ def plugins_digest(daemon_sets: Sequence[DaemonSet], config_maps: Sequence[Confi
             _requirements(daemon_set.requirements),
             [source.config_map, source.fixed_key, source.node_label, source.default_key],
             [source.fallbacks, source.mig_strategy, source.version],
+            *daemon_set.dra_drivers,
         ]
         for daemon_set in daemon_sets
         for source in (daemon_set.source,)

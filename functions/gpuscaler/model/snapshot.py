@@ -76,6 +76,11 @@ class Cluster:
     """Why DRA's objects were not read although a pod or a DaemonSet suggests them, and the way out."""
     unreadable: tuple[Unreadable, ...] = ()
 
+    @property
+    def shows_dra(self) -> bool:
+        """Return whether DRA is in use and was read, so that a ResourceSlice which is not here does not exist."""
+        return bool(self.device_classes) and not self.dra_unread
+
 
 @dataclass(frozen=True, slots=True)
 class Account:

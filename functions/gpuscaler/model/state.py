@@ -225,11 +225,24 @@ class RequestProgress(Stored):
     was_ready: bool = False
 
 
+class ObservedDevices(Stored):
+    """Consecutive devices of a node's ResourceSlices that differ only in the values of their attributes."""
+
+    driver: str
+    count: Annotated[int, Field(ge=1, le=1000)]
+    attributes: dict[str, Annotated[tuple[bool | int | str, ...], Field(min_length=1)]] = {}
+    """The value of each device, or the one that they share. A name with no domain is in the driver's."""
+    versions: dict[str, str] = {}
+    capacity: dict[str, str] = {}
+    unsupported: str = ""
+
+
 class ObservedNode(Stored):
     """What healthy nodes of one instance type have shown."""
 
     allocatable: dict[str, int]
     labels: dict[str, str]
+    devices: tuple[ObservedDevices, ...] = ()
 
 
 class TaintHistory(Stored):

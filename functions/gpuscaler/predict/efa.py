@@ -1,5 +1,6 @@
 """Predict the EFA interfaces that a node advertises, which only the EFA device plugin does."""
 
+from gpuscaler.model.dra_drivers import EFA_DRIVER
 from gpuscaler.model.pool_settings import POOL_LABEL
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import EFA
@@ -7,7 +8,6 @@ from gpuscaler.model.role import Role
 from gpuscaler.predict.draft import TEMPLATE, NodeDraft
 
 _INSTALL = "helm install efa aws-efa-k8s-device-plugin --repo https://aws.github.io/eks-charts -n kube-system"
-_DRA_DRIVER = "dranet"
 
 
 def offer_efa(node: NodeDraft) -> None:
@@ -21,9 +21,7 @@ def offer_efa(node: NodeDraft) -> None:
         node.why_not_offered[EFA] = "its launch template attaches no EFA interface" + _advice_for_a_pool(node)
     elif node.running(Role.EFA_PLUGIN):
         node.offer({EFA: node.bootstrap.efa_interfaces}, TEMPLATE)
-    elif driver := next(
-        (daemon for daemon in node.cluster.daemon_sets if _DRA_DRIVER in daemon.name and not node.why_not(daemon)), None
-    ):
+    elif driver := next((daemon for daemon in node.publishers(EFA_DRIVER) if not node.why_not(daemon)), None):
         node.why_not_offered[EFA] = f"no {Role.EFA_PLUGIN} runs there, and {driver.key} hands EFA out through claims"
     elif node.installed(Role.EFA_PLUGIN):
         why = node.why_none_runs(Role.EFA_PLUGIN)

@@ -10,6 +10,7 @@ from gpuscaler.model.role import Role
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.state import ObservedNode
 from gpuscaler.predict import kubelet
+from gpuscaler.predict.dra import leave_to_dra
 from gpuscaler.predict.draft import FORMULA, HARDWARE, NODE, OURS, TAG, TEMPLATE, NodeDraft
 from gpuscaler.predict.driver import why_no_driver
 from gpuscaler.predict.efa import offer_efa
@@ -49,6 +50,7 @@ def draft_node(
         proven,
         group.mode is not Mode.OBSERVE,
         topology_labels=topology.by_zone(group, instance_type.name),
+        observed_devices=observed.devices if observed else (),
     )
     node.label(_kubelet_labels(instance_type, group, bootstrap.image), HARDWARE)
     node.label(bootstrap.labels, TEMPLATE)
@@ -68,7 +70,10 @@ def draft_node(
     if observed:
         _apply_observed(node, observed)
     offer_efa(node)
-    if node.ours_to_label and (devices := accelerators(node.resources)):
+    devices = accelerators(node.resources)
+    if node.dra_only and not devices and not node.why_no_devices:
+        devices = {PLAIN_DEVICE[instance_type.maker]: instance_type.devices}
+    if node.ours_to_label and devices:
         known = node.sharing_labels
         node.label(as_advertised(instance_type, devices, node.labels) if known is None else known, OURS, override=False)
     return node
@@ -120,7 +125,7 @@ def _offer_devices(node: NodeDraft, tagged: Tagged) -> None:
     is_linux = node.bootstrap.image is not Image.WINDOWS
     if is_linux and instance_type.maker == "NVIDIA":
         start_nvidia(node)
-    elif is_linux and instance_type.maker in _PLUGINS:
+    elif is_linux and instance_type.maker in _PLUGINS and not leave_to_dra(node, _PLUGINS[instance_type.maker]):
         node.require(_PLUGINS[instance_type.maker])
         if not node.installed(_PLUGINS[instance_type.maker]) and not node.proven:
             node.warn(
@@ -137,7 +142,7 @@ def _offer_devices(node: NodeDraft, tagged: Tagged) -> None:
         node.why_no_devices = node.why_no_devices or no_driver
         node.resources = {name: value for name, value in node.resources.items() if not is_accelerator(name)}
     devices = {name: count for name, count in tagged.resources.items() if is_accelerator(name)}
-    if devices and not node.configured and not node.why_no_devices:
+    if devices and not node.configured and not node.why_no_devices and not node.dra_only:
         _replace_devices(node, devices, TAG)
 
 

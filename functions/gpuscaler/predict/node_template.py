@@ -15,6 +15,7 @@ from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.state import ObservedNode
 from gpuscaler.model.why import Why
 from gpuscaler.predict.daemons import DaemonShare, LiveDaemons
+from gpuscaler.predict.dra import accelerator_driver, node_devices, publish_devices
 from gpuscaler.predict.draft import OURS, NodeDraft
 from gpuscaler.predict.kubelet import volume_gib
 from gpuscaler.predict.node import draft_node
@@ -70,6 +71,8 @@ def predict(
         if name in types
     }
     for node in nodes.values():
+        others = (seen for name, seen in observed_nodes.items() if name != node.instance_type.name)
+        publish_devices(node, (run for seen in others for run in seen.devices))
         if node.ours_to_label and node.resources.get(NVIDIA_GPU):
             node.label(
                 {well_known.ACCELERATOR_LABEL: well_known.accelerator_name(node.instance_type.model)},
@@ -103,12 +106,15 @@ def _common(drafts: list[NodeDraft], shares: list[DaemonShare]) -> NodeTemplate:
     makers = {node.instance_type.maker for node in drafts}
     has_plain_name = len(makers) == 1 and first.bootstrap.image is not Image.WINDOWS
     plain = PLAIN_DEVICE.get(first.instance_type.maker) if has_plain_name else None
+    poorest = min(drafts, key=_richness)
     return NodeTemplate(
         allocatable=FrozenDict(offered),
         variants=tuple(FrozenDict(labels) for node in drafts for labels in node.variants()),
         taints=tuple(sorted({taint for node in drafts for taint in node.taints})),
         sources=FrozenDict(
-            {key: first.sources[key] for key in first.labels} | {name: least[name].sources[name] for name in offered}
+            {key: first.sources[key] for key in first.labels}
+            | {name: least[name].sources[name] for name in offered}
+            | {driver: poorest.sources[driver] for driver in poorest.devices}
         ),
         daemons=FrozenDict({name: max(other.get(name, 0) for other in requests) for own in requests for name in own}),
         daemons_by_name=FrozenDict({key: FrozenDict(own) for share in shares for key, own in share.by_name.items()}),
@@ -132,4 +138,12 @@ def _common(drafts: list[NodeDraft], shares: list[DaemonShare]) -> NodeTemplate:
         volume_gib=min(volume_gib(node.instance_type, node.bootstrap) for node in drafts),
         why_no_devices=next((node.why_no_devices for node in drafts if node.why_no_devices), None),
         why_not_offered=FrozenDict(pair for node in drafts for pair in node.why_not_offered.items()),
+        devices=node_devices(poorest),
     )
+
+
+def _richness(node: NodeDraft) -> tuple[int, int, int, bool]:
+    """Rank a type by its published accelerators, their memory and its other devices. One that was seen comes first."""
+    counts = {driver: len(devices) for driver, devices in node.devices.items()}
+    memory = node.instance_type.device_memory_mib
+    return counts.get(accelerator_driver(node), 0), memory, sum(counts.values()), not node.observed_devices

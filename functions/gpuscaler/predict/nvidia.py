@@ -6,12 +6,15 @@ from dataclasses import replace
 from gpuscaler.errors import InputError
 from gpuscaler.model.addons import DEFAULT_MIG_CONFIG, DEPLOY_LABEL, ConfigMap, DaemonSet
 from gpuscaler.model.bootstrap import Image, Sharing
+from gpuscaler.model.dra_drivers import NVIDIA_DRIVER
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.role import Role
 from gpuscaler.model.well_known import ACCELERATOR_LABEL
 from gpuscaler.model.why import Why
 from gpuscaler.predict import mig
 from gpuscaler.predict.advertised import advertised, discovered_labels
+from gpuscaler.predict.dra import leave_to_dra
+from gpuscaler.predict.dra_devices import nvidia_devices
 from gpuscaler.predict.draft import EDIT_POLICY, HARDWARE, NodeDraft
 from gpuscaler.predict.gpus import Gpu, gpu_of
 from gpuscaler.predict.plugin_config import chosen_key, parse_config
@@ -48,6 +51,11 @@ def start_nvidia(node: NodeDraft) -> None:
         node.label(discovered_labels(node.instance_type, gpu, seen, layout), gfd.role, override=False)
     if sharing.strategy == "mps" and not node.bootstrap.host_plugin:
         _require_mps_daemon(node)
+    if node.dra_only or node.publishes(NVIDIA_DRIVER):
+        node.publish(nvidia_devices(node.instance_type, layout), HARDWARE if layout == whole else "the MIG layout")
+    if node.dra_only:
+        node.sharing_labels = as_configured(node.instance_type, sharing, layout)
+        return
     if layout != whole:
         origin = " and ".join(filter(None, (origin, "the MIG layout")))
     try:
@@ -88,12 +96,15 @@ def _label_the_hardware(node: NodeDraft) -> None:
         node.label({_PRESENT: "true"}, _OPERATOR)
         if node.labels.get(DEPLOY_LABEL + "operands") != "false":
             node.label({DEPLOY_LABEL + name: "true" for name in _OPERANDS}, _OPERATOR, override=False)
+            if any(daemon.is_operand for daemon in node.installed(Role.DRA_DRIVER)):
+                node.label({DEPLOY_LABEL + "dra-driver": "true"}, _OPERATOR, override=False)
     node.builds_driver = any(not node.why_not(_for_any_os(driver)) for driver in node.installed(Role.DRIVER))
     if (
         node.bootstrap.image is Image.AL2023
         and not version
         and not node.running(Role.PLUGIN)
-        and _plugin_with(node, _PRESENT)
+        and not node.publishes(NVIDIA_DRIVER)
+        and (_plugin_with(node, _PRESENT) or _with_label(node, _PRESENT).publishes(NVIDIA_DRIVER))
     ):
         node.label({_PRESENT: "true"}, node.bootstrap.image)
         node.warn(Reason.PLUGIN_UNSEEN, f"the plugin needs {_PRESENT}, which nodeadm sets only from 1.35 on")
@@ -137,7 +148,11 @@ def _doubt_vendor_label(node: NodeDraft, nfd: DaemonSet) -> None:
 
 def _plugin_with(node: NodeDraft, label: str) -> DaemonSet | None:
     """Return the device plugin that would run if the node also had this label."""
-    return replace(node, labels={label: "true"} | node.labels).running(Role.PLUGIN)
+    return _with_label(node, label).running(Role.PLUGIN)
+
+
+def _with_label(node: NodeDraft, label: str) -> NodeDraft:
+    return replace(node, labels={label: "true"} | node.labels)
 
 
 def _sharing(node: NodeDraft) -> tuple[Sharing, str]:
@@ -150,6 +165,9 @@ def _sharing(node: NodeDraft) -> tuple[Sharing, str]:
         if node.bootstrap.host_plugin_fault:
             _record_no_devices(node, Reason.PLUGIN_CONFIG_INVALID, f"in {origin}, {node.bootstrap.host_plugin_fault}")
         return host, origin if host.replicas else ""
+    if plugin is None and leave_to_dra(node, Role.PLUGIN):
+        # The DRA driver publishes every MIG device, as the plugin's strategy mixed does.
+        return Sharing(mig_strategy="mixed"), ""
     if plugin is None:
         node.require(Role.PLUGIN)
         if not node.installed(Role.PLUGIN) and not node.proven:
@@ -246,7 +264,7 @@ def _layout(node: NodeDraft, gpu: Gpu | None, sharing: Sharing) -> mig.Layout | 
             name = "of its Bottlerocket settings"
             sliced = sharing.mig_strategy == "single"
             return mig.bottlerocket_layout(node.bootstrap.host_mig, gpu, node.instance_type.devices) if sliced else None
-        if node.labels.get(DEPLOY_LABEL + "device-plugin") == "true" and node.running(Role.GFD):
+        if node.labels.get(DEPLOY_LABEL + "device-plugin") == "true" and (node.dra_only or node.running(Role.GFD)):
             node.label({DEPLOY_LABEL + "mig-manager": "true", mig.LAYOUT_LABEL: name}, _OPERATOR, override=False)
         if name == mig.DISABLED:
             return None

@@ -95,7 +95,7 @@ class _ViewBuilder:
             self._classifier.classify(asg, instance, prediction.by_type.get(instance.type, prediction.node_template))
             for instance in asg.instances
         )
-        observed_nodes = self._observed_nodes(asg, node_views, earlier)
+        observed_nodes = self._observed_nodes(asg, node_views, earlier, prediction)
         if node_views:
             own_nodes = {node_view.name for node_view in node_views if node_view.instance.current}
             taints = taint_histories(asg, node_views, taints, declared)
@@ -184,7 +184,7 @@ class _ViewBuilder:
         )
 
     def _observed_nodes(
-        self, asg: Group, node_views: Sequence[NodeView], earlier: Mapping[str, ObservedNode]
+        self, asg: Group, node_views: Sequence[NodeView], earlier: Mapping[str, ObservedNode], prediction: Prediction
     ) -> dict[str, ObservedNode]:
         observed_nodes = {}
         for name in asg.types:
@@ -194,7 +194,8 @@ class _ViewBuilder:
                 if node_view.node and _may_learn_from(node_view) and node_view.instance.type == name
             ]
             instance_type = self._snapshot.account.instance_types.get(name)
-            if instance_type and (observed := observe_nodes(healthy_nodes, instance_type, earlier.get(name))):
+            template = prediction.by_type.get(name)
+            if instance_type and (observed := observe_nodes(healthy_nodes, instance_type, earlier.get(name), template)):
                 observed_nodes[name] = observed
         return observed_nodes
 

@@ -1,0 +1,24 @@
+"""The DRA drivers that gpuscaler knows by name."""
+
+from collections.abc import Iterable
+
+from gpuscaler.model.dra import Device, NodeDevices
+from gpuscaler.model.resources import AMD_GPU, NEURON, NVIDIA_GPU
+
+NVIDIA_DRIVER = "gpu.nvidia.com"
+COMPUTE_DOMAIN_DRIVER = "compute-domain.nvidia.com"
+NEURON_DRIVER = "neuron.aws.com"
+EFA_DRIVER = "dra.net"
+ACCELERATOR_DRIVERS = {NVIDIA_GPU: NVIDIA_DRIVER, NEURON: NEURON_DRIVER, AMD_GPU: "gpu.amd.com"}
+"""By plain resource, the driver that publishes the same hardware."""
+PARENT = f"{NVIDIA_DRIVER}/parentUUID"
+"""The attribute that names the GPU of a MIG device."""
+
+
+def accelerator_devices(published: NodeDevices | None) -> list[Device]:
+    return [each for each in published.devices if each.driver in ACCELERATOR_DRIVERS.values()] if published else []
+
+
+def physical_count(devices: Iterable[Device]) -> int:
+    """Count the accelerators that the devices are, or are slices of."""
+    return len({device.attributes.get(PARENT, device.name) for device in devices})
