@@ -46,7 +46,7 @@ def converted(capture, folder, *more):
     return yaml.safe_load((folder / "scenario.yaml").read_text())
 
 
-@pytest.mark.parametrize("name", ["spot-interruption", "zone-sold-out", "lost-gpu", "time-slicing"])
+@pytest.mark.parametrize("name", ["spot-interruption", "zone-sold-out", "lost-gpu", "time-slicing", "claims-from-zero"])
 def test_a_captured_scenario_comes_to_the_same_end(name, tmp_path, monkeypatch):
     was = captured(EVENTS / name, tmp_path / "capture", monkeypatch)
 

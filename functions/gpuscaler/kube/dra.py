@@ -33,7 +33,7 @@ DeviceId = tuple[str, str, str]
 """A device's driver, pool and name."""
 
 POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
-_FOR_EXTENDED_RESOURCE = "resource.kubernetes.io/extended-resource-claim"
+FOR_EXTENDED_RESOURCE = "resource.kubernetes.io/extended-resource-claim"
 _UNSUPPORTED_OF_DEVICE = ("consumesCounters", "allowMultipleAllocations", "bindingConditions")
 
 
@@ -157,7 +157,7 @@ def parse_resource_claim(item: Json) -> ParsedClaim:
     )
     owners = [each for each in get_maps(metadata, "ownerReferences") if each.get("kind") == "Pod"]
     annotations = get_map(metadata, "annotations")
-    is_generated = owners and (POD_CLAIM_NAME in annotations or _FOR_EXTENDED_RESOURCE in annotations)
+    is_generated = owners and (POD_CLAIM_NAME in annotations or FOR_EXTENDED_RESOURCE in annotations)
     owner = get_str(owners[0], "uid") if is_generated else ""
     return ParsedClaim(claim, held_by(item), owner, get_str(annotations, POD_CLAIM_NAME))
 

@@ -40,6 +40,9 @@ class PublishedDevices:
     def remote(self) -> tuple[Device, ...]:
         return tuple(device for _, device in self._by_node.get("", ()))
 
+    def ids_on(self, node: str) -> list[DeviceId]:
+        return [key for key, _ in self._by_node.get(node, ())]
+
     def added_to(
         self, nodes: Iterable[Node], classes: Sequence[DeviceClass], held: Set[DeviceId], in_doubt: Set[str]
     ) -> Iterator[Node]:

@@ -3,6 +3,7 @@
 from gpuscaler.sim.api_server import ApiServer, Object, key_of
 from gpuscaler.sim.disruption_controller import refill_budgets
 from gpuscaler.sim.leader_worker_sets import LeaderWorkerSets
+from gpuscaler.sim.resource_claims import ResourceClaims
 
 REPLACING = ("ReplicaSet", "Job", "StatefulSet")
 
@@ -16,6 +17,7 @@ class Controllers:
         self._replaces: dict[str, str] = {}
         self._replacements: dict[str, str] = {}
         self._leader_worker_sets = LeaderWorkerSets(api)
+        self._resource_claims = ResourceClaims(api)
 
     def forget(self, pod: Object) -> None:
         """Stop replacing the pod, as when its owner has been scaled down."""
@@ -36,6 +38,7 @@ class Controllers:
             self.forget(worker)
             self._api.remove("pods", worker)
         self._leader_worker_sets.create_workers()
+        self._resource_claims.step()
         refill_budgets(self._api)
 
     def _replace_pods(self) -> None:

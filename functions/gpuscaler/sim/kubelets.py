@@ -16,6 +16,7 @@ from pydantic.alias_generators import to_camel
 
 from gpuscaler.aws.catalogue import bundled
 from gpuscaler.model import well_known
+from gpuscaler.model.formatting import pluralize
 from gpuscaler.model.resources import NVIDIA_GPU
 from gpuscaler.model.settings_base import Duration
 from gpuscaler.parsing.fields import get_time, rfc3339
@@ -50,7 +51,9 @@ class Behaviour(Strict):
     plugin_after: Duration | Literal["never"] = timedelta(seconds=30)
     """From Ready until the devices are advertised."""
     devices: dict[str, int] | None = None
-    """By default, the type's physical NVIDIA GPUs."""
+    """By default, the type's physical NVIDIA GPUs, unless it has `slices`."""
+    slices: dict[str, list[dict[str, Any]]] = {}
+    """By DRA driver, the `devices` of the ResourceSlice that it publishes after `plugin_after`."""
     allocatable: dict[str, str] = {}
     labels: dict[str, str] = {}
     taints: list[dict[str, str]] = []
@@ -127,7 +130,6 @@ class Kubelets:
         self._booted += 1
         name = f"ip-10-0-{self._booted // 250}-{self._booted % 250 + 1}"
         name = f"gpu-box-{self._booted}" if machine.unmatched else name
-        devices = {NVIDIA_GPU: bundled().types[kind].devices} if machine.devices is None else machine.devices
         is_bad = machine.bad_every and self._booted % machine.bad_every == 0
         is_slow = ".metal" in kind and "joins_after" not in machine.model_fields_set
         stages = (
@@ -136,7 +138,7 @@ class Kubelets:
                 lambda: self._join(name, instance, kind, zone, machine),
             ),
             (READY_AFTER, lambda: self._turn_ready(instance, machine, age > _METAL_JOINS_AFTER)),
-            ("never" if is_bad else machine.plugin_after, lambda: self.advertise(instance, devices)),
+            ("never" if is_bad else machine.plugin_after, lambda: self._start_plugins(instance, kind, machine)),
         )
         elapsed = timedelta()
         for delay, stage in stages:
@@ -176,6 +178,16 @@ class Kubelets:
         """Return the instance that the Node runs on, whether or not the Node says so."""
         named = str(node.get("spec", {}).get("providerID", "")).rpartition("/")[2]
         return named or self._instances.get(node["metadata"]["name"], "")
+
+    def _start_plugins(self, instance: str, kind: str, machine: Machine) -> None:
+        if machine.devices or not machine.slices:
+            physical = {NVIDIA_GPU: bundled().types[kind].devices}
+            self.advertise(instance, physical if machine.devices is None else machine.devices)
+        if instance in self._running and (node := self.node_of(instance)):
+            name = node["metadata"]["name"]
+            for driver, devices in machine.slices.items():
+                self._api.create("resourceslices", slice_object(name, driver, devices))
+                self._timeline.note("node", f"{name} publishes {pluralize(len(devices), 'device')} of {driver}")
 
     def advertise(self, instance: str, devices: dict[str, int]) -> None:
         if instance in self._running and (node := self.node_of(instance)):
@@ -310,6 +322,16 @@ class Kubelets:
 
 def _changed(machine: Machine, by: Behaviour) -> Machine:
     return machine.model_copy(update={key: getattr(by, key) for key in by.model_fields_set - {"instance"}})
+
+
+def slice_object(node: str, driver: str, devices: Sequence[Object]) -> Object:
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {"name": f"{node}-{driver}"},
+        "spec": {"driver": driver, "nodeName": node, "pool": pool, "devices": list(devices)},
+    }
 
 
 def daemon_pod(key: str, node: str, fares: str) -> Object:

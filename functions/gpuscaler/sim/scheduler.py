@@ -5,10 +5,12 @@ It stands in for a batch scheduler too, by binding the pods of a PodGroup only o
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gpuscaler.decide.placement.pod_classes import is_waiting, queue_order
 from gpuscaler.kube.cluster import ClusterBuilder
-from gpuscaler.kube.kinds import CONFIG_MAP, KINDS, PDB
+from gpuscaler.kube.kinds import CONFIG_MAP, KINDS, PDB, RESOURCE_SLICE
+from gpuscaler.kube.node_devices import PublishedDevices
 from gpuscaler.model.gang_kinds import pod_group_of
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Pod
 from gpuscaler.model.pod_groups import PodGroup, PodGroups
@@ -18,14 +20,23 @@ from gpuscaler.parsing.fields import rfc3339
 from gpuscaler.schedule.filters import NodeInfo
 from gpuscaler.schedule.scheduler_state import SchedulerState
 from gpuscaler.sim.api_server import COLLECTIONS, ApiServer
+from gpuscaler.sim.resource_claims import ResourceClaims
 from gpuscaler.sim.timeline import Timeline
 
 _UNUSED = (CONFIG_MAP, PDB)
 
 
+class _Placed(NamedTuple):
+    pod: Pod
+    node: NodeInfo
+    taken: frozenset[int]
+    """The node's devices that were taken before the pod came."""
+
+
 class Scheduler:
     def __init__(self, api: ApiServer, timeline: Timeline) -> None:
         self._api, self._timeline = api, timeline
+        self._claims = ResourceClaims(api)
         self.refuses: dict[str, str] = {}
         """Pods that a filter we do not model keeps off every node, and its message."""
         self._last_seen: object = None
@@ -41,20 +52,24 @@ class Scheduler:
             builder.add(kind, items)
         cluster = builder.build()
         scheduler_state, pod_groups = SchedulerState(cluster), PodGroups(cluster.pod_groups)
+        published = PublishedDevices(builder.parsed(RESOURCE_SLICE))
         batches: dict[PodGroup | str, list[Pod]] = defaultdict(list)
         for pod in sorted(filter(_is_queued, cluster.pods), key=queue_order):
-            batches[pod_groups.get(pod_group_of(pod)) or pod.key].append(pod)
+            if self._claims.exist_for(pod):
+                batches[pod_groups.get(pod_group_of(pod)) or pod.key].append(pod)
         bound = Counter(pod_groups.get(pod_group_of(pod)) for pod in cluster.pods if pod.node and not pod.deleting)
         for batch, pods in batches.items():
             is_whole = not isinstance(batch, PodGroup) or (
                 not batch.held_for
                 and len(self._place(pods, scheduler_state.fork(), cluster)) + bound[batch] >= batch.minimum
             )
-            nodes = self._place(pods, scheduler_state, cluster) if is_whole else {}
+            placed = self._place(pods, scheduler_state, cluster) if is_whole else {}
             for pod in pods:
-                self._answer(pod, nodes.get(pod.key), len(cluster.nodes))
+                if found := placed.get(pod.key):
+                    self._claims.allocate(found.pod, found.node, found.taken, published.ids_on(found.node.name))
+                self._answer(pod, found.node.name if found else None, len(cluster.nodes))
 
-    def _place(self, pods: Sequence[Pod], scheduler_state: SchedulerState, cluster: Cluster) -> dict[str, str]:
+    def _place(self, pods: Sequence[Pod], scheduler_state: SchedulerState, cluster: Cluster) -> dict[str, _Placed]:
         allocatable = {node.name: node.allocatable for node in cluster.nodes}
 
         def score(node_info: NodeInfo) -> tuple[int, float]:
@@ -64,7 +79,7 @@ class Scheduler:
             )
             return -sum(taint.effect == "PreferNoSchedule" for taint in node_info.taints), free
 
-        nodes = {}
+        placed = {}
         for waiting in pods:
             pod = scheduler_state.resolved(waiting)
             if isinstance(pod, Pod) and pod.key not in self.refuses:
@@ -72,9 +87,9 @@ class Scheduler:
                     node_info for node_info in scheduler_state.nodes.values() if scheduler_state.admits(pod, node_info)
                 ]
                 if node_info := max(fitting, key=score, default=None):
-                    scheduler_state.place(waiting, node_info)
-                    nodes[pod.key] = node_info.name
-        return nodes
+                    placed[pod.key] = _Placed(pod, node_info, scheduler_state.taken(node_info))
+                    scheduler_state.place(pod, node_info)
+        return placed
 
     def _answer(self, pod: Pod, node: str | None, nodes: int) -> None:
         if node:

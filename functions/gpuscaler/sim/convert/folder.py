@@ -31,6 +31,7 @@ from gpuscaler.parsing.text import one_line
 from gpuscaler.predict.learning import plugin_digest
 from gpuscaler.sim.api_server import Object
 from gpuscaler.sim.convert.account import account_outputs
+from gpuscaler.sim.convert.dra import objects_at_start, without_claims_of_waiting_pods
 from gpuscaler.sim.convert.history import History
 from gpuscaler.sim.convert.machines import machine_of, unseen_groups
 from gpuscaler.sim.convert.objects import (
@@ -134,7 +135,7 @@ def _first_snapshot(history: History, notes: list[str]) -> Snapshot:
         if not (pod.node in absent and (pod.is_daemon or pod.finished or pod.deleting))
         and (pod.node or not (pod.finished or pod.deleting))
     )
-    cluster = replace(snapshot.cluster, nodes=nodes, pods=pods)
+    cluster = without_claims_of_waiting_pods(replace(snapshot.cluster, nodes=nodes, pods=pods))
     return replace(snapshot, cluster=cluster, account=replace(snapshot.account, groups=tuple(groups.values())))
 
 
@@ -147,7 +148,7 @@ def _write_world(history: History, first: Snapshot, folder: Path, notes: list[st
     zones = {instance.id: instance.zone for group in first.account.groups for instance in group.instances}
     files = filled(
         account=account_outputs(first.account, reservations.values()),
-        cluster=our_namespace(orders(cluster)) + other_objects(cluster),
+        cluster=our_namespace(orders(cluster)) + other_objects(cluster) + objects_at_start(cluster),
         nodes=[node_object(node, zones.get(node.instance, "")) for node in cluster.nodes],
         pods=[_pod_at_start(pod) for pod in cluster.pods],
     )

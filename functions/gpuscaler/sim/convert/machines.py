@@ -15,6 +15,7 @@ from gpuscaler.model.pod import Pod
 from gpuscaler.model.resources import may_be_device, parse_quantity
 from gpuscaler.parsing.fields import Json, get_maps, get_str, get_str_map, get_strs, get_time
 from gpuscaler.sim.api_server import Object
+from gpuscaler.sim.convert.dra import slices_of
 from gpuscaler.sim.convert.history import History, InstanceLife
 from gpuscaler.sim.convert.objects import filled, quantities, taint_objects
 from gpuscaler.sim.kubelets import READY_AFTER, Machine
@@ -96,10 +97,11 @@ def _observed(life: InstanceLife) -> Object:
     found: Object = dict(_DEFAULTS) if life.was_up else {}
     if not life.was_up and life.sightings[0].instance.launched and joined_at >= life.launched:
         found["joinsAfter"] = duration(joined_at - life.launched)
-    working = [(sighting, node) for sighting, node in joined if sighting.devices]
+    working = [(sighting, node) for sighting, node in joined if sighting.devices or node.devices]
     hardware = bundled().types.get(last.instance.type)
     if working:
         found["devices"] = working[0][0].devices
+        found |= filled(slices=slices_of(working[0][1].devices))
         if not life.was_up:
             found["pluginAfter"] = duration(_usable_at(working[0][1], working[0][0].at) - joined_at - READY_AFTER)
     elif hardware and not hardware.devices:

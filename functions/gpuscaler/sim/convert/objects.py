@@ -72,7 +72,12 @@ def pod_object(pod: Pod, bound: bool) -> Object:
         schedulerName=pod.scheduler != DEFAULT_SCHEDULER and pod.scheduler,
         runtimeClassName=pod.sees_devices and "nvidia",
         schedulingGates=[{"name": name} for name in pod.gates],
-        resourceClaims=[{"name": name} for name in pod.resource_claims],
+        resourceClaims=[
+            filled(
+                name=name, resourceClaimTemplateName=each.template, resourceClaimName=not each.template and each.claim
+            )
+            for name, each in zip(pod.resource_claims, pod.claim_sources, strict=False)
+        ],
         volumes=volumes + [_claim_volume(pod, claim, place) for place, claim in enumerate(pod.claims)],
     )
     if not bound:
@@ -86,11 +91,22 @@ def pod_object(pod: Pod, bound: bool) -> Object:
         phase=pod.phase,
         reason=pod.reason,
         conditions=conditions,
+        resourceClaimStatuses=[
+            {"name": name, "resourceClaimName": source.claim}
+            for name, source in zip(pod.resource_claims, pod.claim_sources, strict=False)
+            if source.template
+        ],
+        extendedResourceClaimStatus=filled(resourceClaimName=extended_claim(pod)),
         initContainerStatuses=[_container_status(container) for container in containers if container.init],
         containerStatuses=[_container_status(container) for container in containers if not container.init],
     )
     metadata |= filled(creationTimestamp=pod.created, deletionTimestamp=pod.ends)
     return kube_object(kinds.POD, pod.key, metadata, spec=spec | {"nodeName": pod.node}, status=status)
+
+
+def extended_claim(pod: Pod) -> str:
+    """Return the name of the claim that the scheduler made for a bound pod's extended resources, or ""."""
+    return pod.resource_claims[-1] if pod.node and len(pod.resource_claims) > len(pod.claim_sources) else ""
 
 
 def _unready_container(runs: bool, restarts: int) -> Container:
@@ -149,7 +165,7 @@ def _pod_spec(needs: PodRequirements, role: Role) -> Object:
         containers=containers,
         nodeSelector={requirement.key: requirement.values[0] for requirement in needs.node_selector},
         affinity=filled(
-            nodeAffinity=needs.node_affinity is not None and {REQUIRED: _node_selector(needs.node_affinity)},
+            nodeAffinity=needs.node_affinity is not None and {REQUIRED: node_selector(needs.node_affinity)},
             podAffinity=needs.affinity and {REQUIRED: list(map(_pod_term, needs.affinity))},
             podAntiAffinity=needs.anti_affinity and {REQUIRED: list(map(_pod_term, needs.anti_affinity))},
         ),
@@ -166,7 +182,7 @@ def _selector(key: str, selector: Selector | None) -> Object:
     return {} if selector is None else {key: filled(matchExpressions=_expressions(selector))}
 
 
-def _node_selector(terms: Sequence[NodeTerm]) -> Object:
+def node_selector(terms: Sequence[NodeTerm]) -> Object:
     written = [filled(matchExpressions=_expressions(t.labels), matchFields=_expressions(t.fields)) for t in terms]
     return {"nodeSelectorTerms": written}
 
@@ -258,7 +274,7 @@ def other_objects(cluster: Cluster) -> list[Object]:
             for c in cluster.claims
         ),
         *(
-            kube_object(kinds.VOLUME, v.name, spec=v.reach and {"nodeAffinity": {"required": _node_selector(v.reach)}})
+            kube_object(kinds.VOLUME, v.name, spec=v.reach and {"nodeAffinity": {"required": node_selector(v.reach)}})
             for v in cluster.volumes
         ),
         *(

@@ -97,6 +97,8 @@ def _changes(before: Snapshot, after: Snapshot, history: History) -> Iterator[tu
         old = nodes.get(node.name, node)
         if node.name not in nodes and node.name not in history.node_names and not before.partial:
             yield "nodes of no group that joined later:", node.name
+        if old.devices and old.devices.devices != (node.devices.devices if node.devices else ()):
+            yield "a change of the ResourceSlices of", node.name
         if {taint.key for taint in set(node.taints) - set(old.taints)} - {*OUR_TAINTS, SPARSE_TAINT}:
             yield "the taints or cordons that others put on", node.name
     if not after.partial:

@@ -13,6 +13,7 @@ from gpuscaler.parsing.fields import get_str, get_strs, rfc3339
 from gpuscaler.sim.api_server import Object
 from gpuscaler.sim.controllers import REPLACING
 from gpuscaler.sim.convert.account import failure_message, failures_of
+from gpuscaler.sim.convert.dra import claimed_objects
 from gpuscaler.sim.convert.history import History, InstanceLife, PodLife
 from gpuscaler.sim.convert.objects import filled, orders, other_objects, our_namespace, pod_object
 
@@ -53,10 +54,11 @@ def happenings(history: History, groups: list[Group]) -> list[Happening]:
 
 
 def _object_changes(history: History) -> Iterator[Happening]:
-    """Yield the add-ons, volumes, budgets and PodGroups that are new or changed, ahead of the pods that need them."""
-    known = set(map(repr, other_objects(history.recordings[0].snapshot.cluster)))
+    """Yield the add-ons, volumes, claims, budgets and PodGroups that are new or changed, ahead of their pods."""
+    first = history.recordings[0].snapshot.cluster
+    known = set(map(repr, other_objects(first) + claimed_objects(first)))
     for before, after in pairwise(each.snapshot for each in history.recordings):
-        objects = other_objects(after.cluster)
+        objects = other_objects(after.cluster) + claimed_objects(after.cluster)
         if changed := [item for item in objects if repr(item) not in known]:
             arrivals = [life.first.created for life in history.pods.values() if life.appeared == after.now]
             yield Happening(max(before.now, min([after.now, *filter(None, arrivals)])), {"apply": changed})
