@@ -7,12 +7,14 @@ from gpuscaler.kube.client import FORBIDDEN, NOT_FOUND
 from gpuscaler.model.dra import CLASS_RESOURCE
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.observe import observe
+from tests.addons import daemon_set
 from tests.builders import World, group, node, pod, seconds, submit
 from tests.dra import DRIVER, DraWorld, claiming, nvidia_driver
 
 DEVICES = ["LIST deviceclasses", "LIST resourceslices", "LIST resourceclaims"]
 BY_CLASS = pod("asr", 0, wants={CLASS_RESOURCE + DRIVER: "1"})
-UNMADE = pod("asr", 0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "gpu"}])
+ENTRIES = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+UNMADE = pod("asr", 0, resourceClaims=ENTRIES)
 
 
 def dra_lists(sim):
@@ -34,6 +36,7 @@ def refusing(error):
         ([pod("plain"), node("theirs", instance="i-theirs"), claiming("asr", on="theirs")], []),
         ([nvidia_driver()], DEVICES[:1]),
         ([nvidia_driver(), pod("plain")], DEVICES),
+        ([nvidia_driver(), daemon_set("dcgm", resourceClaims=ENTRIES)], [DEVICES[0], "LIST resourceclaimtemplates"]),
         ([claiming("asr")], DEVICES),
         ([BY_CLASS], DEVICES),
         ([UNMADE], [*DEVICES, "LIST resourceclaimtemplates"]),

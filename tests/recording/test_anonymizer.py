@@ -15,11 +15,13 @@ from tests.builders import (
     gang,
     group,
     minutes,
+    node,
     pod,
     reservation,
     targeting,
     volcano,
 )
+from tests.dra import ATTRIBUTE, MEMORY, DraWorld, at_least, claim, claiming, device, request, resource_slice
 from tests.recordings import contents, gpuscaler, kinds, recorded
 
 
@@ -183,3 +185,37 @@ def test_a_recording_whose_settings_have_a_null_opens():
     document = recorded(World(group("t4"))).document() | {"settings": {"groups": {"t4": {"startupTimeout": None}}}}
 
     assert parse_recording(document).settings.for_group("t4").startup_timeout is None
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        f"{MEMORY}.isGreaterThan(quantity('20000000000'))",
+        f"{ATTRIBUTE}.productName == 'NVIDIA L4' && {ATTRIBUTE}.architecture in ['Ada Lovelace']",
+        f"cel.bind(falcon, {ATTRIBUTE}, falcon.productName.lowerAscii().matches('^.*l4$'))",
+        f"{ATTRIBUTE}.cudaComputeCapability.compareTo(semver('8.100.1000')) < 0 && {at_least('16Gi')}",
+    ],
+)
+def test_a_selector_still_chooses_its_group_and_keeps_no_secret(selector):
+    secret = f"{ATTRIBUTE}.?falconTeam.orValue('') != 'hunter2'"
+    world = DraWorld(group("t4"), group("l4", "g6.xlarge")).submit(claiming("falcon", request(selector, secret)))
+    original, anonymizer = recorded(world), Anonymizer()
+
+    made = anonymizer.recording(original)
+
+    assert [row["group"] for row in made.plan["pods"]] == ["l4"]
+    assert anonymizer.decides_alike(original, made)
+    assert [word for word in ("falcon", "hunter") if word in json.dumps(made.document())] == []
+
+
+def test_a_devices_versions_stay_and_its_identifiers_do_not():
+    published = device("gpu-0", "16106127360", {"driverVersion": "580.105.8"}, uuid="GPU-deadbeef")
+    world = DraWorld().submit(node("theirs", gpus=0), resource_slice("theirs", [published]))
+    newer = f"{ATTRIBUTE}.driverVersion.isGreaterThan(semver('580.100.0'))"
+    world.submit(claiming("asr", request(newer, at_least("15Gi"))), claim("falcon"))
+
+    made = anonymous(world)
+
+    assert [row["verdict"] for row in made.plan["pods"]] == ["fits"]
+    assert "deadbeef" not in json.dumps(made.document())
+    assert len(made.snapshot.cluster.resource_claims) == 1

@@ -52,7 +52,8 @@ def test_a_captured_scenario_comes_to_the_same_end(name, tmp_path, monkeypatch):
 
     expect = converted(tmp_path / "capture", tmp_path / "new")["expect"]
 
-    assert (expect["launched"], expect["nodes"], expect["running"]) == (was.launched, was.nodes, sorted(was.running))
+    assert (expect["launched"], expect["nodes"]) == (was.launched, was.nodes)
+    assert expect.get("running", []) == sorted(was.running)
 
 
 def test_a_pause_and_its_end_are_steps(tmp_path, monkeypatch):

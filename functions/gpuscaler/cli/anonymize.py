@@ -30,9 +30,10 @@ from gpuscaler.model.well_known import OTHER_REMOVAL_TAINTS, OWN_TAGS_TAG, RESOU
 from gpuscaler.model.why import Why
 from gpuscaler.offline.recording import Recording, parse_recording
 from gpuscaler.parsing.fields import Json
+from gpuscaler.predict.gpus import FAMILIES
 from gpuscaler.predict.learning import plugin_digest
 from gpuscaler.release import release
-from gpuscaler.schedule.volumes import Volumes
+from gpuscaler.schedule.scheduler_state import SchedulerState
 
 KEPT_WORDS = Path(__file__).with_name("kept_words.txt")
 """Written by `make generate`."""
@@ -209,10 +210,10 @@ def _with_named_groups(snapshot: Snapshot) -> Snapshot:
 
 def _kinds(cluster: Cluster) -> Iterator[str]:
     """Yield the digest of the pod class, as the state stores it, of each pod that may need a node."""
-    volumes = Volumes(cluster)
+    scheduler_state = SchedulerState(cluster)
     for pod in cluster.pods:
-        if not pod.is_daemon and not isinstance(reach := volumes.reach(pod), Why):
-            yield PodClass(replace(pod.requirements, volumes=reach), pod.priority, None).digest
+        if not pod.is_daemon and not isinstance(resolved := scheduler_state.resolved(pod), Why):
+            yield PodClass(resolved.requirements, pod.priority, None).digest
 
 
 def _outline(plan: Json) -> Counter[tuple[str, ...]]:
@@ -241,4 +242,5 @@ def _known_part() -> re.Pattern[str]:
 def _vocabulary() -> frozenset[str]:
     catalogue = BUNDLED.read_text(encoding="utf-8")
     texts = [catalogue, catalogue.lower(), _REGION_WORDS, _CEL_WORDS, KEPT_WORDS.read_text(encoding="utf-8")]
+    texts += map(str.title, FAMILIES)  # As a ResourceSlice spells an architecture.
     return frozenset(WORD.findall(" ".join(texts)))

@@ -62,7 +62,7 @@ class ClusterBuilder:
         self._unreadable = [item for item in self._unreadable if item.kind != kind.name]
 
     def has_dra_driver(self) -> bool:
-        return any(daemon.role is Role.DRA_DRIVER for daemon in self._add_ons()[0])
+        return any(daemon.role is Role.DRA_DRIVER or daemon.dra_drivers for daemon in self._add_ons()[0])
 
     def go_without_dra(self, why: str) -> None:
         """Drop all of DRA's objects, since slices without their claims would show taken devices as free."""

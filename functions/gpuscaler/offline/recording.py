@@ -13,11 +13,13 @@ from functools import cache
 from pydantic import TypeAdapter, ValidationError
 
 from gpuscaler.errors import InputError
+from gpuscaler.model.addons import DaemonSet
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Group
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.plan_format import plan_document
 from gpuscaler.model.plausible_state import plausible_state
+from gpuscaler.model.pod import Pod
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Cluster, Snapshot
 from gpuscaler.parsing.fields import Json, get_int, get_map, get_maps, get_str
@@ -83,11 +85,12 @@ def parse_recording(document: Json) -> Recording:
 
 
 def _without_unused_claims(cluster: Cluster) -> Cluster:
-    """Drop the ResourceClaims and templates that no pod names. The nodes already say which devices are taken."""
+    """Drop the ResourceClaims and templates that no pod or DaemonSet names. The nodes say what is taken."""
+    users: list[Pod | DaemonSet] = [*cluster.pods, *cluster.daemon_sets]
     named = {
-        f"{pod.namespace}/{name}"
-        for pod in cluster.pods
-        for source in pod.claim_sources
+        f"{user.namespace}/{name}"
+        for user in users
+        for source in user.claim_sources
         for name in (source.claim, source.template)
     }
     return replace(

@@ -82,6 +82,7 @@ _GPUS = {
     ),
 }
 
+FAMILIES = sorted({gpu.family for gpu in _GPUS.values()})
 _SLICE_MIB = {"1g.5gb": 4864, "1g.10gb": 9984, "2g.10gb": 9984, "2g.20gb": 20096, "3g.40gb": 40320}
 
 

@@ -16,7 +16,7 @@ from gpuscaler.kube.client import FORBIDDEN, NOT_FOUND, TOO_MANY, UNAUTHORIZED, 
 from gpuscaler.kube.cluster import ClusterBuilder
 from gpuscaler.kube.kinds import Kind
 from gpuscaler.log import logger
-from gpuscaler.model.addons import ConfigMap
+from gpuscaler.model.addons import ConfigMap, DaemonSet
 from gpuscaler.model.gang_kinds import pod_group_of
 from gpuscaler.model.group import Mode
 from gpuscaler.model.pod import Pod
@@ -173,8 +173,12 @@ class Observer:
             self._between_pages()
             return
         made = {each.claim.key for each in cluster.parsed(kinds.RESOURCE_CLAIM)}
-        sources = ((pod, source) for pod in waiting for source in pod.claim_sources)
-        if any(source.template and f"{pod.namespace}/{source.claim}" not in made for pod, source in sources):
+        users: list[Pod | DaemonSet] = [*waiting, *cluster.parsed(kinds.DAEMON_SET)]
+        if any(
+            source.template and f"{user.namespace}/{source.claim}" not in made
+            for user in users
+            for source in user.claim_sources
+        ):
             self._read(cluster, kinds.CLAIM_TEMPLATE)
 
     def _read_pod_groups(self, cluster: ClusterBuilder) -> None:

@@ -12,6 +12,8 @@ from gpuscaler.kube.constraints import REQUIRED
 from gpuscaler.kube.namespaces import format_closed_breakers, format_pause
 from gpuscaler.model.addons import CONFIG_LABEL, DaemonSet
 from gpuscaler.model.constraints import NodeTerm, PodTerm, Selector, Taint
+from gpuscaler.model.dra import ClaimSource
+from gpuscaler.model.dra_drivers import COMPUTE_DOMAIN_DRIVER, EFA_DRIVER, NEURON_DRIVER, NVIDIA_DRIVER
 from gpuscaler.model.node import Node
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Container, Pod, PodRequirements
 from gpuscaler.model.resources import PODS, format_quantity
@@ -38,6 +40,12 @@ _CONTAINER_NAMES = {
     Role.EFA_PLUGIN: "efa-device-plugin",
 }
 """A recording keeps an add-on's role and not its image. These names give the same role."""
+_DRIVER_CONTAINERS = {
+    NVIDIA_DRIVER: {"name": "gpus", "image": "dra-driver-nvidia-gpu"},
+    COMPUTE_DOMAIN_DRIVER: {"name": "compute-domains", "image": "dra-driver-nvidia-gpu"},
+    NEURON_DRIVER: {"name": "neuron-dra-driver"},
+    EFA_DRIVER: {"name": "dranet"},
+}
 
 
 def filled(**fields: Any) -> Object:
@@ -72,12 +80,7 @@ def pod_object(pod: Pod, bound: bool) -> Object:
         schedulerName=pod.scheduler != DEFAULT_SCHEDULER and pod.scheduler,
         runtimeClassName=pod.sees_devices and "nvidia",
         schedulingGates=[{"name": name} for name in pod.gates],
-        resourceClaims=[
-            filled(
-                name=name, resourceClaimTemplateName=each.template, resourceClaimName=not each.template and each.claim
-            )
-            for name, each in zip(pod.resource_claims, pod.claim_sources, strict=False)
-        ],
+        resourceClaims=list(map(_claim_entry, pod.resource_claims, pod.claim_sources)),
         volumes=volumes + [_claim_volume(pod, claim, place) for place, claim in enumerate(pod.claims)],
     )
     if not bound:
@@ -102,6 +105,13 @@ def pod_object(pod: Pod, bound: bool) -> Object:
     )
     metadata |= filled(creationTimestamp=pod.created, deletionTimestamp=pod.ends)
     return kube_object(kinds.POD, pod.key, metadata, spec=spec | {"nodeName": pod.node}, status=status)
+
+
+def _claim_entry(name: str, source: ClaimSource) -> Object:
+    named = (
+        {"resourceClaimTemplateName": source.template} if source.template else filled(resourceClaimName=source.claim)
+    )
+    return {"name": name} | named
 
 
 def extended_claim(pod: Pod) -> str:
@@ -228,6 +238,8 @@ def _daemon_set_object(daemon: DaemonSet) -> Object:
         image=source.version and f"k8s-device-plugin:v{'.'.join(map(str, source.version))}",
         env=[{"name": name, "value": value} for name, value in options.items()],
     )
+    spec["containers"] += [_DRIVER_CONTAINERS[driver] for driver in daemon.dra_drivers]
+    spec |= filled(resourceClaims=[_claim_entry(f"claim-{n}", each) for n, each in enumerate(daemon.claim_sources)])
     if source.config_map:
         volume = "mig-parted-config" if daemon.role is Role.MIG_MANAGER else "config"
         spec["volumes"] = [{"name": volume, "configMap": {"name": source.config_map.partition("/")[2]}}]
