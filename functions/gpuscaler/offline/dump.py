@@ -156,7 +156,7 @@ class ClusterDump:
             # With manifests beside it, a recording answers "what would this have launched?"
             recorded = self.recording.snapshot
             return replace(recorded, now=now, cluster=_with_manifests(recorded.cluster, cluster.build()))
-        if not any(map(self.objects, DRA)) and (
+        if not any(self.objects(kind) for kind in DRA) and (
             cluster.has_dra_driver() or any(pod.names_dra for pod in cluster.parsed(POD))
         ):
             cluster.go_without_dra(_NO_DRA)
