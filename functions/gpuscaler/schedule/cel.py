@@ -1,12 +1,14 @@
 """Evaluates a DRA selector, which is written in CEL, on a device."""
 
-import re
-from functools import cache, lru_cache
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from gpuscaler.errors import InputError
 from gpuscaler.model.dra import Device
 from gpuscaler.parsing.text import one_line
-from gpuscaler.schedule import cel_functions
+from gpuscaler.schedule.cel_device import EVALUATION, Evaluation, domains
+from gpuscaler.schedule.cel_library import compile_selector, run
+from gpuscaler.schedule.cel_rewrite import Reads
 
 
 class Outcome(NamedTuple):
@@ -17,73 +19,96 @@ class Outcome(NamedTuple):
     """What went wrong, as with an attribute that the device lacks. `matches` is then False."""
 
 
-@lru_cache(maxsize=4096)
+class _Selector(NamedTuple):
+    program: Any
+    reads: Reads
+    unusable: str
+    outcomes: dict[Hashable, Outcome]
+
+
+class _Cache(dict[str, _Selector]):
+    """Selectors by their text. It is emptied when they and their outcomes take about `MAX_BYTES`."""
+
+    MAX_BYTES = 32 * 2**20
+    held = 0
+
+    def __missing__(self, expression: str) -> _Selector:
+        try:
+            program, reads, size = compile_selector(expression)
+            selector = _Selector(program, reads, "", {})
+        except InputError as error:
+            selector, size = _Selector(None, Reads({}, set(), set()), str(error), {}), 0
+        self.make_room(2000 + 4 * len(expression) + size)
+        self[expression] = selector
+        return selector
+
+    def make_room(self, size: int) -> None:
+        self.held += size
+        if self.held > self.MAX_BYTES:
+            self.clear()
+            self.held = size
+
+
+_SELECTORS = _Cache()
+
+
 def evaluate(expression: str, device: Device) -> Outcome:
-    """Evaluate the selector on the device."""
-    if why := why_unusable(expression):
-        return Outcome(False, error=f"the selector {why}")
-    domains = re.findall(r"""['"]([\w.-]+)['"]""", expression)
-    data: dict[str, Any] = {field: {domain: {} for domain in domains} for field in ("attributes", "capacity")}
-    for field, values, wrap in (
-        ("attributes", device.attributes, None),
-        ("attributes", device.versions, cel_functions.semver),
-        ("capacity", device.capacity, cel_functions.quantity),
-    ):
-        for key, value in values.items():
-            domain, _, name = key.rpartition("/")
-            if key not in device.unknown:
-                data[field].setdefault(domain, {})[name] = wrap(str(value)) if wrap else value
-    result = _compile(expression).eval(data={"device": data | {"driver": device.driver}}).value()
-    if isinstance(result, bool):
-        return Outcome(result)
-    if any(key.rpartition("/")[2] in expression for key in device.unknown):
-        return Outcome(True, is_unknown=True)
-    return Outcome(False, error=one_line(str(result), 200))
+    """Evaluate the selector, once for all the devices that differ only in what it cannot read."""
+    selector = _SELECTORS[expression]
+    seen = _seen(selector.reads, device)
+    if (outcome := selector.outcomes.get(seen)) is None:
+        outcome = selector.outcomes[seen] = _outcome(selector, device)
+        _SELECTORS.make_room(300 + 100 * len(seen))
+    return outcome
 
 
 def why_unusable(expression: str) -> str:
     """Say why the selector is not evaluated at all, or return "". The text continues "the selector ..."."""
-    try:
-        _compile(expression)
-    except RuntimeError as error:
-        return f"does not compile: {one_line(str(error), 200)}"
-    return ""
+    return _SELECTORS[expression].unusable
 
 
 def named_values(expression: str, device: Device) -> str:
     """Return what the device has for the attributes and capacities that the selector names, as in "memory is 15Gi"."""
-    values = dict.fromkeys(device.unknown, "not known before a launch")
-    values = {key: repr(value) for key, value in device.attributes.items()} | device.versions | device.capacity | values
-    words = re.findall(r"\w+", expression)
-    return ", ".join(f"{name} is {value}" for key, value in values.items() if (name := key.split("/")[-1]) in words)
+    keys = dict.fromkeys(_qualified(name, device) for name in _SELECTORS[expression].reads.names)
+    return one_line(", ".join(_named_value(key, device) for key in keys))
 
 
-@lru_cache(maxsize=512)
-def _compile(expression: str) -> Any:
-    return _environment().compile(expression)
+def _named_value(key: str, device: Device) -> str:
+    name = key.removeprefix(f"{device.driver}/")
+    if key in device.unknown:
+        return f"{name} is not known before a launch"
+    if (value := device.attributes.get(key)) is not None:
+        return f"{name} is {repr(value) if isinstance(value, str) else str(value).lower()}"
+    written = device.versions.get(key) or device.capacity.get(key)
+    return f"{name} is {written}" if written else f"it has no {name}"
 
 
-@cache
-def _environment() -> Any:
-    from cel_expr_python import cel
-    from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
+def _outcome(selector: _Selector, device: Device) -> Outcome:
+    if selector.unusable:
+        return Outcome(False, error=f"the selector {selector.unusable}")
+    EVALUATION.set(evaluation := Evaluation(device))
+    answer = run(selector.program)
+    if isinstance(answer, bool):
+        return Outcome(answer)
+    return Outcome(True, is_unknown=True) if evaluation.met_unknown else Outcome(False, error=answer)
 
-    dyn = cel.Type.DYN
-    functions = [
-        cel.FunctionDecl(
-            name,
-            [
-                cel.Overload(
-                    f"{name}{count}",
-                    dyn,
-                    [cel.Type.STRING if name in ("quantity", "semver") else cel.Type.MAP] * count,
-                    name not in ("quantity", "semver"),
-                    call,
-                )
-                for count in counts
-            ],
-        )
-        for name, (call, *counts) in cel_functions.FUNCTIONS.items()
-    ]
-    extensions = [ext_bindings.ExtBindings(), ext_optional.ExtOptional(), ext_strings.ExtStrings()]
-    return cel.NewEnv(variables={"device": dyn}, extensions=extensions, functions=functions)
+
+def _qualified(name: str, device: Device) -> str:
+    return name if "/" in name else f"{device.driver}/{name}"
+
+
+def _seen(reads: Reads, device: Device) -> tuple[Hashable, ...]:
+    """Return all of the device that the selector can read."""
+    seen: list[Hashable] = [device.driver]
+    keys = [_qualified(name, device) for name in reads.names]
+    if reads.wholes:
+        every = *device.attributes, *device.versions, *device.capacity, *device.unknown
+        keys += [key for key in every if key.startswith(tuple(reads.wholes))]
+        seen += keys
+    for key in keys:
+        value = ... if key in device.unknown else device.attributes.get(key)
+        seen += value, type(value), device.versions.get(key), device.capacity.get(key)  # True is equal to 1.
+    for field in reads.domains:
+        known = frozenset(key for key in (*device.attributes, *device.versions) if key not in device.unknown)
+        seen += domains(device, field), known
+    return tuple(seen)
