@@ -28,8 +28,10 @@ SOURCE = Path(gpuscaler.__file__).parent
 _NEWEST_RUNTIME = (3, 14)
 _VERSION = min(sys.version_info[:2], _NEWEST_RUNTIME)
 PYTHON = "{}.{}".format(*_VERSION)
-# Lambda runs Python 3.11 on Amazon Linux 2, whose glibc is too old for manylinux_2_28.
-_PLATFORM = "aarch64-manylinux2014" if _VERSION < (3, 12) else "aarch64-manylinux_2_28"
+# Lambda runs Python 3.11 on Amazon Linux 2, and later ones on Amazon Linux 2023.
+_GLIBC = 26 if _VERSION < (3, 12) else 34
+_CEL = "cel-expr-python"
+_CEL_EXTENSIONS = ("ext_bindings", "ext_optional", "ext_strings")
 _CAN_COMPILE = sys.implementation.cache_tag == "cpython-{}{}".format(*_VERSION)
 
 
@@ -123,22 +125,46 @@ def _installed() -> list[str]:
 
 def _install_dependencies(folder: Path, constraints: Path) -> None:
     constraints.write_text("\n".join(_installed()))
-    command = [
-        *(sys.executable, "-m", "uv", "pip", "install", "--quiet", "--color=never", "--link-mode=copy"),
-        *("--python", sys.executable, "--python-version", PYTHON, "--python-platform", _PLATFORM),
-        *("--only-binary", ":all:", "--constraint", str(constraints), "--target", str(folder), *_requirements()),
-    ]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode:
-        raise UnavailableError(
-            f"uv could not fetch the functions' dependencies for arm64: {one_line(result.stderr, 600)}"
-        )
+    # uv knows no platform between glibc 2.17 and 2.28, and the CEL library's wheel is for 2.26.
+    newer = [line for line in _requirements() if _GLIBC >= 28 or line.startswith(_CEL)]
+    older = [line for line in _requirements() if line not in newer]
+    for platform, requirements in ("aarch64-manylinux_2_28", newer), ("aarch64-manylinux2014", older):
+        if requirements:
+            _install(requirements, platform, folder, constraints)
+    _check_glibc(folder)
+    for file in folder.glob("cel_expr_python/ext/ext_*"):
+        if not file.name.startswith(_CEL_EXTENSIONS):
+            file.unlink()
     # Scripts name this machine's interpreter, and Lambda runs none.
     shutil.rmtree(folder / "bin", ignore_errors=True)
     # The installer's own files differ by machine and by its version: RECORD holds the digests of those scripts.
     for pattern in (".lock", *(f"*.dist-info/{name}" for name in ("RECORD", "INSTALLER", "REQUESTED", "uv_*.json"))):
         for file in folder.glob(pattern):
             file.unlink()
+
+
+def _check_glibc(folder: Path) -> None:
+    """Raise UnavailableError if a package's wheel needs a later glibc than the Lambda runtime has."""
+    for package in metadata.distributions(path=[str(folder)]):
+        tags = (package.read_text("WHEEL") or "").replace("manylinux2014", "manylinux_2_17")
+        if (needed := min(map(int, re.findall(r"manylinux_2_(\d+)", tags)), default=0)) > _GLIBC:
+            raise UnavailableError(
+                f"{package.name} {package.version} needs glibc 2.{needed}, and Lambda's Python {PYTHON} has "
+                f"2.{_GLIBC}; install the version in requirements.lock, or deploy from a later Python"
+            )
+
+
+def _install(requirements: list[str], platform: str, folder: Path, constraints: Path) -> None:
+    command = [
+        *(sys.executable, "-m", "uv", "pip", "install", "--quiet", "--color=never", "--link-mode=copy"),
+        *("--python", sys.executable, "--python-version", PYTHON, "--python-platform", platform),
+        *("--only-binary", ":all:", "--constraint", str(constraints), "--target", str(folder), *requirements),
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise UnavailableError(
+            f"uv could not fetch the functions' dependencies for arm64: {one_line(result.stderr, 600)}"
+        )
 
 
 def _compile(folder: Path) -> None:

@@ -1,11 +1,11 @@
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from importlib import metadata
-from pathlib import Path
 
 import pytest
 
@@ -46,7 +46,7 @@ def test_compiled_code_is_for_the_functions_architecture_and_python(stack, code)
 def test_dependencies_have_the_versions_that_the_tests_ran_with(code):
     bundled = {each.name: each.version for each in metadata.distributions(path=[str(code)])}
 
-    assert {"boto3", "charset-normalizer", "pydantic"} <= bundled.keys()
+    assert {"boto3", "cel-expr-python", "charset-normalizer", "pydantic"} <= bundled.keys()
     assert bundled == {name: metadata.version(name) for name in bundled}
 
 
@@ -56,13 +56,27 @@ def test_what_only_a_laptop_needs_is_left_out(code):
     assert [name for name in names if (code / name).exists()] == []
 
 
+def test_the_bundle_holds_the_cel_extensions_that_are_used_and_fits_in_a_function(code):
+    used = set(re.findall(r"\bext_\w+", (code / "gpuscaler/schedule/cel_library.py").read_text()))
+
+    assert {library.name.partition(".")[0] for library in code.glob("cel_expr_python/**/*.so")} == {"cel", *used}
+    assert sum(file.stat().st_size for file in code.rglob("*")) < 250 * 2**20
+
+
+def test_a_wheel_that_needs_a_later_glibc_than_lambda_has_is_refused(code, monkeypatch):
+    monkeypatch.setattr(bundle, "_GLIBC", 25)
+
+    with pytest.raises(UnavailableError, match=r"needs glibc 2\.2[68]"):
+        bundle._check_glibc(code)
+
+
 def settings_read_by(stack, function, scratch, references=None):
     """Run a handler's first steps from its asset alone, in its environment, and return the settings that it read."""
     # The packages with arm64 libraries are replaced by this machine's builds of the same versions.
     for package in {
         library.relative_to(stack.code(function)).parts[0] for library in stack.code(function).glob("*/**/*.so")
     }:
-        (scratch / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
+        (scratch / package).symlink_to(importlib.util.find_spec(package).submodule_search_locations[0])
     module, _, name = stack.function(function)["Handler"].rpartition(".")
     script = (
         f"import sys; sys.path[:0] = sys.argv[1:]; from {module} import {name}, dependencies; "
