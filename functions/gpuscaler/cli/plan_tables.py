@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpuscaler.model.actions import Launch, Tag
+from gpuscaler.model.dra_drivers import COMPUTE_DOMAIN_DRIVER
 from gpuscaler.model.formatting import abbreviate, hourly, pluralize
 from gpuscaler.model.plan import GroupReport, Plan
 from gpuscaler.model.pool_settings import POOL_LABEL
@@ -75,6 +76,9 @@ def _figures(group: GroupReport, brief: bool) -> tuple[tuple[str, str], ...]:
     if not (template := group.node_template) or not template.allocatable:
         return (("unknown", ""),)
     by_source = defaultdict(list)
+    for driver, count in template.published.items():
+        if not brief or driver != COMPUTE_DOMAIN_DRIVER:
+            by_source[template.sources[driver]].append(f"{count} {driver} (DRA)")
     for name, value in sorted(template.allocatable.items(), key=lambda pair: not is_extended(pair[0])):
         if not brief or is_extended(name) or name in (CPU, MEMORY):
             by_source[template.sources[name]].append(f"{rounded(name, value)} {name}")

@@ -24,13 +24,21 @@ def first_failing_component(node: Node, pods: Sequence[Pod], daemons: Sequence[D
 
     `daemons` are the DaemonSets that serve this node's make of device.
     """
-    by_role = {pod.role: pod for pod in sorted(pods, key=lambda pod: not pod.deleting) if pod.role}
+    return first_failing_prerequisite(node, pods, daemons) or _why_no_plugin(node, _by_role(pods), daemons)
+
+
+def first_failing_prerequisite(node: Node, pods: Sequence[Pod], daemons: Sequence[DaemonSet]) -> Why | None:
+    """Diagnose the components that a device plugin or a DRA driver waits for."""
+    by_role = _by_role(pods)
     return (
         _why_unlabelled(node, by_role, daemons)
         or _why_no_runtime(by_role)
         or why_mig_failed(node, by_role.get(Role.MIG_MANAGER))
-        or _why_no_plugin(node, by_role, daemons)
     )
+
+
+def _by_role(pods: Sequence[Pod]) -> dict[Role, Pod]:
+    return {pod.role: pod for pod in sorted(pods, key=lambda pod: not pod.deleting) if pod.role}
 
 
 def why_mig_failed(node: Node, manager: Pod | None) -> Why | None:
@@ -44,7 +52,7 @@ def why_mig_failed(node: Node, manager: Pod | None) -> Why | None:
 def with_plugin_hint(why: Why, node: Node, pods: Sequence[Pod]) -> Why:
     """Add what to look at when devices are missing although every component runs."""
     if pod := next((pod for pod in pods if pod.role is Role.MPS and not pod.ready), None):
-        return _with_evidence(why.reason, f"{why.message}. Its MPS daemon is not running: ", pod)
+        return with_evidence(why.reason, f"{why.message}. Its MPS daemon is not running: ", pod)
     if pod := next((pod for pod in pods if pod.role in DEVICE_PLUGINS), None):
         return why._replace(hint=f"kubectl logs -n {pod.namespace} {pod.name}")
     return why._replace(hint=f"kubectl describe node {node.name}")
@@ -60,7 +68,7 @@ def _why_unlabelled(node: Node, by_role: dict[Role, Pod], daemons: Sequence[Daem
         nfd = by_role.get(Role.NFD)
         message = f"Node Feature Discovery has not labelled its GPU{'' if nfd else ', and has no pod there'}"
         if nfd and not nfd.ready:
-            return _with_evidence(Reason.NO_NFD_LABELS, f"{message}. ", nfd)
+            return with_evidence(Reason.NO_NFD_LABELS, f"{message}. ", nfd)
         return Why(Reason.NO_NFD_LABELS, message, f"kubectl get node {node.name} --show-labels")
     if operator:
         command = f"kubectl logs -n {operator.namespace} deployment/gpu-operator"
@@ -74,7 +82,7 @@ def _why_no_runtime(by_role: dict[Role, Pod]) -> Why | None:
         if pod and not pod.ready:
             stuck = _stuck_at(pod)
             if failed := _VALIDATIONS.get(stuck.name if stuck else "") or _VALIDATIONS.get(own):
-                return _with_evidence(failed[0], f"{failed[1]}: ", pod)
+                return with_evidence(failed[0], f"{failed[1]}: ", pod)
     return None
 
 
@@ -90,18 +98,18 @@ def _why_no_plugin(node: Node, by_role: dict[Role, Pod], daemons: Sequence[Daemo
         return None
     stuck = _stuck_at(plugin)
     if stuck and (failed := _VALIDATIONS.get(stuck.name)):
-        return _with_evidence(failed[0], f"{failed[1]}: ", plugin)
+        return with_evidence(failed[0], f"{failed[1]}: ", plugin)
     if stuck and stuck.init and stuck.restarts:
-        return _with_evidence(Reason.PLUGIN_MISCONFIGURED, "its device plugin cannot load its config: ", plugin)
+        return with_evidence(Reason.PLUGIN_MISCONFIGURED, "its device plugin cannot load its config: ", plugin)
     reason = Reason.PLUGIN_CRASHING if stuck and stuck.restarts else Reason.PLUGIN_NOT_READY
-    return _with_evidence(reason, "its device plugin is not running: ", plugin)
+    return with_evidence(reason, "its device plugin is not running: ", plugin)
 
 
 def _stuck_at(pod: Pod) -> Container | None:
     return next((container for container in pod.containers if not container.ready), None)
 
 
-def _with_evidence(reason: Reason, lead: str, pod: Pod) -> Why:
+def with_evidence(reason: Reason, lead: str, pod: Pod) -> Why:
     """Build a diagnosis that ends with the state of the pod, and has the command that shows more."""
     describe = f"kubectl describe pod -n {pod.namespace} {pod.name}"
     if not (stuck := _stuck_at(pod)):

@@ -7,7 +7,9 @@ from datetime import datetime
 from gpuscaler.diagnose.crashes import Crashes
 from gpuscaler.diagnose.gpu_stack import first_failing_component, why_mig_failed, with_plugin_hint
 from gpuscaler.diagnose.monitoring_agent import is_fabric_manager_down, why_agent_complains
+from gpuscaler.diagnose.resource_slices import are_slices_known, why_hardware_unpublished, why_slices_differ
 from gpuscaler.model import well_known
+from gpuscaler.model.dra_drivers import accelerator_devices
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.node import Node
 from gpuscaler.model.node_template import NodeTemplate
@@ -28,6 +30,7 @@ from gpuscaler.model.resources import (
 from gpuscaler.model.role import DEVICE_PLUGINS, Role
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
+from gpuscaler.predict.dra import is_dra_only
 from gpuscaler.predict.draft import NODE
 from gpuscaler.predict.learning import accelerators
 from gpuscaler.predict.mig import DISABLED, LAYOUT_LABEL, STATE_LABEL
@@ -113,16 +116,25 @@ class HealthCheck:
             return Why(Reason.NOT_READY, f"is not Ready{detail}", f"kubectl describe node {node.name}")
         if why := why_agent_complains(node, pods):
             return why
-        if (
-            node_template
-            and not _serves_devices_otherwise(node, pods, node_template, starting)
-            and (
-                why := self._why_short(node, pods, node_template)
-                or (_why_unfinished(node, node_template) if starting else None)
+        if node_template is None:
+            return None
+        if is_dra_only(node_template) and not accelerators(node.allocatable) and are_slices_known(node, self.cluster):
+            why = (
+                None
+                if _works_without_slices(node, pods)
+                else why_hardware_unpublished(node, pods, node_template, self.cluster)
             )
-        ):
+        elif _serves_devices_otherwise(node, pods, node_template, starting):
+            return None
+        else:
+            why = self._why_short(node, pods, node_template)
+        if why or not starting:
             return why
-        return None
+        # Pods that wait for the devices that are still to come must not get a second node.
+        has_started = well_known.USABLE in node.annotations and _works_without_slices(node, pods)
+        return _why_unfinished(node, node_template) or (
+            None if has_started else why_slices_differ(node, pods, node_template, self.cluster)
+        )
 
     def _why_short(self, node: Node, pods: Sequence[Pod], node_template: NodeTemplate) -> Why | None:
         expected, shown = (
@@ -169,6 +181,13 @@ class HealthCheck:
         return first_failing_component(node, pods, daemons)
 
 
+def _works_without_slices(node: Node, pods: Sequence[Pod]) -> bool:
+    """Return whether Ready work, or a plugin that we do not know, shows that the node's devices can be used."""
+    return any(pod.ready and pod.uses_device and not pod.is_daemon for pod in pods) or any(
+        count and resembles_accelerator(name) and not is_accelerator(name) for name, count in node.allocatable.items()
+    )
+
+
 def _serves_devices_otherwise(node: Node, pods: Sequence[Pod], node_template: NodeTemplate, starting: bool) -> bool:
     """Return whether a node that advertises no accelerator that we know hands its devices out by other means."""
     if accelerators(node.allocatable) or not node_template.hardware:
@@ -179,7 +198,7 @@ def _serves_devices_otherwise(node: Node, pods: Sequence[Pod], node_template: No
         return True
     if node_template.plugin_on_host or any(pod.role in DEVICE_PLUGINS for pod in (*node_template.daemon_pods, *pods)):
         return False
-    if any(pod.role is Role.DRA_DRIVER and pod.ready for pod in pods):
+    if accelerator_devices(node.devices) or any(pod.role is Role.DRA_DRIVER and pod.ready for pod in pods):
         return True
     # A plugin that we cannot see may be about to register, or may have registered and failed.
     if starting or any(map(is_accelerator, node.capacity)):

@@ -1,5 +1,6 @@
 """The DRA drivers that gpuscaler knows by name."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from gpuscaler.model.dra import Device, NodeDevices
@@ -13,6 +14,8 @@ ACCELERATOR_DRIVERS = {NVIDIA_GPU: NVIDIA_DRIVER, NEURON: NEURON_DRIVER, AMD_GPU
 """By plain resource, the driver that publishes the same hardware."""
 PARENT = f"{NVIDIA_DRIVER}/parentUUID"
 """The attribute that names the GPU of a MIG device."""
+_SECOND_LISTINGS = {(f"{NVIDIA_DRIVER}/type", "vfio"), (f"{NEURON_DRIVER}/resourceType", "neuron_node")}
+"""The attributes of devices that offer the hardware of others in another way."""
 
 
 def accelerator_devices(published: NodeDevices | None) -> list[Device]:
@@ -22,3 +25,15 @@ def accelerator_devices(published: NodeDevices | None) -> list[Device]:
 def physical_count(devices: Iterable[Device]) -> int:
     """Count the accelerators that the devices are, or are slices of."""
     return len({device.attributes.get(PARENT, device.name) for device in devices})
+
+
+def as_resources(published: NodeDevices | None) -> Counter[str]:
+    """Count the accelerators under the names that a device plugin would give them."""
+    plain = {driver: name for name, driver in ACCELERATOR_DRIVERS.items()}
+    return Counter(
+        f"nvidia.com/mig-{profile}".replace("+", ".")
+        if (profile := device.attributes.get(f"{NVIDIA_DRIVER}/profile"))
+        else plain[device.driver]
+        for device in accelerator_devices(published)
+        if _SECOND_LISTINGS.isdisjoint(device.attributes.items())
+    )

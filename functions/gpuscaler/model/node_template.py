@@ -1,5 +1,6 @@
 """The prediction of a group's next node."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from gpuscaler.model.constraints import Taint
@@ -57,6 +58,11 @@ class NodeTemplate:
                 if not value.startswith(UNKNOWN_VALUE) and all(variant.get(key) == value for variant in others)
             }
         )
+
+    @property
+    def published(self) -> Counter[str]:
+        """Count its devices by DRA driver."""
+        return Counter(device.driver for device in self.devices.devices) if self.devices else Counter()
 
     @property
     def room(self) -> dict[str, int]:

@@ -67,6 +67,7 @@ def _group(group: GroupReport) -> dict[str, Any]:
         "allocatable": {name: format_quantity(name, value) for name, value in sorted(node_template.allocatable.items())}
         if node_template
         else {},
+        "devices": dict(node_template.published) if node_template else {},
         "labels": dict(sorted(node_template.labels.items())) if node_template else {},
         "daemonSets": {name: format_quantity(name, value) for name, value in sorted(node_template.daemons.items())}
         if node_template

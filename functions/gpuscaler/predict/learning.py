@@ -31,6 +31,11 @@ def accelerators(resources: Resources) -> dict[str, int]:
     return {name: count for name, count in resources.items() if count and is_accelerator(name)}
 
 
+def has_accelerators(node: Node) -> bool:
+    """Return whether the node advertises an accelerator, or publishes one in a ResourceSlice."""
+    return bool(accelerators(node.allocatable) or accelerator_devices(node.devices))
+
+
 def observe_nodes(
     nodes: Sequence[Node],
     instance_type: InstanceType,

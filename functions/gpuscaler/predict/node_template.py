@@ -107,6 +107,17 @@ def _common(drafts: list[NodeDraft], shares: list[DaemonShare]) -> NodeTemplate:
     has_plain_name = len(makers) == 1 and first.bootstrap.image is not Image.WINDOWS
     plain = PLAIN_DEVICE.get(first.instance_type.maker) if has_plain_name else None
     poorest = min(drafts, key=_richness)
+    daemon_pods = tuple(
+        Pod(
+            each.namespace,
+            each.name,
+            each.requirements,
+            labels=each.labels,
+            role=each.role,
+            claim_sources=each.claim_sources,
+        )
+        for each in shares[0].daemon_sets
+    )
     return NodeTemplate(
         allocatable=FrozenDict(offered),
         variants=tuple(FrozenDict(labels) for node in drafts for labels in node.variants()),
@@ -118,16 +129,7 @@ def _common(drafts: list[NodeDraft], shares: list[DaemonShare]) -> NodeTemplate:
         ),
         daemons=FrozenDict({name: max(other.get(name, 0) for other in requests) for own in requests for name in own}),
         daemons_by_name=FrozenDict({key: FrozenDict(own) for share in shares for key, own in share.by_name.items()}),
-        daemon_pods=tuple(
-            Pod(
-                daemon_set.namespace,
-                daemon_set.name,
-                daemon_set.requirements,
-                labels=daemon_set.labels,
-                role=daemon_set.role,
-            )
-            for daemon_set in shares[0].daemon_sets
-        ),
+        daemon_pods=daemon_pods,
         hardware=FrozenDict({plain: min(node.instance_type.devices for node in drafts)} if plain else {}),
         configured=all(node.configured for node in drafts),
         sliced_by_manager=all(node.sliced_by_manager for node in drafts),
@@ -138,7 +140,7 @@ def _common(drafts: list[NodeDraft], shares: list[DaemonShare]) -> NodeTemplate:
         volume_gib=min(volume_gib(node.instance_type, node.bootstrap) for node in drafts),
         why_no_devices=next((node.why_no_devices for node in drafts if node.why_no_devices), None),
         why_not_offered=FrozenDict(pair for node in drafts for pair in node.why_not_offered.items()),
-        devices=node_devices(poorest),
+        devices=node_devices(poorest, daemon_pods),
     )
 
 

@@ -19,7 +19,7 @@ from gpuscaler.model.pod import Pod
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.role import DEVICE_PLUGINS
 from gpuscaler.model.why import Why
-from gpuscaler.predict.learning import accelerators
+from gpuscaler.predict.learning import accelerators, has_accelerators
 
 FAILING_AFTER = timedelta(minutes=2)
 """How long a pod must have been unready to count as failing with its node."""
@@ -77,7 +77,7 @@ def may_end(pod: Pod, node: Node | None, grounds: Grounds, work: Work, now: date
     if is_replica(pod) and not job_key(pod):
         return failing or (grounds.hardware_failed is not None and not pod.became_ready_after(grounds.hardware_failed))
     # A job may train on while its node does not answer, and has nothing to lose only if none of it runs.
-    cannot_start = pod.phase != "Running" and not (node and node.ready and accelerators(node.allocatable))
+    cannot_start = pod.phase != "Running" and not (node and node.ready and has_accelerators(node))
     has_stopped = failing and pod.phase == "Running" and pod.runs_a_container is False
     return has_stopped or (cannot_start and not pod.runs_a_container)
 

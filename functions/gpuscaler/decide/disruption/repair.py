@@ -16,6 +16,7 @@ from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import EFA, may_be_device
 from gpuscaler.model.why import Why
+from gpuscaler.predict.learning import has_accelerators
 
 UNREACHABLE_LIMIT = timedelta(hours=1)
 """A node that we cannot reach may still be training."""
@@ -131,7 +132,12 @@ def _keep(removal: Removal, blocker: Why, gate: Gate, view: ClusterView) -> Iter
     elif node and blocker.reason in (Reason.WORK_RUNNING, Reason.KEPT_FOR_INSPECTION, Reason.AT_MINIMUM):
         # A node that offers no device draws no work, and the taint would keep a mended plugin's pod off it.
         offers = any(count and may_be_device(name) and name != EFA for name, count in node.allocatable.items())
-        closed = offers or blocker.reason is Reason.KEPT_FOR_INSPECTION or removal.grounds.hardware_failed is not None
+        closed = (
+            offers
+            or has_accelerators(node)
+            or blocker.reason is Reason.KEPT_FOR_INSPECTION
+            or removal.grounds.hardware_failed is not None
+        )
         movers = () if why_paused(view, node_view, Purpose.REPAIR) else removal.evict
         evict = gate.grant_evictions(pod for pod in movers if is_replica(pod) and pod in node_view.work)
         if evict or (closed and not node_view.quarantined):

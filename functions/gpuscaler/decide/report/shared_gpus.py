@@ -13,6 +13,7 @@ from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import NVIDIA_GPU
 from gpuscaler.model.well_known import MODE_TAG
 from gpuscaler.model.why import Why
+from gpuscaler.schedule.devices import free_counts
 from gpuscaler.schedule.filters import why_constraints_fail
 
 
@@ -40,7 +41,8 @@ def _devices_per_gpu(group: GroupView) -> float:
     template = group.node_template
     if not template or template.fractional or not template.hardware.get(NVIDIA_GPU):
         return 0
-    return template.allocatable.get(NVIDIA_GPU, 0) / template.hardware[NVIDIA_GPU]
+    served = free_counts(template.devices, frozenset())
+    return (served | template.allocatable).get(NVIDIA_GPU, 0) / template.hardware[NVIDIA_GPU]
 
 
 def _reachable(requirements: PodRequirements, groups: list[GroupView]) -> list[GroupView]:

@@ -15,7 +15,8 @@ from gpuscaler.model.plan import Finding, NodeState, Severity
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import NVIDIA_GPU
 from gpuscaler.model.why import Why
-from gpuscaler.predict.learning import accelerators
+from gpuscaler.predict.dra import is_dra_only
+from gpuscaler.predict.learning import accelerators, has_accelerators
 
 
 def label_nodes(group: GroupView) -> Iterator[PatchNode | Finding]:
@@ -37,7 +38,8 @@ def label_nodes(group: GroupView) -> Iterator[PatchNode | Finding]:
     for node_view in group.nodes:
         if not (node := node_view.node) or node_view.state in (NodeState.LEAVING, NodeState.STOPPED):
             continue
-        harmful = _only_other_names(node.allocatable) or (unknown_to_it and not node.allocatable.get(NVIDIA_GPU))
+        is_served_otherwise = unknown_to_it or is_dra_only(node_template) or has_accelerators(node)
+        harmful = is_served_otherwise and not node.allocatable.get(NVIDIA_GPU)
         value = (group.node_template_of(node_view.instance) or node_template).labels.get(well_known.ACCELERATOR_LABEL)
         if harmful and well_known.LABELLED in node.annotations:
             why = Why(

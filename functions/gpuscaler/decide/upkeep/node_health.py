@@ -7,11 +7,13 @@ from gpuscaler.decide.view.node import NodeView
 from gpuscaler.decide.view.shed_taints import why_taint_stays
 from gpuscaler.diagnose.health import difference
 from gpuscaler.diagnose.monitoring_agent import stale_complaint
+from gpuscaler.diagnose.resource_slices import why_slices_differ
 from gpuscaler.model import well_known
 from gpuscaler.model.actions import DeletePod, PatchNode
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.reason import Reason
+from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
 from gpuscaler.parsing.fields import rfc3339
 
@@ -22,7 +24,7 @@ def note_health(view: ClusterView) -> Iterator[PatchNode | Finding]:
     """Report health problems, and annotate each Node with when it became usable or unhealthy."""
     for group in view.groups:
         for node_view in group.nodes:
-            yield from _findings(group, node_view)
+            yield from _findings(group, node_view, view.snapshot.cluster)
             in_service = node_view.instance.lifecycle == "InService" and not node_view.instance.ending
             if group.can_resize and in_service and not node_view.interruption:
                 yield from _timers(node_view)
@@ -43,7 +45,7 @@ def _timers(node_view: NodeView) -> Iterator[PatchNode]:
         yield mark(Reason.BECAME_USABLE, "has started", well_known.USABLE, rfc3339(node_view.now))
 
 
-def _findings(group: GroupView, node_view: NodeView) -> Iterator[Finding]:
+def _findings(group: GroupView, node_view: NodeView, cluster: Cluster) -> Iterator[Finding]:
     subject, node_template = f"node/{node_view.name}", group.node_template_of(node_view.instance)
     if node_view.why.reason in (Reason.DRIVER_UPGRADE_FAILED, Reason.CORDONED_AND_BROKEN):
         yield Finding(subject, Severity.ERROR, node_view.report().why)
@@ -54,12 +56,11 @@ def _findings(group: GroupView, node_view: NodeView) -> Iterator[Finding]:
     if complaint := stale_complaint(node_view.node, node_view.pods):
         message = f"{node_view.name} {complaint}, but has worked since, so the condition is ignored"
         yield Finding(subject, Severity.WARNING, Why(Reason.STALE_CONDITION, message))
-    if (
-        node_template
-        and not node_template.why_no_devices
-        and node_view.instance.current
-        and (how := difference(node_view.node, node_template))
-    ):
+    if not node_template or node_template.why_no_devices or not node_view.instance.current:
+        return
+    if lack := why_slices_differ(node_view.node, node_view.pods, node_template, cluster):
+        yield Finding(subject, Severity.WARNING, lack.prefixed(f"{node_view.name} stays in service, but it "))
+    if how := difference(node_view.node, node_template):
         cause = "its plugin may still run an earlier config, or a tag may be wrong"
         yield Finding(
             subject, Severity.WARNING, Why(Reason.DIFFERS_FROM_PREDICTION, f"{node_view.name} {how}; {cause}")

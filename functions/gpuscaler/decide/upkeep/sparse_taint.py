@@ -9,6 +9,7 @@ from collections.abc import Iterator, Set
 from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.model.actions import SetSparseTaint
+from gpuscaler.model.dra_drivers import ACCELERATOR_DRIVERS, as_resources
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import total
 from gpuscaler.model.well_known import SPARSE_TAINT
@@ -56,5 +57,8 @@ def steer(view: ClusterView, outdated: Set[str], awaiting: Set[str]) -> Iterator
 
 def _share_in_use(node_view: NodeView) -> float:
     offered = accelerators(node_view.node.allocatable) if node_view.node else {}
+    published = node_view.node.devices if node_view.node else None
+    if published and not offered and (count := as_resources(published).total()):
+        return sum(published.devices[index].driver in ACCELERATOR_DRIVERS.values() for index in published.taken) / count
     taken = total(pod.requirements.requests for pod in node_view.work)
     return sum(taken.get(name, 0) for name in offered) / sum(offered.values()) if any(offered.values()) else 1

@@ -7,6 +7,7 @@ from gpuscaler.errors import InputError
 from gpuscaler.model import well_known
 from gpuscaler.model.actions import Tag
 from gpuscaler.model.constraints import EFFECTS
+from gpuscaler.model.dra import DEVICES
 from gpuscaler.model.formatting import abbreviate, pluralize
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.gpu_labels import GPU_LABELS, SETTABLE_LABELS
@@ -19,6 +20,7 @@ from gpuscaler.model.resources import format_quantity, is_accelerator, is_extend
 from gpuscaler.model.well_known import MAX_TAGS
 from gpuscaler.model.why import Why
 from gpuscaler.predict.draft import HARDWARE, NODE, TAG, TEMPLATE
+from gpuscaler.schedule.devices import free_counts
 
 MAX_KEY = 128
 
@@ -80,7 +82,7 @@ def _is_startup_taint_tag(key: str, group: GroupView) -> bool:
 def _wanted(node_template: NodeTemplate) -> Iterator[tuple[str, str]]:
     """Yield the tags that describe the node, most important first."""
     # Without a 0, Cluster Autoscaler would take the physical count for a name that the node does not advertise.
-    resources = dict.fromkeys(node_template.hardware, 0) | node_template.allocatable
+    resources = dict.fromkeys(node_template.hardware, 0) | _offered(node_template)
     tags = [
         (well_known.RESOURCE_TAG + name, format_quantity(name, value), is_extended(name))
         for name, value in resources.items()
@@ -97,6 +99,12 @@ def _wanted(node_template: NodeTemplate) -> Iterator[tuple[str, str]]:
     yield from ((key, value) for key, value, device in tags if not device)
     for key in sorted(labels.keys() - stated, key=_rank):
         yield well_known.LABEL_TAG + key, labels[key]
+
+
+def _offered(node_template: NodeTemplate) -> dict[str, int]:
+    """Return what plain requests can get on the node, be it from a device plugin or through a DeviceClass."""
+    served = free_counts(node_template.devices, frozenset())
+    return {name: count for name, count in served.items() if name != DEVICES} | node_template.allocatable
 
 
 def _rank(label: str) -> tuple[int, int, str]:
@@ -121,7 +129,7 @@ def _corrections(node_template: NodeTemplate, theirs: dict[str, str]) -> dict[st
     for key, value in theirs.items() if node_template.configured and not node_template.why_no_devices else ():
         name = key.removeprefix(well_known.RESOURCE_TAG)
         if key != name and name.startswith("nvidia.com/") and is_accelerator(name):
-            true = node_template.allocatable.get(name, 0)
+            true = _offered(node_template).get(name, 0)
             try:
                 if parse_quantity(name, value) == true:
                     continue

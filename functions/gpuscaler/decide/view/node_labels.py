@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.decide.view.reservations import is_prepaid
 from gpuscaler.model import gpu_labels
+from gpuscaler.model.dra_drivers import as_resources
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.gpu_labels import GPU_MEMORY, GPU_SHARING, ON_DEMAND, RESERVED, SPOT, own_labels
 from gpuscaler.model.group import InstanceType, Mode
@@ -66,14 +67,15 @@ def _sharing(
     """Return the sharing labels: the prediction while the node starts or bears it out, and otherwise what it shows."""
     predicted = {key: value for key in SHARING_LABELS if (value := template.variants[0].get(key))}
     had = {key: ours[key] for key in SHARING_LABELS if key in ours}
-    devices, is_current = accelerators(node.capacity or node.allocatable), node_view.instance.current
+    devices = accelerators(node.capacity or node.allocatable) or as_resources(node.devices)
+    is_current = node_view.instance.current
     if node_view.condition is NodeState.STARTING and is_current and predicted:
         return predicted
     # A restarting plugin or a lost GPU changes the count, and not the sharing.
     if not devices or (had and node_view.has_gpu_fault):
         return had
     shown = as_advertised(instance_type, devices, node.labels)
-    if is_current and devices == accelerators(template.allocatable):
+    if is_current and devices == (accelerators(template.allocatable) or as_resources(template.devices)):
         return shown | predicted
     was_shared = had.get(GPU_SHARING, gpu_labels.NOT_SHARED) != gpu_labels.NOT_SHARED
     if was_shared and GPU_SHARING not in shown and shown.get(GPU_MEMORY) in (None, had.get(GPU_MEMORY)):

@@ -29,7 +29,8 @@ from gpuscaler.model.role import Role
 from gpuscaler.model.settings import GroupSettings, Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.model.why import Why
-from gpuscaler.predict.learning import accelerators
+from gpuscaler.predict.dra import is_dra_only
+from gpuscaler.predict.learning import has_accelerators
 
 _METAL_BOOT = timedelta(minutes=20)
 """How long a bare-metal instance may take, once it is running, to reach the network."""
@@ -81,7 +82,7 @@ class NodeClassifier:
         state, why = (
             _out_of_service(instance, node) or self._unknown(node_view) or self._state(node_view, node_template)
         )
-        never_worked = state is NodeState.UNHEALTHY and self._never_worked(node_view)
+        never_worked = state is NodeState.UNHEALTHY and self._never_worked(node_view, node_template)
         fault = (
             why if state in (NodeState.STARTING, NodeState.UNHEALTHY) and why.reason is not Reason.UNREADABLE else None
         )
@@ -135,7 +136,7 @@ class NodeClassifier:
             Reason.NO_DEVICE_PODS, "runs no pod that holds a device" + ", expendable ones aside" * aside
         )
 
-    def _never_worked(self, node_view: NodeView) -> bool:
+    def _never_worked(self, node_view: NodeView, node_template: NodeTemplate | None) -> bool:
         """Return whether the node has never been usable.
 
         If that is unknown, assume that it worked, which only delays its repair.
@@ -149,11 +150,12 @@ class NodeClassifier:
             return False
         if any(pod.phase == "Running" for pod in node_view.work):
             return False
-        if not node.ready and accelerators(node.allocatable):
+        if not node.ready and has_accelerators(node):
             return False
-        # A plugin that has once registered leaves its resource behind, if only as a 0.
+        # A plugin that has once registered leaves its resource behind, if only as a 0. A DRA driver leaves nothing.
         recent = self._now < node_view.deadline + self.for_group(node_view.asg.name).unhealthy_timeout
-        return recent or not any(map(is_extended, node.capacity))
+        by_dra = node_template is not None and is_dra_only(node_template)
+        return recent or not (by_dra or any(map(is_extended, node.capacity)))
 
     def _as_marked(self, node_view: NodeView) -> NodeView:
         """Return the view in the state LEAVING if the node has gpuscaler's taint or EC2 will reclaim it."""
