@@ -1,14 +1,19 @@
 """DRA's objects become each node's devices and each pod's claims, and a bad one costs only itself."""
 
+from pathlib import Path
+
 import pytest
 
+from gpuscaler.decide.pipeline import decide
 from gpuscaler.kube.dra import POD_CLAIM_NAME
 from gpuscaler.kube.limits import Limit
 from gpuscaler.model.dra import ClaimSource, DeviceRequest, MatchAttribute
 from gpuscaler.model.settings import Settings
+from gpuscaler.offline.dump import ClusterDump
 from tests.builders import NOW, World, group, node, pod
 from tests.dra import (
     DRIVER,
+    DraWorld,
     claim,
     claim_spec,
     claim_template,
@@ -18,7 +23,9 @@ from tests.dra import (
     request,
     resource_slice,
 )
+from tests.recordings import recorded
 
+MANIFEST = Path(__file__).parents[2] / "events/claims-from-zero/deployment.yaml"
 FROM_TEMPLATE = [{"name": "gpu", "resourceClaimTemplateName": "one"}]
 
 
@@ -201,3 +208,16 @@ def test_files_without_dras_objects_say_what_to_add_only_if_a_pod_needs_them():
 
     assert "kubectl get resourceslices,deviceclasses,resourceclaims," in read(waiting).dra_unread
     assert read(waiting, made).dra_unread == read(pod("plain")).dra_unread == ""
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_manifest_is_planned_for_with_the_template_beside_it(is_recorded):
+    world = DraWorld(group("t4"), group("l4", "g6.xlarge"))
+    saved = ClusterDump([MANIFEST])
+    saved.add(recorded(world).document() if is_recorded else world.documents())
+
+    assert decide(saved.snapshot(world.settings, NOW), world.settings).launches == {"l4": 2}
+
+
+def test_a_manifests_template_is_no_sign_that_the_cluster_lacks_its_class():
+    assert "kubectl get" in ClusterDump([MANIFEST]).snapshot(Settings(), NOW).cluster.dra_unread

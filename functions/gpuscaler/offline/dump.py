@@ -33,7 +33,7 @@ _KIND_NAMES = (*(kind.name for kind in KINDS), *WORKLOADS)
 _SPELLINGS = {name.lower() + ending: name for name in _KIND_NAMES for ending in ("", "s")}
 _FILTERED = "save the whole output, without --query, jq or jsonpath"
 _NO_DRA = (
-    "the files hold none of DRA's objects; "
+    "the files hold no DeviceClass or ResourceSlice; "
     f"add the output of kubectl get {','.join(kind.plural for kind in DRA)} -A -o json"
 )
 _NEEDED_KEYS = {
@@ -156,9 +156,9 @@ class ClusterDump:
             # With manifests beside it, a recording answers "what would this have launched?"
             recorded = self.recording.snapshot
             return replace(recorded, now=now, cluster=_with_manifests(recorded.cluster, cluster.build()))
-        if not any(self.objects(kind) for kind in DRA) and (
-            cluster.has_dra_driver() or any(pod.names_dra for pod in cluster.parsed(POD))
-        ):
+        # A manifest may bring its own claim or template, which says nothing of what the cluster has.
+        shows_dra = any(is_applied(item) or not kind.namespaced for kind in DRA for item in self.objects(kind))
+        if not shows_dra and (cluster.has_dra_driver() or any(pod.names_dra for pod in cluster.parsed(POD))):
             cluster.go_without_dra(_NO_DRA)
         replies = Replies(
             groups=opted_in(self.aws("AutoScalingGroups"), settings.cluster),
