@@ -4,10 +4,15 @@ import random
 from dataclasses import dataclass, field
 
 from gpuscaler.sim.kubelets import Machine
-from tests.builders import GPU, NOW, TAG, World, group, minutes, reservation, targeting
+from tests.addons import daemon_set
+from tests.builders import GPU, NOW, TAG, World, group, minutes, node_affinity, reservation, targeting
+from tests.dra import DRIVER, claim_template, device, device_class, nvidia_driver
 
 VGPU = "example.com/vgpu"
 PLUGIN = "gpu-operator/nvidia-device-plugin-daemonset"
+CLAIMED, TEMPLATE = "claimed", "one-claimed-gpu"
+"""The group whose GPUs only a DRA driver hands out, and the ResourceClaimTemplate of its pods."""
+DRA_PLUGIN = nvidia_driver()["metadata"]["name"]
 ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
 RESERVED = 2
 HEADROOM = {"pods": 1, "requests": {GPU: 1}, "hours": "13:02-13:14", "timeZone": "Europe/Berlin"}
@@ -156,6 +161,10 @@ class Fleet:
         own = random.Random(f"consolidation {seed}")
         consolidates = not set(LEVELS).isdisjoint(wanted) if wanted else own.random() < 0.3
         self.consolidation = Consolidation(own, wanted, self.pools) if consolidates else None
+        own = random.Random(f"claims {seed}")
+        if "claims" in wanted if wanted else own.random() < 0.2:
+            kind, gpus = own.choice([("g4dn.xlarge", 1), ("g4dn.12xlarge", 4)])
+            self.pools[CLAIMED] = GroupView(CLAIMED, 0.5, kind, gpus, dedicated=True)
         self.budgets = getattr(self.upgrade or self.consolidation, "budgets", [])
         if self.consolidation and self.limit:
             self.limit += self.pools["wide"].price * self.pools["wide"].running
@@ -168,6 +177,9 @@ class Fleet:
         pool = self.pools[name]
         taints = [{"key": "dedicated", "value": name, "effect": "NoSchedule"}] * pool.dedicated
         usual = {"devices": {GPU: pool.gpus}, "labels": {"pool": name}, "taints": taints, "daemons": self._daemons}
+        if name == CLAIMED:
+            slices = {DRIVER: [device(f"gpu-{index}") for index in range(pool.gpus)]}
+            usual |= {"devices": {}, "slices": slices, "daemons": {f"nvidia/{DRA_PLUGIN}": "well"}}
         return Machine(**usual | pool.machine | changes)
 
     def machines(self):
@@ -190,6 +202,12 @@ class Fleet:
         )
         for each in [*self._others, *(pool.name for pool in self.pools.values() for _ in range(pool.running))]:
             world.launch(each)
+        if CLAIMED in self.pools:
+            driver, others = nvidia_driver(), node_affinity([("pool", "NotIn", CLAIMED)])
+            driver["spec"]["template"]["spec"]["nodeSelector"] = {"pool": CLAIMED}
+            plugin = daemon_set(PLUGIN.partition("/")[2], affinity=others, tolerations=[{"operator": "Exists"}])
+            plugin["metadata"]["namespace"] = PLUGIN.partition("/")[0]
+            world.submit(driver, plugin, device_class(), claim_template(TEMPLATE))
         if self.gangs:
             dates = {"starts": self.starts, "ends": self.ends, "block": self.ends is not None}
             world.replies.append(reservation("cr-1", "g5.xlarge", total=RESERVED, **dates))

@@ -8,10 +8,11 @@ from gpuscaler.decide import quiet
 from gpuscaler.model.well_known import SPARSE_TAINT
 from gpuscaler.reconcile.cleanup import clean_up
 from tests.builders import NOW, minutes, our_taints
-from tests.faults import consolidation, upgrades, workloads
+from tests.faults import claims, consolidation, upgrades, workloads
 from tests.faults.calls import Calls
 from tests.faults.checks import CHECKS
 from tests.faults.checks.bills import is_named
+from tests.faults.fleet import CLAIMED
 from tests.faults.strikes import STRIKES
 from tests.faults.world import JUNK, STORM, FaultWorld, Invocation, fits, gpus_of, name_of
 
@@ -43,6 +44,8 @@ class Run:
             upgrades.plan(world)
         if world.fleet.consolidation:
             consolidation.plan(world, self._strikes)
+        if CLAIMED in world.pools:
+            claims.plan(world)
         for _ in range(world.chance.randint(4, 12)):
             world.in_the_storm(self._strike)
         if world.fleet.rebalances:

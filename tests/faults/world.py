@@ -12,7 +12,7 @@ from gpuscaler.sim.api_server import is_covered, is_ready
 from gpuscaler.sim.world import Simulation
 from tests.builders import GPU, NOW, minutes, seconds
 from tests.faults.fast_account import FastAccount
-from tests.faults.fleet import OLD_AGE, Fleet, GroupView
+from tests.faults.fleet import OLD_AGE, TEMPLATE, Fleet, GroupView
 
 STORM = minutes(20)
 _READ_TAKES = seconds(10)
@@ -86,7 +86,8 @@ def uid_of(item):
 
 
 def gpus_of(pod):
-    return int(pod["spec"]["containers"][0]["resources"]["requests"].get(GPU, 0))
+    claimed = sum(each["resourceClaimTemplateName"] == TEMPLATE for each in pod["spec"].get("resourceClaims", ()))
+    return claimed + int(pod["spec"]["containers"][0]["resources"]["requests"].get(GPU, 0))
 
 
 def restarts_of(pod):
@@ -231,7 +232,15 @@ class FaultWorld:
         return self.chance.choice(busy if busy and self.chance.random() < 0.8 else found) if found else None
 
     def has_come_up(self, instance):
-        return bool(instance.node) and (GPU in instance.node["status"]["capacity"] or bool(instance.work))
+        return bool(instance.node) and (self.offers_gpus(instance) or bool(instance.work))
+
+    def offers_gpus(self, instance):
+        return GPU in instance.node["status"]["capacity"] or bool(self.slices_of(instance))
+
+    def slices_of(self, instance):
+        return [
+            each for each in self.sim.api.all("resourceslices") if each["spec"]["nodeName"] == name_of(instance.node)
+        ]
 
     def is_doomed(self, instance):
         ends = self.fleet.ends

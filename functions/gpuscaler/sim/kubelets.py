@@ -186,7 +186,9 @@ class Kubelets:
         if instance in self._running and (node := self.node_of(instance)):
             name = node["metadata"]["name"]
             for driver, devices in machine.slices.items():
-                self._api.create("resourceslices", slice_object(name, driver, devices))
+                item = slice_object(name, driver, devices)
+                self._api.remove("resourceslices", item)
+                self._api.create("resourceslices", item)
                 self._timeline.note("node", f"{name} publishes {pluralize(len(devices), 'device')} of {driver}")
 
     def advertise(self, instance: str, devices: dict[str, int]) -> None:

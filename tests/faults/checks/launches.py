@@ -2,6 +2,7 @@
 
 from math import ceil
 
+from gpuscaler.model.dra_drivers import accelerator_devices
 from tests.builders import GPU, NOW, minutes
 from tests.faults.checks.check import Check, instance_in
 from tests.faults.workloads import work
@@ -129,9 +130,7 @@ class NoDemandIsLaunchedForTwice(Check):
                 pods += filter(world.may_move, each.work)
             elif is_leaving(each.node, "outdated") or is_leaving(each.node, "consolidation"):
                 continue
-            elif (world.is_sound(each) and GPU in each.node["status"]["capacity"]) or (
-                is_young and not world.has_come_up(each)
-            ):
+            elif (world.is_sound(each) and world.offers_gpus(each)) or (is_young and not world.has_come_up(each)):
                 room.append((each.pool, each.pool.gpus - sum(map(gpus_of, each.work))))
                 pods += [pod for pod in each.work if world.gang_of(pod) in short]
         for name, pool in world.pools.items():
@@ -193,6 +192,6 @@ class ThePredictionHolds(Check):
     def after_reconcile(self, plan, instances):
         for each in plan.groups:
             if (pool := self.world.pools.get(each.name)) and not pool.machine:
-                self.require(
-                    each.node_template.allocatable[GPU] == pool.gpus, f"6: less is expected of group {each.name}"
-                )
+                expected = each.node_template
+                count = len(accelerator_devices(expected.devices)) or expected.allocatable.get(GPU)
+                self.require(count == pool.gpus, f"6: less is expected of group {each.name}")
