@@ -1,6 +1,6 @@
 version: 1
 about: Two pods each claim a GPU of 20 GiB, which rules out the cheaper T4. The slices come late, and the group goes back to zero.
-duration: 13m
+duration: 11m
 world: [account.yaml, cluster.yaml]
 machines:
   l4:
@@ -23,3 +23,4 @@ steps:
 expect:
   launched: {l4: 2}
   nodes: {}
+  says: [is Ready but has no ResourceSlice, terminate it]
