@@ -5,10 +5,10 @@ import pytest
 
 from gpuscaler.model.dra import Device
 from gpuscaler.model.frozen import FrozenDict
-from gpuscaler.schedule import cel
+from gpuscaler.schedule import cel, cel_budget
 from gpuscaler.schedule.cel import Outcome, evaluate, named_values, why_unusable
 from tests.dra import ATTRIBUTE as A
-from tests.dra import DRIVER, T4, at_least
+from tests.dra import DRIVER, T4, DraWorld, at_least, claiming, request
 from tests.dra import MEMORY as M
 
 ERROR, UNKNOWN = "error", "unknown"
@@ -206,6 +206,26 @@ def test_the_cache_is_bounded_however_many_selectors_and_devices_there_are(monke
     for number in range(200):
         evaluate(f"{A}.id == 7", t4(id=number))
     assert sum(len(selector.outcomes) for selector in cel._SELECTORS.values()) < 100
+
+
+def test_a_namespace_pays_for_each_evaluation_and_spends_only_its_own_budget(monkeypatch):
+    monkeypatch.setattr(cel_budget, "MAX_STEPS", 50_000)
+    budget = cel_budget.SelectorBudget([t4(uuid=f"GPU-{number}") for number in range(200)])
+    many, by_uuid = [at_least(f"{number}Gi") for number in range(20)], f"{A}.uuid == 'GPU-7'"
+
+    assert budget.first_refused("a", many) in many[2:]
+    assert budget.first_refused("a", many[:2] * 50) is None
+    assert budget.first_refused("b", [many[-1], by_uuid]) == by_uuid
+
+
+def test_only_the_pod_whose_selector_is_past_the_budget_is_blocked(monkeypatch):
+    monkeypatch.setattr(cel_budget, "MAX_STEPS", 20_000)
+    long = " && ".join([at_least("1Gi")] * 10)
+
+    plan = DraWorld().submit(claiming("a-0", request(long)), claiming("b-0", request(at_least("1Gi")))).plan()
+
+    assert plan.launches == {"t4": 1}
+    assert "the selectors of namespace ml cost more than their limit" in repr(plan)
 
 
 def test_named_values_are_those_that_the_selector_reads():

@@ -1,13 +1,13 @@
 """Evaluates a DRA selector, which is written in CEL, on a device."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 from gpuscaler.errors import InputError
 from gpuscaler.model.dra import Device
 from gpuscaler.parsing.text import one_line
 from gpuscaler.schedule.cel_device import EVALUATION, Evaluation, domains
-from gpuscaler.schedule.cel_library import compile_selector, run
+from gpuscaler.schedule.cel_library import Program, compile_selector, run
 from gpuscaler.schedule.cel_rewrite import Reads
 
 
@@ -20,8 +20,7 @@ class Outcome(NamedTuple):
 
 
 class _Selector(NamedTuple):
-    program: Any
-    reads: Reads
+    program: Program
     unusable: str
     outcomes: dict[Hashable, Outcome]
 
@@ -34,11 +33,10 @@ class _Cache(dict[str, _Selector]):
 
     def __missing__(self, expression: str) -> _Selector:
         try:
-            program, reads, size = compile_selector(expression)
-            selector = _Selector(program, reads, "", {})
+            selector = _Selector(compile_selector(expression), "", {})
         except InputError as error:
-            selector, size = _Selector(None, Reads({}, set(), set()), str(error), {}), 0
-        self.make_room(2000 + 4 * len(expression) + size)
+            selector = _Selector(Program(None, Reads({}, set(), set())), str(error), {})
+        self.make_room(2000 + 4 * len(expression) + selector.program.size)
         self[expression] = selector
         return selector
 
@@ -55,7 +53,7 @@ _SELECTORS = _Cache()
 def evaluate(expression: str, device: Device) -> Outcome:
     """Evaluate the selector, once for all the devices that differ only in what it cannot read."""
     selector = _SELECTORS[expression]
-    seen = _seen(selector.reads, device)
+    seen = _seen(selector.program.reads, device)
     if (outcome := selector.outcomes.get(seen)) is None:
         outcome = selector.outcomes[seen] = _outcome(selector, device)
         _SELECTORS.make_room(300 + 100 * len(seen))
@@ -69,8 +67,19 @@ def why_unusable(expression: str) -> str:
 
 def named_values(expression: str, device: Device) -> str:
     """Return what the device has for the attributes and capacities that the selector names, as in "memory is 15Gi"."""
-    keys = dict.fromkeys(_qualified(name, device) for name in _SELECTORS[expression].reads.names)
+    keys = dict.fromkeys(_qualified(name, device) for name in _SELECTORS[expression].program.reads.names)
     return one_line(", ".join(_named_value(key, device) for key in keys))
+
+
+def cost_of(expression: str) -> tuple[int, Reads]:
+    """Return the most steps that one evaluation of the selector takes, and what it can read."""
+    program = _SELECTORS[expression].program
+    return program.steps, program.reads
+
+
+def distinct_devices(reads: Reads, devices: Iterable[Device]) -> int:
+    """Count the evaluations that the devices take."""
+    return len({_seen(reads, device) for device in devices})
 
 
 def _named_value(key: str, device: Device) -> str:
@@ -99,7 +108,7 @@ def _qualified(name: str, device: Device) -> str:
 
 def _seen(reads: Reads, device: Device) -> tuple[Hashable, ...]:
     """Return all of the device that the selector can read."""
-    seen: list[Hashable] = [device.driver]
+    seen: list[object] = [device.driver]
     keys = [_qualified(name, device) for name in reads.names]
     if reads.wholes:
         every = *device.attributes, *device.versions, *device.capacity, *device.unknown

@@ -54,9 +54,9 @@ _LIBRARIES = {"sets", "lists", "math", "format", "ip", "base64"}
 _SUPPLIED = {overload.name for overload in OVERLOADS}
 
 
-def check_cost(term: Term) -> None:
-    """Raise InputError if the expression may take too many steps, or calls a function whose cost is not known."""
-    _estimate(term, {"device": _DEVICE})
+def most_steps(term: Term) -> int:
+    """Bound the steps. Raise InputError if they are too many, or it calls a function whose cost is not known."""
+    return _estimate(term, {"device": _DEVICE})[1]
 
 
 def _estimate(term: Term, scope: dict[str, _Size]) -> tuple[_Size, int]:

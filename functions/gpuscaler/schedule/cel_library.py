@@ -2,12 +2,12 @@
 
 import re
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuscaler.errors import InputError
 from gpuscaler.parsing.text import one_line
 from gpuscaler.schedule import cel_device, cel_functions
-from gpuscaler.schedule.cel_cost import check_cost
+from gpuscaler.schedule.cel_cost import most_steps
 from gpuscaler.schedule.cel_rewrite import Reads, rewrite
 from gpuscaler.schedule.cel_syntax import decode, encode
 
@@ -17,8 +17,17 @@ _GROWTH = 30
 """About how many times larger a program is in memory than serialized."""
 
 
-def compile_selector(expression: str) -> tuple[Any, Reads, int]:
-    """Return the selector's program, what it can read, and the bytes it holds. Raise InputError if it is not usable."""
+class Program(NamedTuple):
+    """A compiled selector, with the most steps that one evaluation takes, and about the bytes that it holds."""
+
+    code: Any
+    reads: Reads
+    steps: int = 0
+    size: int = 0
+
+
+def compile_selector(expression: str) -> Program:
+    """Compile the selector. Raise InputError with why it is not evaluated."""
     if len(expression) > MAX_LENGTH:
         raise InputError(f"is longer than the limit of {MAX_LENGTH:,} characters")
     # The parser writes the target of each of these macros twice.
@@ -33,19 +42,19 @@ def compile_selector(expression: str) -> tuple[Any, Reads, int]:
         # The API server has checked the types. The library's checker knows other ones, and takes quadratic time.
         term = decode(environment.compile(expression.encode().decode(), disable_check=True).serialize())
         rewritten, reads = rewrite(term)
-        check_cost(term)
+        steps = most_steps(term)
         encoded = encode(rewritten)
-        return environment.deserialize(encoded), reads, _GROWTH * len(encoded)
+        return Program(environment.deserialize(encoded), reads, steps, _GROWTH * len(encoded))
     except RecursionError:
         raise InputError("is nested too deeply") from None
     except (RuntimeError, UnicodeError) as error:
         raise InputError(f"does not compile: {_cause(error)}") from None
 
 
-def run(program: Any) -> bool | str:
+def run(program: Program) -> bool | str:
     """Return the program's answer, or what went wrong."""
     try:
-        result = program.eval()
+        result = program.code.eval()
         kind = result.type().name()
         if kind == "BOOL":
             return bool(result.value())

@@ -25,6 +25,11 @@ class Reads(NamedTuple):
     domains: set[str]
     """The fields of which it asks whether they have some domain."""
 
+    @property
+    def values_read(self) -> int:
+        """About how many values that is."""
+        return 1 + len(self.names) + 10 * (bool(self.wholes) + len(self.domains))
+
 
 class _Path(NamedTuple):
     """The device, its `attributes` or `capacity`, or one domain of those."""

@@ -12,6 +12,7 @@ from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.allocator import MAX_DEVICES
 from gpuscaler.schedule.cel import why_unusable
+from gpuscaler.schedule.cel_budget import SelectorBudget
 from gpuscaler.schedule.device_selection import outcomes, quoted
 
 
@@ -67,6 +68,12 @@ class Claims:
         is_shared = not source.template and (self._users[key] > 1 or claim.consumers > 1)
         if claim.is_allocated and (is_shared or not pod.node):
             return PodClaim(ClaimSpec(), key, is_allocated=True, nodes=claim.nodes)
+        selectors = (selector for each in claim.spec.requests for one in each for selector in one.selectors)
+        if refused := self._budget.first_refused(pod.namespace, selectors):
+            return _blocked(
+                f"its {kind} {key} has the selector {quoted(refused)}, with which the selectors of namespace "
+                f"{pod.namespace} cost more than their limit; use fewer and shorter ones, and none that reads a uuid"
+            )
         if isinstance(spec := self._with_classes(claim.spec), str):
             return _blocked(f"its {kind} {key} {spec}")
         return PodClaim(spec, key if is_shared else "")
@@ -105,6 +112,11 @@ class Claims:
                 f"can be given devices of class {request.device_class} that are on no one node, which is not modelled"
             )
         return ""
+
+    @cached_property
+    def _budget(self) -> SelectorBudget:
+        local = (device for node in self._cluster.nodes if node.devices for device in node.devices.devices)
+        return SelectorBudget([*local, *self._cluster.remote_devices])
 
     @cached_property
     def _remote(self) -> NodeDevices:
