@@ -62,7 +62,7 @@ def _why_lacking(driver: str, shown: int, expected: int, node: Node, pods: Seque
     hint = f"kubectl logs -n {pod.namespace} {pod.name} --all-containers" if pod else _list_slices(node)
     if shown:
         return Why(Reason.DEVICES_SHORT, f"publishes {shown} of its {pluralize(expected, 'device')} of {driver}", hint)
-    lack = f"is Ready but has no ResourceSlice with devices of {driver}"
+    lack = f"has no ResourceSlice with devices of {driver}"
     if "nvidia" in driver and (why := first_failing_prerequisite(node, pods, cluster.daemon_sets)):
         return why.prefixed(f"{lack}: ")
     if pod and not pod.ready:
