@@ -23,4 +23,4 @@ steps:
 expect:
   launched: {l4: 2}
   nodes: {}
-  says: [is Ready but has no ResourceSlice, terminate it]
+  says: [has no ResourceSlice, terminate it]
