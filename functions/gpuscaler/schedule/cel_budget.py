@@ -7,8 +7,8 @@ from gpuscaler.model.dra import Device
 from gpuscaler.schedule.cel import cost_of, distinct_devices
 
 MAX_STEPS = 40_000_000
-_PER_CHARACTER, _PER_READ = 80, 5
-"""The steps to compile one character, and to look one value of a device up in the cache."""
+_PER_CHARACTER, _PER_READ = 200, 5
+"""The steps to compile one character and keep it in the cache, and to look one value of a device up in the cache."""
 
 
 class SelectorBudget:
