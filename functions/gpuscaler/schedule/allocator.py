@@ -75,6 +75,10 @@ class _Search:
                 raise _StopError(Why(Reason.TOO_FEW_DEVICES, "has not published all of its ResourceSlices yet"))
             for index in range(len(self._node.devices)):
                 self._matches(request, index)
+        for claim in self._claims:
+            if (least := sum(min(map(self._count, request)) for request in claim.requests)) > MAX_DEVICES:
+                message = f"has {least} devices for one claim, which can have only {MAX_DEVICES}; ask for a count"
+                raise _StopError(Why(Reason.SELECTOR_ERROR, message))
         return self._from(0, ())
 
     def is_unsure(self, choice: Choice) -> bool:
@@ -83,6 +87,9 @@ class _Search:
         return any(self._outcomes[choice.request][index].is_unknown for index in choice.devices) or any(
             name in device.unknown and name not in device.attributes for name in attributes for device in devices
         )
+
+    def _count(self, request: DeviceRequest) -> int:
+        return request.count or sum(outcome.matches for outcome in self._outcomes[request])
 
     def _from(self, position: int, made: tuple[Choice, ...]) -> tuple[Choice, ...] | None:
         if position == len(self._requests):

@@ -76,7 +76,7 @@ class SchedulerState:
 
     def why_not(self, pod: Pod, node: NodeInfo) -> Why | None:
         return (
-            why_constraints_fail(pod.requirements, node, ports=self._ports.get(node.name))
+            self._why_constraints_fail(pod.requirements, node)
             or (self.why_no_devices(pod.requirements, node) if pod.requirements.device_claims else None)
             or why_too_small(pod.requirements.requests, self.free(node))
             or self.topology.why_not(pod, node)
@@ -100,10 +100,13 @@ class SchedulerState:
 
     def allows(self, pod: Pod, node: NodeInfo) -> bool:
         """Tell whether every filter passes, apart from that of room."""
-        return not (
-            why_constraints_fail(pod.requirements, node, ports=self._ports.get(node.name))
-            or self.topology.why_not(pod, node)
-        )
+        return not (self._why_constraints_fail(pod.requirements, node) or self.topology.why_not(pod, node))
+
+    def _why_constraints_fail(self, requirements: PodRequirements, node: NodeInfo) -> Why | None:
+        why = why_constraints_fail(requirements, node, ports=self._ports.get(node.name))
+        if why and why.reason is Reason.SELECTOR_ERROR and node.name in self._taken:
+            return self.why_no_devices(requirements, node)  # The device on which it fails may be taken by now.
+        return why
 
     def place(self, pod: Pod, node: NodeInfo) -> None:
         self.take(pod.requirements, node)
