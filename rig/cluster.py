@@ -13,6 +13,7 @@ Json = dict[str, Any]
 
 NODES = "/api/v1/nodes"
 NAMESPACES = "/api/v1/namespaces"
+DRA = "/apis/resource.k8s.io/v1"
 PODS = f"{NAMESPACES}/default/pods"
 
 _BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")

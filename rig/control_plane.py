@@ -72,8 +72,13 @@ def _kubeconfig(cluster: Json, user: Json) -> str:
 
 
 @contextmanager
-def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) -> Iterator[ControlPlane]:
-    """Run a control plane. With `controllers`, DaemonSets, ReplicaSets and disruption budgets work too."""
+def control_plane(
+    binaries: Path, folder: Path, *, controllers: bool = False, gates: str = ""
+) -> Iterator[ControlPlane]:
+    """Run a control plane. With `controllers`, DaemonSets, ReplicaSets and disruption budgets work too.
+
+    `gates` are the API server's feature gates.
+    """
     client_port, peer_port, api_port = free_ports(3)
     etcd, peer = f"http://{LOOPBACK}:{client_port}", f"http://{LOOPBACK}:{peer_port}"
     server, authority = f"https://{LOOPBACK}:{api_port}", folder / "apiserver.crt"
@@ -110,6 +115,7 @@ def control_plane(binaries: Path, folder: Path, *, controllers: bool = False) ->
             f"--authentication-token-webhook-config-file={folder / 'webhook.kubeconfig'}",
             "--authentication-token-webhook-version=v1",
             "--authorization-mode=RBAC",
+            f"--feature-gates={gates}",
             f"--service-account-issuer={plane.server}",
             f"--service-account-key-file={folder / 'apiserver.key'}",
             f"--service-account-signing-key-file={folder / 'apiserver.key'}",

@@ -1,4 +1,4 @@
-"""A fake kubelet, device plugin and cloud controller for every instance of the account's Auto Scaling groups."""
+"""A fake kubelet, device plugin or DRA driver, and cloud controller for every instance of the account's groups."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ from functools import cache
 from typing import Self
 
 from rig.account import REGION, Account
-from rig.cluster import NAMESPACES, NODES, Cluster, Json, StatusError
+from rig.cluster import DRA, NAMESPACES, NODES, Cluster, Json, StatusError
 
 GPU = "nvidia.com/gpu"
 
@@ -26,6 +26,8 @@ class Boot:
     """Counted from joining."""
     devices: Mapping[str, int] | None = None
     """In place of the instance type's whole GPUs."""
+    resource_slice: Callable[[str, int], Json] | None = None
+    """Makes, from a node's name and its number of GPUs, what a DRA driver publishes in place of a device plugin."""
 
 
 @dataclass
@@ -83,10 +85,16 @@ class Kubelet:
             raise self._error
 
     def advertise(self, node: str) -> None:
-        """Start the node's device plugin now, whatever its `Boot` says."""
+        """Start the node's device plugin or DRA driver now, whatever its `Boot` says."""
         machine = next(machine for machine in list(self._machines.values()) if machine.name == node)
-        devices = {resource: str(count) for resource, count in machine.devices.items()}
-        self._cluster.patch(f"{NODES}/{node}/status", {"status": {"capacity": devices, "allocatable": devices}})
+        if machine.boot.resource_slice:
+            uid = self._cluster.get(f"{NODES}/{node}")["metadata"]["uid"]
+            published = machine.boot.resource_slice(node, machine.devices[GPU])
+            published["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}]
+            self._cluster.create(f"{DRA}/resourceslices", published)
+        else:
+            devices = {resource: str(count) for resource, count in machine.devices.items()}
+            self._cluster.patch(f"{NODES}/{node}/status", {"status": {"capacity": devices, "allocatable": devices}})
         machine.advertised = True
 
     def _run(self) -> None:
