@@ -76,3 +76,14 @@ def test_a_pod_that_requests_a_class_by_name_wakes_a_reconcile():
         sim.run(seconds(5))
 
         assert [each.name for each in sim.plans[0].pods] == ["ml/asr"]
+
+
+def test_a_busy_node_is_kept_while_the_claims_may_not_be_read():
+    world = DraWorld(unhealthyTimeout="1m", idleTimeout="1m")
+    with world.submit(claiming("asr", on=world.publish("t4"), holds=["gpu-0"]), claiming("next")).simulated() as sim:
+        sim.timeline.faults.append(refusing(RefusedError("refused", FORBIDDEN)))
+        sim.run(seconds(190))
+
+        assert (sim.launched(), sim.running()) == ({}, ["ml/asr"])
+        assert [(each.state, each.why.reason) for each in sim.plans[-1].nodes] == [("ready", "InUse")]
+        assert "gpuscaler manifest" in sim.plans[-1].pods[0].why.text
