@@ -101,6 +101,25 @@ def test_pods_that_share_a_claim_get_one_node_that_holds_them_all():
     assert (plan.launches, verdicts(plan)) == ({"four": 1}, {"launch": 3})
 
 
+@pytest.mark.parametrize(
+    "other", [{"cpu": "3"}, {"nodeSelector": {"node.kubernetes.io/instance-type": GROUPS["four"]}}], ids=str
+)
+def test_pods_of_different_shapes_that_share_a_claim_get_one_node_that_suits_them_all(other):
+    world = world_of().submit(claim("one"), sharing("a-0", "one", cpu="2"), sharing("b-0", "one", **other))
+    plan = world.plan()
+    assert (plan.launches, verdicts(plan)) == ({"four": 1}, {"launch": 2})
+
+    world.launch("t4"), world.launch("four")
+    assert (world.plan().launches, verdicts(world.plan())) == ({}, {"wait": 2})
+
+
+def test_a_shared_claim_does_not_go_where_only_some_of_its_pods_have_room():
+    world = world_of("four").submit([claim(name) for name in "abc"])
+    plan = world.submit([sharing(f"{name}-{n}", name, cpu="9") for name in "abc" for n in (0, 1)]).plan()
+
+    assert (plan.launches, verdicts(plan)) == ({"four": 2}, {"launch": 6})
+
+
 def test_no_new_node_helps_a_pod_whose_shared_claim_is_allocated():
     world = world_of()
     node = world.publish("t4")

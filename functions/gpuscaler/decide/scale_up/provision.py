@@ -13,6 +13,7 @@ from gpuscaler.decide.placement.group_filters import why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
 from gpuscaler.decide.scale_up.device_sizes import DeviceSizes, FreeDevices
+from gpuscaler.decide.scale_up.shared_claims import node_for_all, sharing_classes
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.model.frozen import EMPTY
 from gpuscaler.model.resources import is_extended
@@ -77,6 +78,7 @@ def provision(
         tier = list(same_priority)
         if dependent := [pod_class for pod_class in tier if pod_class.has_topology_constraints]:
             _bin_pack(placement, independent)
+            _place_sharers(placement, dependent)
             _place_sequentially(placement, dependent)
             independent = []
         independent += [pod_class for pod_class in tier if not pod_class.has_topology_constraints]
@@ -215,6 +217,18 @@ def _interchangeable_nodes(
         if suited := known[room, allowed]:
             alike[room, suited, _free_devices(placement, node)].append(node)
     return alike
+
+
+def _place_sharers(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
+    """Put the pods that share a claim on one node, where one can hold them all."""
+    for sharers in sharing_classes(pod_classes):
+        if not (sharers := [pod_class for pod_class in sharers if pod_class.pods]):
+            continue
+        groups = sorted(_launchable_groups(placement), key=lambda group: rank_price(placement, group))
+        if node := node_for_all(placement, sharers, groups):
+            for pod_class in sharers:
+                while pod_class.pods and placement.scheduler_state.admits(pod_class.pods[0], node):
+                    _assign(placement, pod_class, 1, node)
 
 
 def _place_sequentially(placement: Placement, pod_classes: Sequence[PodClass]) -> None:
