@@ -72,8 +72,8 @@ def _cause(error: object) -> str:
 @cache
 def _environment() -> Any:
     try:
-        from cel_expr_python import cel
-        from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
+        from cel_expr_python import cel  # type: ignore[import-untyped]
+        from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings  # type: ignore[import-untyped]
     except ImportError:
         return None
     overloads: dict[str, list[Any]] = {}
