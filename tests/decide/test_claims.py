@@ -4,7 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from tests.builders import group, minutes, pod, verdicts
+from gpuscaler.model.state import State
+from tests.addons import MIG, daemon_set
+from tests.builders import TAG, group, minutes, pod, verdicts
 from tests.dra import (
     ATTRIBUTE,
     DRIVER,
@@ -91,6 +93,20 @@ def test_devices_that_must_share_an_attribute_are_found_by_backtracking():
     world.submit(*(claiming(f"a-{n}", request(count=2), match=[f"{DRIVER}/root"]) for n in range(2)))
 
     assert verdicts(world.plan()) == {"fits": 1, "blocked": 1}
+
+
+@pytest.mark.parametrize("cpu", ["1", "2", "500m"])
+def test_a_starting_node_still_holds_the_claims_of_mixed_profiles_that_it_was_launched_for(cpu):
+    world = DraWorld(group("a100", "p4de.24xlarge", tags={f"{TAG}label/{MIG}": "all-balanced"}))
+    world.submit(daemon_set("nvidia-mig-manager"), device_class("mig", f"device.driver == '{DRIVER}'"))
+    small, large = (request(f"{ATTRIBUTE}.profile == '{name}'", of="mig") for name in ("1g.10gb", "3g.40gb"))
+    for name, count, wanted in ("a", 16, small), ("b", 8, large), ("c", 8, request(of="mig")):
+        world.submit(*(claiming(f"{name}-{n}", wanted, cpu=cpu) for n in range(count)))
+    first = world.plan()
+    world.launch("a100")
+    world.state = State(**first.memory)
+
+    assert (first.launches, world.plan().launches) == ({"a100": 1}, {})
 
 
 def test_pods_that_share_a_claim_get_one_node_that_holds_them_all():

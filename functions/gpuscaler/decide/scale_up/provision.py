@@ -36,6 +36,8 @@ def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) ->
     for pod_class in pod_classes:
         by_digest[pod_class.digest].append(pod_class)
     left = Counter({digest: sum(len(pod_class.pods) for pod_class in alike) for digest, alike in by_digest.items()})
+    as_packed = sorted(pod_classes, key=lambda pod_class: (-pod_class.priority, not pod_class.has_topology_constraints))
+    order = {pod_class.digest: position for position, pod_class in enumerate(as_packed)}
     slots: list[tuple[NodeInfo, str]] = []
     is_whole = True
     for group, planned in placement.view.snapshot.state.planned_pods.items():
@@ -47,7 +49,10 @@ def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) ->
                 if all(left[digest] >= count for digest, count in entry.pods.items()):
                     left.subtract(entry.pods)
                     node = unused.pop()
-                    slots += [(node, digest) for digest in Counter(entry.pods).elements()]
+                    # Which devices are left for a claim depends on the claims before it.
+                    slots += [
+                        (node, digest) for digest in sorted(Counter(entry.pods).elements(), key=order.__getitem__)
+                    ]
                 else:
                     is_whole = False
 
