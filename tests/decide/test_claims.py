@@ -200,6 +200,15 @@ def test_one_node_is_launched_to_learn_what_a_selector_asks(annotations, version
     assert learned.plan().launches == launches
 
 
+@pytest.mark.parametrize("unsure", ["a", "z"])
+def test_claims_that_rest_on_the_unknown_take_no_starting_node_from_pods_that_it_is_sure_to_serve(unsure):
+    world = world_of("t4")
+    for n in range(3):
+        world.submit(claiming(f"{unsure}-{n}", request(NEW_DRIVER)), claiming(f"m-{n}")).launch("t4")
+
+    assert (world.plan().launches, verdicts(world.plan())) == ({}, {"wait": 6})
+
+
 def test_a_gang_with_claims_gets_all_of_its_nodes_in_one_group():
     marks = {"annotations": {"gpuscaler/gang": "a", "gpuscaler/gang-size": "3"}, "owner": "Job"}
     world = world_of().submit(*(claiming(f"a-{n}", request(count=2), **marks) for n in range(3)))

@@ -78,6 +78,15 @@ def _why_claims_fail(requirements: PodRequirements, group: GroupView, placement:
     return _with_missing_label(why, requirements, group)
 
 
+def is_unsure_of(pod_class: PodClass, node: NodeInfo, placement: Placement) -> bool:
+    """Tell whether a node on its way has yet to show that it serves the claims. Other pods get its room first."""
+    if not (requirements := pod_class.requirements).device_claims:
+        return False
+    found = allocation(requirements, node.devices, node.taken)
+    groups = (group for group in placement.view.groups if group.name == node.group and group.node_template)
+    return isinstance(found, Allocation) and found.is_unsure and any(_why_unsure(requirements, each) for each in groups)
+
+
 def _why_unsure(requirements: PodRequirements, group: GroupView) -> Why | None:
     found = _allocations(requirements, group).values() if requirements.device_claims else ()
     if not found or not all(isinstance(each, Allocation) and each.is_unsure for each in found):

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, compress, groupby
+from functools import partial
+from itertools import chain, compress, filterfalse, groupby
 from typing import NamedTuple
 
 from gpuscaler.binpack.pack import pack
 from gpuscaler.binpack.problem import Bin, Item, Limit
 from gpuscaler.decide.placement.candidates import Candidates
-from gpuscaler.decide.placement.group_filters import why_group_cannot_run
+from gpuscaler.decide.placement.group_filters import is_unsure_of, why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
 from gpuscaler.decide.scale_up.device_sizes import DeviceSizes, FreeDevices
@@ -213,7 +214,10 @@ def _interchangeable_nodes(
         if not any(free.get(name, 0) > 0 for name in devices):
             continue
         room = tuple(max(0, free.get(name, 0)) for name in names)
-        allowed = tuple(state.allows(family[0].pods[0], node) for family in families)
+        allowed = tuple(
+            state.allows(family[0].pods[0], node) and not is_unsure_of(family[0], node, placement)
+            for family in families
+        )
         if (room, allowed) not in known:
             classes = chain.from_iterable(compress(families, allowed))
             known[room, allowed] = frozenset(
@@ -242,7 +246,8 @@ def _place_sequentially(placement: Placement, pod_classes: Sequence[PodClass]) -
     while assigned:
         assigned = False
         for pod_class in pod_classes:
-            nodes = Candidates(placement.upcoming_with_room(pod_class.requirements.requests))
+            roomy = placement.upcoming_with_room(pod_class.requirements.requests)
+            nodes = Candidates(filterfalse(partial(is_unsure_of, pod_class, placement=placement), roomy))
             while pod_class.pods:
                 if not (node := nodes.first(placement.scheduler_state, pod_class.pods[0])):
                     if not (group := _best_group(placement, pod_class)):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from gpuscaler.decide.placement.group_filters import why_group_cannot_run
+from gpuscaler.decide.placement.group_filters import is_unsure_of, why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
 from gpuscaler.decide.view.cluster import GroupView
@@ -27,7 +27,9 @@ def node_for_all(placement: Placement, sharers: Sequence[PodClass], groups: Iter
     for pod_class in sharers:
         total.update({name: value * len(pod_class.pods) for name, value in pod_class.requirements.requests.items()})
     for node in placement.upcoming:
-        if state.holds(total, node) and all(state.admits(pod_class.pods[0], node) for pod_class in sharers):
+        if state.holds(total, node) and all(
+            state.admits(each.pods[0], node) and not is_unsure_of(each, node, placement) for each in sharers
+        ):
             return node
     for group in groups:
         suits = not any(why_group_cannot_run(pod_class, group, placement) for pod_class in sharers)
