@@ -209,6 +209,15 @@ def test_claims_that_rest_on_the_unknown_take_no_starting_node_from_pods_that_it
     assert (world.plan().launches, verdicts(world.plan())) == ({}, {"wait": 6})
 
 
+def test_a_made_up_value_is_not_quoted():
+    world = world_of("t4")
+    world.publish("t4")
+
+    plan = world.submit(claiming("a-0", request(f"{ATTRIBUTE}.uuid == 'GPU-1'"))).plan()
+
+    assert "(a new node has another uuid)" in message(plan, "a-0")
+
+
 def test_a_gang_with_claims_gets_all_of_its_nodes_in_one_group():
     marks = {"annotations": {"gpuscaler/gang": "a", "gpuscaler/gang-size": "3"}, "owner": "Job"}
     world = world_of().submit(*(claiming(f"a-{n}", request(count=2), **marks) for n in range(3)))

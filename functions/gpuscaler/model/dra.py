@@ -8,6 +8,8 @@ from gpuscaler.model.frozen import EMPTY, FrozenDict, statically_frozen
 
 CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 """With a DeviceClass's name, the extended resource that asks for its devices."""
+MADE_UP = "new-"
+"""With a number, ends a value that stands for one of a new node's own, such as a uuid."""
 DEVICES = "resource.k8s.io/devices"
 """No Node has this resource. It counts free devices, and the least that a pod's claims take, to rule nodes out fast."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from gpuscaler.model.dra import Device
+from gpuscaler.model.dra import MADE_UP, Device
 from gpuscaler.model.dra_drivers import COMPUTE_DOMAIN_DRIVER, EFA_DRIVER, NEURON_DRIVER, NVIDIA_DRIVER
 from gpuscaler.model.frozen import EMPTY, FrozenDict
 from gpuscaler.model.group import InstanceType
@@ -38,7 +38,7 @@ _NEURON_GROUPS = (1, 4, 8, 16)
 
 def made_up(index: int, prefix: str = "") -> str:
     """Return a value that stands for one of a new node's own, and equals no real one."""
-    return f"{prefix}new-{index}"
+    return f"{prefix}{MADE_UP}{index}"
 
 
 def qualified(driver: str, name: str) -> str:

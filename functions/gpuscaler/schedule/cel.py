@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from gpuscaler.errors import InputError
-from gpuscaler.model.dra import Device
+from gpuscaler.model.dra import MADE_UP, Device
 from gpuscaler.parsing.text import one_line
 from gpuscaler.schedule.cel_device import EVALUATION, Evaluation, domains
 from gpuscaler.schedule.cel_library import Program, compile_selector, run
@@ -86,7 +86,9 @@ def _named_value(key: str, device: Device) -> str:
     name = key.removeprefix(f"{device.driver}/")
     if key in device.unknown:
         return f"{name} is not known before a launch"
-    if (value := device.attributes.get(key)) is not None:
+    if isinstance(value := device.attributes.get(key), str) and value.rstrip("0123456789").endswith(MADE_UP):
+        return f"a new node has another {name}"
+    if value is not None:
         return f"{name} is {repr(value) if isinstance(value, str) else str(value).lower()}"
     written = device.versions.get(key) or device.capacity.get(key)
     return f"{name} is {written}" if written else f"it has no {name}"
