@@ -147,6 +147,7 @@ def parse_resource_claim(item: Json) -> ParsedClaim:
     metadata, status = get_map(item, "metadata"), get_map(item, "status")
     nodes = parse_node_terms(get_map(status, "allocation", "nodeSelector"))
     check_selectors(node_terms=nodes or ())
+    held = held_by(item)
     claim = ResourceClaim(
         key=_key(metadata),
         spec=_claim_spec(get_map(item, "spec", "devices")),
@@ -154,12 +155,13 @@ def parse_resource_claim(item: Json) -> ParsedClaim:
         nodes=nodes,
         consumers=len(get_maps(status, "reservedFor")),
         deleting=bool(metadata.get("deletionTimestamp")),
+        held=tuple(f"{driver}/{name}" for driver, _, name in held),
     )
     owners = [each for each in get_maps(metadata, "ownerReferences") if each.get("kind") == "Pod"]
     annotations = get_map(metadata, "annotations")
     is_generated = owners and (POD_CLAIM_NAME in annotations or FOR_EXTENDED_RESOURCE in annotations)
     owner = get_str(owners[0], "uid") if is_generated else ""
-    return ParsedClaim(claim, held_by(item), owner, get_str(annotations, POD_CLAIM_NAME))
+    return ParsedClaim(claim, held, owner, get_str(annotations, POD_CLAIM_NAME))
 
 
 def held_by(claim: Json) -> tuple[DeviceId, ...]:

@@ -107,6 +107,8 @@ class ResourceClaim:
     consumers: int = 0
     """How many pods it is reserved for."""
     deleting: bool = False
+    held: tuple[str, ...] = ()
+    """The devices that it is allocated, other than for admin access, each as `driver/name`."""
 
 
 @statically_frozen

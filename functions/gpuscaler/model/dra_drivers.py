@@ -12,6 +12,7 @@ NEURON_DRIVER = "neuron.aws.com"
 EFA_DRIVER = "dra.net"
 ACCELERATOR_DRIVERS = {NVIDIA_GPU: NVIDIA_DRIVER, NEURON: NEURON_DRIVER, AMD_GPU: "gpu.amd.com"}
 """By plain resource, the driver that publishes the same hardware."""
+_PLAIN = {driver: name for name, driver in ACCELERATOR_DRIVERS.items()}
 PARENT = f"{NVIDIA_DRIVER}/parentUUID"
 """The attribute that names the GPU of a MIG device."""
 _SECOND_LISTINGS = {(f"{NVIDIA_DRIVER}/type", "vfio"), (f"{NEURON_DRIVER}/resourceType", "neuron_node")}
@@ -29,11 +30,13 @@ def physical_count(devices: Iterable[Device]) -> int:
 
 def as_resources(published: NodeDevices | None) -> Counter[str]:
     """Count the accelerators under the names that a device plugin would give them."""
-    plain = {driver: name for name, driver in ACCELERATOR_DRIVERS.items()}
     return Counter(
-        f"nvidia.com/mig-{profile}".replace("+", ".")
-        if (profile := device.attributes.get(f"{NVIDIA_DRIVER}/profile"))
-        else plain[device.driver]
+        as_resource(device)
         for device in accelerator_devices(published)
         if _SECOND_LISTINGS.isdisjoint(device.attributes.items())
     )
+
+
+def as_resource(accelerator: Device) -> str:
+    profile = accelerator.attributes.get(f"{NVIDIA_DRIVER}/profile")
+    return f"nvidia.com/mig-{profile}".replace("+", ".") if profile else _PLAIN[accelerator.driver]

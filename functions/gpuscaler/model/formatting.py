@@ -41,5 +41,13 @@ def hourly(price: float | None) -> str:
     return "an unknown price" if price is None else f"${price:.3f}".removesuffix("0") + "/h"
 
 
+def amount(devices: float) -> str:
+    return f"{devices:.2f}".rstrip("0").removesuffix(".")
+
+
+def devices_in_use(held: float, devices: int) -> str:
+    return f"{amount(held)} of {pluralize(devices, 'GPU')} in use"
+
+
 def clock_time(time: datetime, now: datetime) -> str:
     return time.strftime("%H:%M UTC" if time.date() == now.date() else "%Y-%m-%d %H:%M UTC")

@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from gpuscaler.model.actions import Action, Launch
 from gpuscaler.model.bus_event import BusEvent
+from gpuscaler.model.costs import Costs, NodeCost
 from gpuscaler.model.group import Mode
 from gpuscaler.model.metrics import Metric
 from gpuscaler.model.node_template import NodeTemplate
@@ -98,6 +99,7 @@ class NodeReport:
     why: Why
     outdated: str = ""
     """What makes it outdated, if it is. The text continues "the node ..."."""
+    cost: NodeCost = field(default_factory=NodeCost)
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +175,7 @@ class Plan:
     """The pause that is in force."""
     next_due: datetime | None = None
     """When the decision may next change with no event to say so."""
+    costs: Costs = field(default_factory=Costs)
 
     @property
     def launches(self) -> dict[str, int]:

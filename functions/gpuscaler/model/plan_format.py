@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from gpuscaler.model.actions import Action
+from gpuscaler.model.costs import Costs, NodeCost
 from gpuscaler.model.pause import Pause
 from gpuscaler.model.plan import GroupReport, Plan
 from gpuscaler.model.resources import format_quantity
@@ -29,6 +30,7 @@ def plan_document(plan: Plan) -> dict[str, Any]:
                 "group": node.group,
                 "state": node.state,
                 "outdated": bool(node.outdated),
+                **_node_cost(node.cost),
                 **_why(node.why),
             }
             for node in plan.nodes
@@ -36,6 +38,7 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         "findings": [
             {"subject": finding.subject, "severity": finding.severity, **_why(finding.why)} for finding in plan.findings
         ],
+        "costs": costs_document(plan.costs),
     }
 
 
@@ -45,10 +48,36 @@ def plan_json(plan: Plan) -> str:
     blocks = [f'  "version": {sections.pop("version")}']
     if "pause" in sections:
         blocks.append(f'  "pause": {json.dumps(sections.pop("pause"))}')
+    costs = sections.pop("costs")
     for name, rows in sections.items():
         body = ",".join(f"\n    {json.dumps(row)}" for row in rows)
         blocks.append(f'  "{name}": [{body}\n  ]' if rows else f'  "{name}": []')
+    blocks.append(f'  "costs": {json.dumps(costs)}')
     return "{\n" + ",\n".join(blocks) + "\n}"
+
+
+def costs_document(costs: Costs) -> dict[str, Any]:
+    return {
+        "hourly": figure(costs.hourly),
+        "unallocated": figure(costs.unallocated),
+        "namespaces": {name: figure(usage.hourly) for name, usage in costs.namespaces.items()},
+    }
+
+
+def figure(value: float) -> float:
+    """Round away the error of binary fractions."""
+    return round(float(value), 6)
+
+
+def _node_cost(cost: NodeCost) -> dict[str, Any]:
+    return {
+        "hourlyPrice": cost.hourly,
+        "priceStandIn": cost.stand_in or None,
+        "market": cost.market,
+        "devicesInUse": figure(cost.held.devices),
+        "devices": cost.devices,
+        "pods": list(cost.pods),
+    }
 
 
 def _pause(pause: Pause) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from gpuscaler.decide.disruption.drift.rollout import Rollout
 from gpuscaler.decide.disruption.run import Disruption
 from gpuscaler.decide.report.bus_events import found_events
+from gpuscaler.decide.report.costs import fleet_costs, node_costs
 from gpuscaler.decide.report.events import fault_events, pod_events
 from gpuscaler.decide.report.failed_nodes import failed_nodes
 from gpuscaler.decide.report.metrics import metrics, pods_in_a_shortage
@@ -61,11 +62,12 @@ def build_plan(
     )
     pods = tuple(map(_shortened, (*growth.pods, *_unreadable_pods(view))))
     memory = _memory(view) | growth.memory | rollout.memory | disruption.memory | Memory(leaving=unused.leaving)
+    costs = node_costs(view)
     return Plan(
         groups=tuple(group.report() for group in view.groups),
         actions=actions,
         pods=tuple(sorted(pods, key=lambda pod: pod.name)),
-        nodes=tuple(_shortened(node.report()) for node in view.nodes),
+        nodes=tuple(_shortened(node.report(costs[node.instance.id])) for node in view.nodes),
         findings=tuple(map(_shortened, findings)),
         events=(
             *(event for stop in stopped for event in stop.events(view, rollout)),
@@ -76,6 +78,7 @@ def build_plan(
         memory=memory | Memory(in_shortage=pods_in_a_shortage(view, pods)),
         pause=pause,
         next_due=next_due(view, memory, pods, rollout),
+        costs=fleet_costs(costs.values()),
     )
 
 

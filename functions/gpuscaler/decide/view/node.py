@@ -9,7 +9,8 @@ from gpuscaler.errors import InputError
 from gpuscaler.model import well_known
 from gpuscaler.model.actions import VOLUNTARY, Purpose
 from gpuscaler.model.constraints import Labels
-from gpuscaler.model.formatting import clock_time
+from gpuscaler.model.costs import NodeCost
+from gpuscaler.model.formatting import clock_time, devices_in_use
 from gpuscaler.model.frozen import EMPTY, FrozenDict
 from gpuscaler.model.group import Group, Instance
 from gpuscaler.model.node import Node
@@ -150,10 +151,12 @@ class NodeView:
     def cordoned(self) -> bool:
         return self.node is not None and self.node.cordoned
 
-    def report(self) -> NodeReport:
+    def report(self, cost: NodeCost | None = None) -> NodeReport:
         why = self.why.prefixed(f"{self.name} ")
+        if cost and cost.devices and why.reason is Reason.IN_USE:
+            why = why._replace(message=f"{why.message}, with {devices_in_use(cost.held.devices, cost.devices)}")
         name = self.node.name if self.node else None
-        return NodeReport(self.instance.id, name, self.asg.name, self.state, why, self.outdated)
+        return NodeReport(self.instance.id, name, self.asg.name, self.state, why, self.outdated, cost or NodeCost())
 
 
 def has_unprotectable_work(node_views: Iterable[NodeView]) -> bool:

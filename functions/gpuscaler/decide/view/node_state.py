@@ -16,7 +16,7 @@ from gpuscaler.diagnose.crashes import MIN_RESTARTS
 from gpuscaler.diagnose.health import HealthCheck, may_be_part_of_start, why_in_maintenance
 from gpuscaler.model import well_known
 from gpuscaler.model.actions import Purpose
-from gpuscaler.model.formatting import duration, pluralize
+from gpuscaler.model.formatting import abbreviate, duration
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Group, Instance, StandbyPhase
 from gpuscaler.model.node import Node
@@ -130,7 +130,7 @@ class NodeClassifier:
         if fault:
             return NodeState.UNHEALTHY, fault
         if node_view.work:
-            return NodeState.READY, Why(Reason.IN_USE, f"runs {pluralize(len(node_view.work), 'pod')} with a device")
+            return NodeState.READY, Why(Reason.IN_USE, f"runs {abbreviate([pod.key for pod in node_view.work])}")
         aside = any(pod.is_expendable and not pod.is_daemon and pod.uses_device for pod in node_view.pods)
         return NodeState.IDLE, Why(
             Reason.NO_DEVICE_PODS, "runs no pod that holds a device" + ", expendable ones aside" * aside

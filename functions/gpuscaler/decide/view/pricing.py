@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuscaler.decide.view.reservations import is_prepaid
+from gpuscaler.model.costs import Market
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.group import Group, Instance
 from gpuscaler.model.reason import Reason
@@ -64,17 +65,28 @@ def _live_price(name: str, spot_zone: str, snapshot: Snapshot) -> float | None:
 
 def has_foreign_price(group: Group, snapshot: Snapshot) -> bool:
     """Return whether a bundled price stands in for the group's own, in another region than that price is for."""
-    if (
-        group.region in ("", BUNDLED_REGION)
-        or _tagged_price(group) is not None
-        or is_prepaid(group.reservation, snapshot)
-    ):
-        return False
-    return any(
-        name in snapshot.account.list_prices and _live_price(name, zone if group.spot else "", snapshot) is None
-        for name in group.types
-        for zone in group.zones
+    return group.region not in ("", BUNDLED_REGION) and any(
+        name in snapshot.account.list_prices and _live_price(name, zone, snapshot) is None
+        for name, zone in _looked_up(group, group.types, group.zones, snapshot)
     )
+
+
+def stand_in(group: Group, types: Sequence[str], zones: Sequence[str], snapshot: Snapshot) -> str:
+    """Say which price stands in for that of these types and zones. Return an empty string if none does."""
+    state, keys = snapshot.state, _looked_up(group, types, zones, snapshot)
+    unread = [name for name, zone in keys if not isinstance(state.fact(price_key(name, zone)), float)]
+    if not unread or any(_list_price(name, zone, snapshot) is None for name, zone in keys):
+        return ""
+    is_bundled = any(_live_price(name, "", snapshot) is None for name in unread)
+    price = f"the bundled on-demand price of {BUNDLED_REGION}" if is_bundled else "the on-demand price"
+    return f"{price}, for spot" if group.spot else price
+
+
+def _looked_up(group: Group, types: Sequence[str], zones: Sequence[str], snapshot: Snapshot) -> list[tuple[str, str]]:
+    """Return the types and spot zones whose list prices count. None do for a tagged or a prepaid group."""
+    if _tagged_price(group) is not None or is_prepaid(group.reservation, snapshot):
+        return []
+    return [(name, zone if group.spot else "") for name in types for zone in zones or ("",)]
 
 
 def _tagged_price(group: Group) -> float | None:
@@ -86,10 +98,26 @@ def _tagged_price(group: Group) -> float | None:
 
 
 def instance_price(group: Group, instance: Instance, snapshot: Snapshot) -> float | None:
-    """Return the price of one instance by its own market, since a group with an on-demand base has both spot and
-    on-demand instances.
-    """
+    return price_of(_as_bought(group, instance), [instance.type], [instance.zone], snapshot)
+
+
+def instance_stand_in(group: Group, instance: Instance, snapshot: Snapshot) -> str:
+    return stand_in(_as_bought(group, instance), [instance.type], [instance.zone], snapshot)
+
+
+def instance_market(group: Group, instance: Instance, snapshot: Snapshot) -> Market:
+    return group_market(_as_bought(group, instance), snapshot)
+
+
+def group_market(group: Group, snapshot: Snapshot) -> Market:
+    if is_prepaid(group.reservation, snapshot):
+        return Market.RESERVED
+    return Market.SPOT if group.spot else Market.ON_DEMAND
+
+
+def _as_bought(group: Group, instance: Instance) -> Group:
+    """Return the group with the instance's own market, since one with an on-demand base has instances of both."""
     spot = group.spot and not group.mixes_markets if instance.spot is None else instance.spot
-    if (spot, instance.reservation) != (group.spot, group.reservation):
-        group = replace(group, spot=spot, reservation=instance.reservation)
-    return price_of(group, [instance.type], [instance.zone], snapshot)
+    if (spot, instance.reservation) == (group.spot, group.reservation):
+        return group
+    return replace(group, spot=spot, reservation=instance.reservation)

@@ -1,0 +1,63 @@
+"""What the instances of the opted-in groups cost, and who holds their devices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Market(StrEnum):
+    """How an instance is paid for."""
+
+    ON_DEMAND = "on-demand"
+    SPOT = "spot"
+    RESERVED = "reserved"
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What a pod or a namespace holds, and its part of the price."""
+
+    hourly: float = 0
+    """In USD."""
+    devices: float = 0
+    """In physical accelerators, so that a time slice, a MIG slice or a Neuron core is a fraction of one."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.hourly + other.hourly, self.devices + other.devices)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeCost:
+    """One instance's price, split by the share of its devices that each pod holds."""
+
+    market: Market = Market.ON_DEMAND
+    hourly: float | None = None
+    """0 if it is stopped or prepaid, and None if its price is unknown."""
+    devices: int = 0
+    """Its physical accelerators. An instance that is stopped or terminated has none."""
+    pods: Mapping[str, Usage] = field(default_factory=dict)
+    """By `namespace/name`."""
+    stand_in: str = ""
+    """Which price stands in for its own, if one does."""
+
+    @property
+    def held(self) -> Usage:
+        return sum(self.pods.values(), Usage())
+
+    @property
+    def unallocated(self) -> Usage:
+        held = self.held
+        return Usage(max(0, (self.hourly or 0) - held.hourly), max(0, self.devices - held.devices))
+
+
+@dataclass(frozen=True, slots=True)
+class Costs:
+    """USD an hour before the plan's actions. `unallocated` and the namespaces add up to `hourly`."""
+
+    hourly: float = 0
+    unallocated: float = 0
+    namespaces: Mapping[str, Usage] = field(default_factory=dict)
+    devices: int = 0
+    """The physical accelerators of the running instances."""
+    unpriced: int = 0
+    """How many running instances have no known price, and so add nothing to `hourly`."""
