@@ -6,7 +6,7 @@ from gpuscaler.model.settings import parse_settings
 from gpuscaler.predict.node_template import predict
 from gpuscaler.simulate import scaler
 from gpuscaler.simulate.offers import offers_of
-from gpuscaler.simulate.outcome import bill, figures, means, wait
+from gpuscaler.simulate.outcome import bill, bill_by_namespace, figures, means, wait
 from gpuscaler.simulate.scaler import Scaler
 from gpuscaler.simulate.workload import Job
 from gpuscaler.simulate.world import Conditions, TraceWorld
@@ -158,3 +158,16 @@ def test_consolidation_moves_a_job_from_a_large_node_and_bills_less():
     assert small.ready < eviction < big.ended < eviction + 15
     assert (moved.finished, moved.pods[1].waited) == (2, kept.pods[1].waited)
     assert bill(moved) < bill(kept) / 2
+
+
+def test_a_node_is_billed_to_the_namespaces_that_hold_its_gpus():
+    jobs = [Job(0, 7200, 2, 1000, 1024, "ml"), Job(0, 3600, 1, 1000, 1024, "demo")]
+    world = TraceWorld(jobs, offers_of(["g4dn.12xlarge"], 1), Conditions())
+
+    world.run(Scaler(world, Settings()))
+
+    shares, price = bill_by_namespace(world), world.offers[0].price
+    assert shares.namespaces == pytest.approx({"ml": 2 * price * 2 / 4, "demo": price / 4})
+    assert shares.unallocated == pytest.approx(
+        price * (world.history[0].ended - world.history[0].launched) / 3600 - price * 5 / 4
+    )

@@ -1,16 +1,35 @@
 """The figures of a finished run, and its course over time."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from datetime import timedelta
 
 from gpuscaler.model.formatting import duration
 from gpuscaler.simulate.world import TraceWorld
 
 
+@dataclass(frozen=True)
+class Shares:
+    """A bill in dollars, split by who held the devices."""
+
+    namespaces: dict[str, float]
+    """Dearest first."""
+    unallocated: float
+
+
 def bill(world: TraceWorld) -> float:
     return float(sum(astuple(world.spending)))
+
+
+def bill_by_namespace(world: TraceWorld) -> Shares:
+    """Split each instance's cost by the share of its devices that each namespace held. The rest is unallocated."""
+    costs: dict[str, float] = defaultdict(float)
+    for pod in world.pods:
+        costs[pod.job.namespace] += pod.cost
+    spent = world.spending
+    return Shares(dict(sorted(costs.items(), key=lambda item: -item[1])), spent.starting + spent.empty + spent.spare)
 
 
 def wait(world: TraceWorld, share: float) -> float:

@@ -39,7 +39,6 @@ from gpuscaler.simulate.world import TraceInstance, TracePod, TraceWorld
 
 TICK = 60
 _REACTION = 1
-_NAMESPACE = "trace"
 _SPARSE = Taint(well_known.SPARSE_TAINT, "true", "PreferNoSchedule")
 
 
@@ -204,7 +203,9 @@ class Scaler:
             self._mark(instance, FrozenDict(), FrozenDict({well_known.LEAVING_SINCE: rfc3339(_time(now))}))
             self._wake(now + TAINT_SEEN.total_seconds() + 1, True)
         elif move.step is Step.EVICT:
-            for trace_pod in [each for each in instance.pods if f"{_NAMESPACE}/{_pod_name(each)}" in move.evict]:
+            for trace_pod in [
+                each for each in instance.pods if f"{each.job.namespace}/{_pod_name(each)}" in move.evict
+            ]:
                 self._world.evict(trace_pod)
         elif move.step is Step.TERMINATE:
             self._world.end(instance)
@@ -281,7 +282,9 @@ class Scaler:
                 Owner("Job", f"job-{trace_pod.number}"),
             )
             created = _time(trace_pod.created)
-            pod = Pod(_NAMESPACE, name, requirements, name, owner=owner, created=created, unschedulable=True)
+            pod = Pod(
+                trace_pod.job.namespace, name, requirements, name, owner=owner, created=created, unschedulable=True
+            )
         if pod.node == host:
             return pod
         started = _time(trace_pod.since)

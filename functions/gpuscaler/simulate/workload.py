@@ -30,6 +30,7 @@ class Job:
     """Below 1, a share of one GPU."""
     cpu_milli: int
     memory_mib: int
+    namespace: str = "default"
 
     def devices(self, slices: int) -> int:
         return max(1, math.ceil(round(self.gpus * slices, 6)))

@@ -55,6 +55,8 @@ class TracePod:
     restarts: int = 0
     evictions: list[float] = field(default_factory=list)
     """When it was evicted from a node that EC2 was not about to take."""
+    cost: float = 0
+    """Dollars: the price of each node that it ran on, times the share of the node's devices that it held."""
 
 
 @dataclass(eq=False)
@@ -245,6 +247,8 @@ class TraceWorld:
             spare = instance.free[0] / instance.offer.room[0]
             self.spending.spare += cost * spare
             self.spending.held += cost * (1 - spare)
+            for pod in instance.pods:
+                pod.cost += cost * pod.size[0] / instance.offer.room[0]
 
 
 def _size(job: Job, slices: int) -> Size:
