@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpuscaler.model.settings import parse_settings
+from gpuscaler.model.settings import Settings, parse_settings
 from gpuscaler.predict.node_template import predict
 from gpuscaler.simulate import scaler
 from gpuscaler.simulate.offers import offers_of
