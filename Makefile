@@ -27,8 +27,9 @@ demo: $(INSTALLED)
 examples: $(INSTALLED)
 	scripts/check-examples
 
+# The end-to-end tests mostly wait, so two cores have room for three workers.
 test: $(INSTALLED) $(CDK) control-plane
-	$(OFFLINE) $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(OFFLINE) $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 # tests/infra needs Node.js and tests/e2e a control plane, even to be collected or set up.
 test-fast: $(INSTALLED)
