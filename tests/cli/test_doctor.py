@@ -1,15 +1,20 @@
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+from gpuscaler.cli import live
 from gpuscaler.cli.doctor.checks import checkup
 from gpuscaler.cli.doctor.result import Health
 from gpuscaler.cli.live import locate
 from gpuscaler.cli.main import app
+from gpuscaler.kube.reconciler_info import format_info
 from gpuscaler.kube.transport import Reply
+from gpuscaler.reconcile.run import reconcile_since
 from gpuscaler.sim.moto_session import refusal
+from tests import dra
 from tests.addons import cluster_autoscaler_status, fresh_operator, helm, shared
 from tests.builders import World, group, minutes
 
@@ -134,7 +139,11 @@ FAULTS = {
         {"world": World(group("t4", zones=["us-east-1a", "us-east-1b"])).submit(helm())},
         "suspend-processes",
     ),
-    "stack": ({"DescribeStacks": refusing("ValidationError")}, "cdk deploy"),
+    "stack": (
+        {"DescribeStacks": refusing("ValidationError"), "world": World(group("t4"), stack={}).submit(helm())},
+        "cdk deploy",
+    ),
+    "run": ({"DescribeStacks": refusing("ValidationError")}, "gpuscaler run --config prod.yaml"),
     "stack, an alarm": (
         {"DescribeAlarms": lambda _: {"MetricAlarms": [{"AlarmName": "gpuscaler-prod-x"}]}},
         "gpuscaler-prod-x",
@@ -191,3 +200,47 @@ def test_a_denial_for_lack_of_a_context_value_is_unknown():
         ((check, health, message, _),) = troubles(sim)
 
     assert (check, health, "aws:SourceVpc" in message) == ("IAM", Health.UNKNOWN, True)
+
+
+def doctor(sim, monkeypatch):
+    monkeypatch.setattr(live, "live_clients", lambda _: (sim.clients, "https://127.0.0.1"))
+    result = CliRunner().invoke(app, ["doctor"], catch_exceptions=False)
+    return result.exit_code, {(line[:8].strip(), line[8:26].strip()) for line in result.stdout.splitlines()}
+
+
+def surprise(*_):
+    raise KeyError("Error")
+
+
+@pytest.mark.parametrize(
+    ("call", "check"),
+    [("SimulatePrincipalPolicy", "IAM"), ("DescribeStacks", "stack"), ("DescribeAutoScalingGroups", "account")],
+)
+def test_a_surprise_makes_its_check_unknown_and_the_rest_still_run(monkeypatch, call, check):
+    with installed(GetTemplate=refusing("AccessDenied")) as sim:
+        sim.account.answers[call] = surprise
+        _, lines = doctor(sim, monkeypatch)
+
+    assert {("unknown", check), ("ok", "RBAC")} <= lines
+
+
+@pytest.mark.parametrize("stacks", [lambda _: {"Stacks": []}, refusing("AccessDenied")])
+@pytest.mark.parametrize(("forbidden", "status"), [([], 0), (["nodes"], 1)])
+def test_a_run_with_no_stack_passes_if_its_user_has_the_rights(monkeypatch, stacks, forbidden, status):
+    with installed(forbidden=forbidden, DescribeStacks=stacks) as sim:
+        info = format_info(sim.clients.settings, "run", "", "")
+        reconcile_since(replace(sim.clients, reconciler_info=info), "queue", sim.clients.clock.now())
+        code, lines = doctor(sim, monkeypatch)
+
+    assert (code, ("ok", "run") in lines) == (status, True)
+    assert {name for health, name in lines if health not in ("ok", "")} == ({"RBAC"} if forbidden else set())
+
+
+@pytest.mark.parametrize("in_use", [False, True])
+def test_the_rights_for_dra_are_needed_once_it_is_in_use(in_use):
+    world = World(group("t4")).submit(*([dra.nvidia_driver(), dra.device_class()] if in_use else [helm()]))
+    with installed(world, forbidden=["resourceclaims"]) as sim:
+        ((health, message, fix),) = (found[1:] for found in troubles(sim) if found[0] == "RBAC")
+
+    assert (health is Health.FAILED, "DRA is in use" in message) == (in_use, in_use)
+    assert fix.startswith("gpuscaler manifest")

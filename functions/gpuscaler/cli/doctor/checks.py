@@ -2,9 +2,8 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from gpuscaler.cli import deployed, live
@@ -15,7 +14,7 @@ from gpuscaler.cli.inputs import read_settings
 from gpuscaler.cli.plan_tables import make_console
 from gpuscaler.cli.stacks import only
 from gpuscaler.decide.pipeline import decide
-from gpuscaler.errors import UnavailableError
+from gpuscaler.errors import GpuscalerError, InputError, UnavailableError
 from gpuscaler.kube import kinds
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
@@ -28,28 +27,40 @@ _STYLES = {Health.OK: "green", Health.WARNING: "yellow", Health.FAILED: "red", H
 
 def print_checks(config: Path | None, stack: str | None) -> bool:
     """Print each check's results. Return whether none failed."""
-    given = read_settings(config)
-    try:
-        clients, server = live.live_clients(given)
-    except UnavailableError as error:
-        results: Iterable[tuple[str, Result]] = [("cluster", _no_cluster(error, given))]
-    else:
-        reconciler = None
-        # The checks report what cannot be reached.
-        with suppress(UnavailableError):
-            reconciler = deployed.last_reconciler(clients.kube, clients.clock)
-        located = live.locate(clients.aws, given, stack, server, reconciler)
-        with suppress(UnavailableError):
-            clients = replace(clients, settings=live.choose_settings(config, given, located))
-        results = checkup(clients, config, located)
     console, sound = make_console(), True
-    for check, (health, message, fix) in results:
+    for check, (health, message, fix) in _results(config, stack):
         console.print(f"{health:8}", style=_STYLES[health], end="")
         console.print(f"{check:18}{one_line(message, 1000)}", soft_wrap=True)
         if fix:
             console.print(f"{'':26}{'$ ' * (not fix.startswith('add '))}{one_line(fix, 1000)}", soft_wrap=True)
         sound &= health is not Health.FAILED
     return sound
+
+
+def _results(config: Path | None, stack: str | None) -> Iterator[tuple[str, Result]]:
+    """Connect, and yield each result. Only flags, settings and credentials that contradict each other end it early."""
+    given = read_settings(config)
+    try:
+        clients, server = live.live_clients(given)
+    except InputError:
+        raise
+    except Exception as error:
+        yield "cluster", _no_cluster(error, given)
+        return
+    try:
+        reconciler = deployed.last_reconciler(clients.kube, clients.clock)
+    except Exception:
+        reconciler = None  # The checks report what cannot be read.
+    located = None
+    try:
+        located = live.locate(clients.aws, given, stack, server, reconciler)
+        clients = replace(clients, settings=live.choose_settings(config, given, located))
+    except InputError:
+        raise
+    except Exception as error:
+        located = located or live.Located([], reconciler, UnavailableError(_cause(error)))
+        yield "settings", Result(Health.UNKNOWN, f"the deployed ones could not be read: {_cause(error)}")
+    yield from checkup(clients, config, located)
 
 
 def checkup(clients: Clients, config: Path | None, located: live.Located) -> Iterator[tuple[str, Result]]:
@@ -62,30 +73,37 @@ def checkup(clients: Clients, config: Path | None, located: live.Located) -> Ite
         reached = True
         yield "cluster", Result(Health.OK, "the API server answers")
         snapshot = live.snapshot_of(clients)
-    except UnavailableError as error:
-        yield (
-            ("account", Result(Health.FAILED, str(error), "aws sts get-caller-identity"))
-            if reached
-            else ("cluster", _no_cluster(error, clients.settings))
-        )
+    except Exception as error:
+        if not reached:
+            yield "cluster", _no_cluster(error, clients.settings)
+        elif isinstance(error, GpuscalerError):
+            fix = "aws sts get-caller-identity" if isinstance(error, UnavailableError) else ""
+            yield "account", Result(Health.FAILED, str(error), fix)
+        else:
+            yield "account", _unknown(error)
     tagged = (group.tags[CLUSTER_TAG] for group in snapshot.account.groups) if snapshot else iter(())
     cluster = clients.settings.cluster or next(tagged, "")
     installation = Installation(clients, cluster or "CLUSTER", config, located)
-    checks: dict[str, Callable[[], Iterable[Result]]] = {"RBAC": installation.rbac} if reached else {}
+    checks: dict[str, Callable[[], Iterable[Result]]] = {}
+    if reached:
+        checks["RBAC"] = partial(installation.rbac, snapshot)
     if snapshot:
-        plan = decide(snapshot, clients.settings)
+        plan = cache(partial(decide, snapshot, clients.settings))
         checks |= {
             "pause": partial(groups.paused, snapshot),
-            "groups": partial(groups.opted_in, plan, cluster),
-            "device plugin": partial(groups.device_plugin, plan),
+            "groups": lambda: groups.opted_in(plan(), cluster),
+            "device plugin": lambda: groups.device_plugin(plan()),
             "quotas": partial(groups.quotas, snapshot),
-            "other autoscalers": partial(groups.competitors, snapshot, plan, clients),
-            "AZRebalance": partial(groups.rebalancing, plan),
+            "other autoscalers": lambda: groups.competitors(snapshot, plan(), clients),
+            "AZRebalance": lambda: groups.rebalancing(plan()),
         }
     if cluster:
+        checks["security groups"] = partial(network.node_security_groups, clients, cluster)
+    if not installation.needs_stack:
+        checks["run"] = installation.run
+    elif cluster:
         checks |= {
             "endpoint": installation.endpoint,
-            "security groups": partial(network.node_security_groups, clients, cluster),
             "IAM": partial(installation.iam, snapshot),
             "stack": partial(installation.health, snapshot),
         }
@@ -93,11 +111,19 @@ def checkup(clients: Clients, config: Path | None, located: live.Located) -> Ite
         try:
             for result in check():
                 yield name, result
-        except UnavailableError as error:
-            yield name, Result(Health.UNKNOWN, f"could not be checked: {error}")
+        except Exception as error:
+            yield name, _unknown(error)
+
+
+def _unknown(error: Exception) -> Result:
+    return Result(Health.UNKNOWN, f"could not be checked: {_cause(error)}")
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, GpuscalerError) else f"{type(error).__name__}: {error}"
 
 
 def _no_cluster(error: Exception, settings: Settings) -> Result:
     return Result(
-        Health.FAILED, str(error), f"aws eks update-kubeconfig --name {shlex.quote(settings.cluster or 'CLUSTER')}"
+        Health.FAILED, _cause(error), f"aws eks update-kubeconfig --name {shlex.quote(settings.cluster or 'CLUSTER')}"
     )

@@ -1,4 +1,4 @@
-"""Check the deployed stack, and its functions' rights."""
+"""Check the deployed stack and its functions' rights, or else `gpuscaler run` and the user's."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from gpuscaler.aws.clients import ONCE, aws_errors
+from gpuscaler.cli.cluster_flag import named_cluster
 from gpuscaler.cli.doctor import network
 from gpuscaler.cli.doctor.result import Health, Result
 from gpuscaler.cli.live import Located
 from gpuscaler.errors import RefusedError
+from gpuscaler.kube.kinds import DEVICE_CLASS
 from gpuscaler.kube.rights import Right, cluster_rights
 from gpuscaler.model import well_known
 from gpuscaler.model.formatting import abbreviate, duration, pluralize
@@ -25,6 +27,11 @@ from gpuscaler.reconcile.clients import Clients
 _QUIET_TOO_LONG = timedelta(minutes=5)
 _ROLES = {"reconcile": "ReconcileRoleArn", "watch": "WatchRoleArn"}
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+_OWN_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+def _doing(right: Right) -> str:
+    return f"{right.verb} {right.resource} {right.name}".strip()
 
 
 class Installation:
@@ -33,30 +40,69 @@ class Installation:
         self._config, self._located = config, located
         self._deploy = f"cdk deploy -c config={shlex.quote(str(config or 'settings.yaml'))}"
 
-    def rbac(self) -> Iterator[Result]:
-        """Ask the API server whether the functions' groups have each right. A missing optional one is a warning."""
-        missing = [right for right in cluster_rights(self._clients.settings) if not self._is_granted(right)]
-        if not missing:
-            yield Result(Health.OK, "both functions have every right")
+    @property
+    def needs_stack(self) -> bool:
+        """Whether a stack exists or is meant to. Otherwise the setup is checked for `gpuscaler run`."""
+        located, settings = self._located, self._clients.settings
+        if located.stacks:
+            return True
+        if located.reconciler:
+            return located.reconciler.info.runs_in == "stack"
+        return bool(located.failure or settings.pools or "stack" in settings.model_fields_set)
+
+    def run(self) -> Iterator[Result]:
+        """Check that `gpuscaler run` is reconciling."""
+        last = self._located.reconciler
+        if last and last.is_running:
+            what = "gpuscaler run, as a dry run," if last.dry_run else "gpuscaler run"
+            yield Result(Health.OK, f"{what} reconciled {duration(last.silent_for)} ago, so no stack is needed")
             return
-        missing.sort(key=lambda right: right.optional)
-        denials = [f"{right.function} may not {right.verb} {right.resource} {right.name}".strip() for right in missing]
-        health = Health.WARNING if missing[0].optional else Health.FAILED
+        since = f"for {duration(last.silent_for)}" if last else "yet"
+        message = f"nothing scales the cluster: it has no stack here, and gpuscaler run has not reconciled {since}"
+        yield Result(Health.WARNING, message, self._command("run"))
+
+    def rbac(self, snapshot: Snapshot | None) -> Iterator[Result]:
+        """Ask the API server whether the functions, or with no stack the user, have each right.
+
+        A missing optional right is a warning, but DRA's are needed once DRA is in use.
+        """
+        missing = [right for right in cluster_rights(self._clients.settings) if not self._is_granted(right)]
+        fix = f"{self._command('manifest')} | kubectl apply -f -"
+        if not missing:
+            who = "both functions have" if self.needs_stack else "the kubeconfig's user has"
+            yield Result(Health.OK, f"{who} every right")
+        uses_dra = snapshot and (snapshot.cluster.device_classes or snapshot.cluster.dra_unread)
+        if uses_dra and (of_dra := [right for right in missing if right.api_group == DEVICE_CLASS.api_group]):
+            yield Result(Health.FAILED, f"DRA is in use, so pods' claims must be read: {self._denials(of_dra)}", fix)
+            missing = [right for right in missing if right not in of_dra]
+        if missing:
+            missing.sort(key=lambda right: right.optional)
+            yield Result(Health.WARNING if missing[0].optional else Health.FAILED, self._denials(missing), fix)
+
+    def _denials(self, rights: list[Right]) -> str:
+        if self.needs_stack:
+            return abbreviate([f"{right.function} may not {_doing(right)}" for right in rights])
+        groups = " and ".join(sorted({kubernetes_group(right.function) for right in rights}))
+        denied = abbreviate(list(dict.fromkeys(map(_doing, rights))))
+        return f"the kubeconfig's user may not {denied}; the manifest grants that to members of {groups}"
+
+    def _command(self, name: str) -> str:
+        """Return a gpuscaler command with the flags that choose this installation."""
         flags = ["--config", str(self._config)] if self._config else []
         if not flags and self._located.stacks:
             flags = ["--stack", self._located.stacks[0].name]
-        yield Result(
-            health, abbreviate(denials), f"{shlex.join(['gpuscaler', 'manifest', *flags])} | kubectl apply -f -"
-        )
+        elif cluster := named_cluster.get():
+            flags += ["--cluster", cluster]
+        return shlex.join(["gpuscaler", name, *flags])
 
     def _is_granted(self, right: Right) -> bool:
         resource, _, subresource = right.resource.partition("/")
         wanted = {"verb": right.verb, "group": right.api_group, "resource": resource, "subresource": subresource}
-        spec = {
-            "groups": [kubernetes_group(right.function)],
-            "resourceAttributes": wanted | {"namespace": right.namespace, "name": right.name},
-        }
-        return bool(self._clients.kube.write("POST", _REVIEWS, {"spec": spec}).get("status", {}).get("allowed"))
+        spec: dict[str, Any] = {"resourceAttributes": wanted | {"namespace": right.namespace, "name": right.name}}
+        if self.needs_stack:
+            spec["groups"] = [kubernetes_group(right.function)]
+        reply = self._clients.kube.write("POST", _REVIEWS if self.needs_stack else _OWN_REVIEWS, {"spec": spec})
+        return bool(reply.get("status", {}).get("allowed"))
 
     def iam(self, snapshot: Snapshot | None) -> Iterator[Result]:
         """Check the roles with IAM's policy simulator, which also applies permissions boundaries and SCPs."""
@@ -193,7 +239,7 @@ class Installation:
             }
 
     def _client(self, service: str) -> Any:
-        return self._clients.aws.session.client(service, config=ONCE)  # type: ignore[call-overload]
+        return self._clients.aws.client(service, ONCE)
 
     @property
     def _outputs(self) -> Mapping[str, str]:
