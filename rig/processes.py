@@ -69,6 +69,10 @@ class Process:
     def interrupt(self) -> int:
         """Send SIGINT, and return the exit status."""
         self._child.send_signal(signal.SIGINT)
+        return self.wait()
+
+    def wait(self) -> int:
+        """Wait for the process to end, and return its exit status."""
         return self._child.wait(timeout=20)
 
     def kill(self) -> None:

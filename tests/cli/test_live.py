@@ -1,11 +1,15 @@
 """How live commands find their stack and settings, and what they refuse."""
 
 import json
+import os
 from dataclasses import replace
 
 import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
 
 from gpuscaler.cli import live
+from gpuscaler.cli.main import app
 from gpuscaler.deploy import stack_description
 from gpuscaler.deploy.rbac import manifest
 from gpuscaler.kube import kinds
@@ -188,3 +192,50 @@ def test_undeployed_pools_are_planned_beside_the_live_groups(file):
     live, both = ({group["name"] for group in json.loads(result.stdout)["groups"]} for result in results)
     assert live < both
     assert both - live == {"prod-big-g5.12xlarge-us-east-1a", "prod-big-g5.12xlarge-us-east-1b"}
+
+
+def test_every_command_that_takes_a_stack_takes_a_cluster():
+    flags = [{flag for each in command.params for flag in each.opts} for command in get_command(app).commands.values()]
+
+    assert {("--stack" in each, "--cluster" in each) for each in flags} == {(True, True), (False, False)}
+
+
+def test_a_named_cluster_chooses_its_stack_and_gets_the_deployed_settings():
+    with account_with(stack("acme"), stack("other", {"cluster": "dev"})):
+        verdict, said = planned("--cluster", "prod")
+
+        assert (verdict, "the stack acme" in said) == ("blocked", True)
+        assert "several stacks" in refused("plan")
+
+
+def test_with_nothing_deployed_a_named_cluster_chooses_the_groups():
+    with account_with():
+        plans = [json.loads(gpuscaler("plan", "-o", "json", "--cluster", name).stdout) for name in ("prod", "dev")]
+
+    assert [len(plan["groups"]) for plan in plans] == [1, 0]
+
+
+def test_a_named_cluster_that_is_empty_or_not_the_files_is_refused(file):
+    assert "--cluster is dev, but the cluster is prod in" in refused("manifest", *file(), "--cluster", "dev")
+    assert "not empty" in refused("manifest", *file(), "--cluster", "")
+    assert gpuscaler("manifest", *file(), "--cluster", "prod").exit_code == 0
+
+
+def test_the_manifest_needs_no_stack_and_no_credentials(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "KUBECONFIG"):
+        monkeypatch.setenv(name, os.devnull)
+
+    result = gpuscaler("manifest")
+
+    assert (result.exit_code, result.stdout) == (0, manifest(Settings()))
+    assert "using the default settings" in result.stderr
+    assert gpuscaler("manifest", "--stack", "acme").exit_code == 1
+
+
+def test_the_shell_completes_a_flag():
+    asked = {"_GPUSCALER_COMPLETE": "complete_bash", "COMP_WORDS": "gpuscaler doctor --cl", "COMP_CWORD": "2"}
+
+    assert CliRunner().invoke(app, env=asked, prog_name="gpuscaler").stdout == "--cluster\n"

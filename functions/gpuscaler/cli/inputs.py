@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuscaler.cli.cluster_flag import named_cluster
 from gpuscaler.clock import Clock
 from gpuscaler.errors import InputError
 from gpuscaler.kube.kinds import NODE_POOL
@@ -17,9 +18,19 @@ from gpuscaler.parsing.fields import Json, get_time
 
 def read_settings(path: Path | None) -> Settings:
     try:
-        return parse_settings(read_bytes(path, MAX_SETTINGS_BYTES)) if path else Settings()
+        settings = parse_settings(read_bytes(path, MAX_SETTINGS_BYTES)) if path else Settings()
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    return with_named_cluster(settings, str(path))
+
+
+def with_named_cluster(settings: Settings, source: str) -> Settings:
+    """Return the settings with the cluster that --cluster names. Refuse settings that name another."""
+    if not (named := named_cluster.get()):
+        return settings
+    if settings.cluster and settings.cluster != named:
+        raise InputError(f"--cluster is {named}, but the cluster is {settings.cluster} in {source}; drop one of them")
+    return settings.model_copy(update={"cluster": named})
 
 
 def read_time(flag: str, value: str | None) -> datetime | None:

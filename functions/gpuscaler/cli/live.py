@@ -16,7 +16,7 @@ from gpuscaler.aws.groups import build_account
 from gpuscaler.aws.prices_and_quotas import refreshed_facts
 from gpuscaler.aws.replies import Replies
 from gpuscaler.cli import deployed, identity
-from gpuscaler.cli.inputs import read_settings
+from gpuscaler.cli.inputs import read_settings, with_named_cluster
 from gpuscaler.cli.node_pools import list_node_pools
 from gpuscaler.cli.pools import with_pools
 from gpuscaler.cli.stacks import Stack, find_stacks, only
@@ -103,9 +103,8 @@ def locate_with_optional_cluster(aws: Aws, given: Settings, name: str | None) ->
 def choose_settings(config: Path | None, given: Settings, located: Located, say: deployed.Say = warn) -> Settings:
     """Return the file's settings, with a warning if others are deployed. With no file, return the deployed ones."""
     if not config:
-        return deployed.deployed_settings(
-            deployed.sources(only(located.stacks), located.reconciler), located.failure, say
-        )
+        found = deployed.sources(only(located.stacks), located.reconciler)
+        return with_named_cluster(deployed.deployed_settings(found, located.failure, say), "the deployed settings")
     stack = located.stacks[0] if len(located.stacks) == 1 else None
     deployed.warn_of_differences(config, given, deployed.sources(stack, located.reconciler), say)
     return given

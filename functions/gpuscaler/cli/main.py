@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from gpuscaler.cli.cluster_flag import add_cluster_flag
 from gpuscaler.errors import GpuscalerError, InputError
 from gpuscaler.parsing.text import one_line
 
@@ -19,6 +20,11 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 class Output(StrEnum):
     TABLE = "table"
+    JSON = "json"
+
+
+class Log(StrEnum):
+    TIMELINE = "timeline"
     JSON = "json"
 
 
@@ -129,12 +135,22 @@ def manifest(config: Config = None, stack: StackName = None) -> None:
 
 
 @app.command()
-def run(config: Config = None, stack: StackName = None) -> None:
+def run(
+    config: Config = None,
+    stack: StackName = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="URL", help="An SQS queue of its own that gets EC2's warnings.")
+    ] = None,
+    log: Annotated[Log | None, typer.Option(help="Default: a timeline on a terminal, and otherwise JSON.")] = None,
+) -> None:
     """Watch and scale a live cluster from this process, until interrupted. No stack is needed."""
     from gpuscaler.cli.run import run_until_interrupted
+    from gpuscaler.cli.run_log import log_as_timeline
 
+    if log is Log.TIMELINE or (log is None and sys.stderr.isatty()):
+        log_as_timeline()
     with _exit_on_error():
-        run_until_interrupted(config, stack)
+        run_until_interrupted(config, stack, queue)
 
 
 @app.command()
@@ -308,6 +324,9 @@ def _exit_on_error() -> Iterator[None]:
     except GpuscalerError as error:
         print(f"gpuscaler: {one_line(str(error), 1000)}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+add_cluster_flag(app)
 
 
 def main() -> None:

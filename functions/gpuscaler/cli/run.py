@@ -11,13 +11,15 @@ from gpuscaler.cli import live
 from gpuscaler.cli.deployed import last_reconciler
 from gpuscaler.cli.identity import account_of
 from gpuscaler.cli.inputs import read_settings
-from gpuscaler.errors import UnavailableError
+from gpuscaler.cli.run_queue import HOW_TO_MAKE_ONE, WarningQueue, check_queue
+from gpuscaler.errors import GpuscalerError, UnavailableError
 from gpuscaler.handlers.memory_queue import MemoryQueue
-from gpuscaler.handlers.sqs_batch import handle_batch
+from gpuscaler.handlers.sqs_batch import LOGGED_FINDINGS, handle_batch
 from gpuscaler.handlers.watch_filters import watchers
 from gpuscaler.kube.reconciler_info import format_info
 from gpuscaler.log import logger
 from gpuscaler.model.formatting import abbreviate
+from gpuscaler.model.group import Mode
 from gpuscaler.model.plan import Plan, Severity
 from gpuscaler.model.state import State
 from gpuscaler.reconcile.clients import Clients
@@ -28,9 +30,11 @@ _FOR_EVER = datetime.max.replace(tzinfo=UTC)
 _POLL_SECONDS = 0.2
 
 
-def run_until_interrupted(config: Path | None, stack: str | None) -> None:
+def run_until_interrupted(config: Path | None, stack: str | None, queue_url: str | None) -> None:
     stop = _stop_on_signal()
-    clients = _connect(config, stack)
+    clients, located = _connect(config, stack)
+    if queue_url is not None:
+        check_queue(clients.aws, queue_url, located.stacks)
     # A wrong kubeconfig or account should end the command now. Later failures are retried.
     clients.store.read()
     snapshot = observe(clients, State())
@@ -40,28 +44,52 @@ def run_until_interrupted(config: Path | None, stack: str | None) -> None:
     queue = MemoryQueue(clients.clock)
     for watcher in watchers(live.live_clients(clients.settings)[0], queue):
         threading.Thread(target=watcher.run, args=(_FOR_EVER,), daemon=True).start()
+    warnings = WarningQueue(clients.aws, queue_url, queue) if queue_url else None
+    if warnings:
+        logger.info(f"taking EC2's warnings from {queue_url}")
+        threading.Thread(target=warnings.poll_for_ever, daemon=True).start()
     with clients.publisher.in_background(live.live_clients(clients.settings)[0].store):
-        _reconcile_until(stop, clients, queue)
+        _reconcile_until(stop, clients, queue, warnings)
     logger.info("stopped")
 
 
-def _reconcile_until(stop: list[int], clients: Clients, queue: MemoryQueue) -> None:
-    next_tick, logged = clients.clock.now(), set[str]()
+def _reconcile_until(stop: list[int], clients: Clients, queue: MemoryQueue, warnings: WarningQueue | None) -> None:
+    next_tick, logged, checked = clients.clock.now(), set[str](), set[str]()
     while not stop:
         if clients.clock.now() >= next_tick:
             next_tick = clients.clock.now() + TICK
             queue.tick()
         queue.arrived.clear()
-        if event := queue.receive():
-            outcome = handle_batch(event, clients, queue)
-            queue.settle(event, outcome.response())
+        batches = [
+            (source, event) for source in (warnings, queue) if source is not None and (event := source.receive())
+        ]
+        for source, event in batches:
+            outcome = handle_batch(event, clients, source)
+            source.settle(event, outcome.response())
             if plan := outcome.plan:
                 logged = _log_new_findings(plan, logged)
-        else:
+                if not warnings:
+                    checked = _warn_of_new_spot_groups(clients, plan, checked)
+        if not batches:
             queue.arrived.wait(_POLL_SECONDS)
 
 
-def _connect(config: Path | None, stack: str | None) -> Clients:
+def _warn_of_new_spot_groups(clients: Clients, plan: Plan, checked: set[str]) -> set[str]:
+    """Say that spot groups get no warnings, once for each. Return the scaled groups that have been looked at."""
+    new = {group.name for group in plan.groups if group.mode is Mode.SCALE} - checked
+    try:
+        groups = observe(clients, State()).account.groups if new else ()
+    except GpuscalerError:
+        return checked
+    if spot := [group.name for group in groups if group.name in new and (group.spot or group.mixes_markets)]:
+        logger.warning(
+            f"run has no queue for EC2's warnings, so the spot nodes of {abbreviate(spot)} are not drained before EC2 "
+            f"takes them. Give it one with --queue URL; {HOW_TO_MAKE_ONE}"
+        )
+    return checked | new
+
+
+def _connect(config: Path | None, stack: str | None) -> tuple[Clients, live.Located]:
     """Connect with the file's settings, or else the stack's. What an earlier `run` stored is not taken over."""
     given = read_settings(config)
     clients, server = live.live_clients(given)
@@ -71,7 +99,7 @@ def _connect(config: Path | None, stack: str | None) -> Clients:
     with suppress(UnavailableError):
         account = account_of(clients.aws)
     info = format_info(settings, "run", account, clients.aws.session.region_name or "")
-    return replace(clients, settings=settings, reconciler_info=info)
+    return replace(clients, settings=settings, reconciler_info=info), located
 
 
 def _stop_on_signal() -> list[int]:
@@ -94,6 +122,6 @@ def _log_new_findings(plan: Plan, logged: set[str]) -> set[str]:
     """Log the warnings and errors that the last plan did not have. Return the text of all of them."""
     whys = [finding.why for finding in plan.findings if finding.severity is not Severity.INFO]
     for why in whys:
-        if why.text not in logged:
+        if why.text not in logged and why.reason not in LOGGED_FINDINGS:
             logger.warning(why.text, extra={"reason": why.reason})
     return {why.text for why in whys}

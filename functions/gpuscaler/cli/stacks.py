@@ -91,7 +91,7 @@ def only(stacks: Sequence[Stack]) -> Stack | None:
     """Return the one stack, if there is any. Refuse to choose between several."""
     if len(stacks) > 1:
         names = abbreviate(sorted(f"{stack.name} (cluster {stack.cluster})" for stack in stacks), 10)
-        way = "--stack NAME" if len({stack.name for stack in stacks}) > 1 else "a --config file that names its cluster"
+        way = "--stack NAME" if len({stack.name for stack in stacks}) > 1 else "--cluster NAME"
         raise InputError(f"several stacks could be meant: {names}; choose one with {way}")
     return stacks[0] if stacks else None
 

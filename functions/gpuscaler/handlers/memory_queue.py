@@ -30,7 +30,7 @@ class MemoryQueue:
         self.dead_letters: list[tuple[str, str]] = []
         self.arrived = threading.Event()
         self._clock = clock
-        self._name = f"memory:{uuid.uuid4().hex[:12]}"
+        self.name = f"memory:{uuid.uuid4().hex[:12]}"
         self._messages: dict[str, _Message] = {}
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
@@ -91,5 +91,5 @@ class MemoryQueue:
                 "ApproximateReceiveCount": str(message.receives),
             },
             "eventSource": "aws:sqs",
-            "eventSourceARN": self._name,
+            "eventSourceARN": self.name,
         }

@@ -40,6 +40,7 @@ from gpuscaler.reconcile.clients import Clients
 from gpuscaler.reconcile.deadline import Deadline
 from gpuscaler.reconcile.run import reconcile_since
 
+LOGGED_FINDINGS = (Reason.NOTICE_IGNORED, Reason.NOTICE_UNCONFIRMED)
 _BUSY_SECONDS = 2
 """Twice this is the shortest steady pause. Under 3.6 s, a message could reach the queue's 1,000 receives within its
 hour of retention, and be dead-lettered though it is sound."""
@@ -227,7 +228,7 @@ def _unconfirmed(messages: list[_Message], plan: Plan) -> list[_Message]:
 
 def _log_warnings(plan: Plan) -> None:
     for finding in plan.findings:
-        if finding.why.reason in (Reason.NOTICE_IGNORED, Reason.NOTICE_UNCONFIRMED):
+        if finding.why.reason in LOGGED_FINDINGS:
             logger.warning(finding.why.message, extra={"reason": finding.why.reason})
 
 
