@@ -17,7 +17,7 @@ from benchmarks.packing.peers import bins_of
 from gpuscaler.binpack.joining import Joining
 from gpuscaler.binpack.problem import Bin, Item
 from gpuscaler.binpack.task import Effort, PackingTask
-from gpuscaler.decide.scale_up.provision import reuse_last_packing
+from gpuscaler.decide.scale_up.last_packing import reuse_last_packing
 from gpuscaler.model.settings import Settings
 from gpuscaler.simulate.offers import Offer, Size
 from gpuscaler.simulate.scaler import Scaler

@@ -57,7 +57,7 @@ def test_what_only_a_laptop_needs_is_left_out(code):
 
 
 def test_the_bundle_holds_the_cel_extensions_that_are_used_and_fits_in_a_function(code):
-    used = set(re.findall(r"\bext_\w+", (code / "gpuscaler/schedule/cel_library.py").read_text()))
+    used = set(re.findall(r"\bext_\w+", (code / "gpuscaler/schedule/cel/library.py").read_text()))
 
     assert {library.name.partition(".")[0] for library in code.glob("cel_expr_python/**/*.so")} == {"cel", *used}
     assert sum(file.stat().st_size for file in code.rglob("*")) < 250 * 2**20

@@ -5,8 +5,9 @@ import pytest
 
 from gpuscaler.model.dra import Device
 from gpuscaler.model.frozen import FrozenDict
-from gpuscaler.schedule import cel, cel_budget
-from gpuscaler.schedule.cel import Outcome, evaluate, named_values, why_unusable
+from gpuscaler.schedule.cel import budget
+from gpuscaler.schedule.cel import evaluate as cel
+from gpuscaler.schedule.cel.evaluate import Outcome, evaluate, named_values, why_unusable
 from tests.dra import ATTRIBUTE as A
 from tests.dra import DRIVER, T4, DraWorld, at_least, claiming, request
 from tests.dra import MEMORY as M
@@ -209,17 +210,17 @@ def test_the_cache_is_bounded_however_many_selectors_and_devices_there_are(monke
 
 
 def test_a_namespace_pays_for_each_evaluation_and_spends_only_its_own_budget(monkeypatch):
-    monkeypatch.setattr(cel_budget, "MAX_STEPS", 50_000)
-    budget = cel_budget.SelectorBudget([t4(uuid=f"GPU-{number}") for number in range(200)])
+    monkeypatch.setattr(budget, "MAX_STEPS", 50_000)
+    steps = budget.SelectorBudget([t4(uuid=f"GPU-{number}") for number in range(200)])
     many, by_uuid = [at_least(f"{number}Gi") for number in range(20)], f"{A}.uuid == 'GPU-7'"
 
-    assert budget.first_refused("a", many) in many[2:]
-    assert budget.first_refused("a", many[:2] * 50) is None
-    assert budget.first_refused("b", [many[-1], by_uuid]) == by_uuid
+    assert steps.first_refused("a", many) in many[2:]
+    assert steps.first_refused("a", many[:2] * 50) is None
+    assert steps.first_refused("b", [many[-1], by_uuid]) == by_uuid
 
 
 def test_only_the_pod_whose_selector_is_past_the_budget_is_blocked(monkeypatch):
-    monkeypatch.setattr(cel_budget, "MAX_STEPS", 20_000)
+    monkeypatch.setattr(budget, "MAX_STEPS", 20_000)
     long = " && ".join([at_least("1Gi")] * 10)
 
     plan = DraWorld().submit(claiming("a-0", request(long)), claiming("b-0", request(at_least("1Gi")))).plan()
@@ -242,7 +243,7 @@ def test_the_library_is_not_imported_without_a_selector_and_its_absence_is_expla
     script = """
 import sys
 import gpuscaler.handlers.reconcile
-from gpuscaler.schedule.cel import why_unusable
+from gpuscaler.schedule.cel.evaluate import why_unusable
 from tests.builders import World, group, pod
 world = World(group("t4"))
 world.submit(pod("asr", gpus=1))

@@ -11,8 +11,8 @@ from gpuscaler.model.reason import Reason
 from gpuscaler.model.snapshot import Cluster
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.allocator import MAX_DEVICES
-from gpuscaler.schedule.cel import why_unusable
-from gpuscaler.schedule.cel_budget import SelectorBudget
+from gpuscaler.schedule.cel.budget import SelectorBudget
+from gpuscaler.schedule.cel.evaluate import why_unusable
 from gpuscaler.schedule.device_selection import outcomes, quoted
 
 

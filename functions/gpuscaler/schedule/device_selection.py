@@ -7,7 +7,7 @@ from gpuscaler.model.dra import ClaimSpec, Device, DeviceRequest, NodeDevices
 from gpuscaler.model.formatting import abbreviate, pluralize
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
-from gpuscaler.schedule.cel import Outcome, evaluate, named_values
+from gpuscaler.schedule.cel.evaluate import Outcome, evaluate, named_values
 
 _MAX_QUOTED = 200
 

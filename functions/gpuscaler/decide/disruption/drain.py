@@ -6,6 +6,7 @@ from datetime import timedelta
 from gpuscaler.decide.view.node import NodeView
 from gpuscaler.model import well_known
 from gpuscaler.model.actions import Purpose, Step
+from gpuscaler.model.constraints import Taint
 from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.pod import Pod
 
@@ -28,3 +29,9 @@ def next_drain_step(
     if left and not overdue:
         return Step.WAIT, f"wait for {abbreviate([pod.key for pod in left])} to leave"
     return Step.TERMINATE, "terminate it"
+
+
+def may_come_back(pod: Pod, purpose: Purpose) -> bool:
+    """Tell whether the pod tolerates the taint of a drain, so that its replacement may land on the same node."""
+    taint = Taint(well_known.LEAVING_TAINT, purpose, "NoSchedule")
+    return any(toleration.tolerates(taint) for toleration in pod.requirements.tolerations)

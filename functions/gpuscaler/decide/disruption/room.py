@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import classify_pods
 from gpuscaler.decide.scale_up.blocked import refuse
-from gpuscaler.decide.scale_up.provision import provision, rank_price
+from gpuscaler.decide.scale_up.offers import rank_price
+from gpuscaler.decide.scale_up.provision import provision
 from gpuscaler.model.pod import Pod
 from gpuscaler.model.why import Why
 from gpuscaler.schedule.filters import NodeInfo

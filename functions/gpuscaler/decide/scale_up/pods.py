@@ -13,7 +13,9 @@ from gpuscaler.decide.scale_up.admission import Demand, admit
 from gpuscaler.decide.scale_up.blocked import refuse
 from gpuscaler.decide.scale_up.gangs.schedule import GangScheduler, gang_schedulers
 from gpuscaler.decide.scale_up.gangs.status import GangStatus
-from gpuscaler.decide.scale_up.provision import provision, rank_price, reuse_last_packing
+from gpuscaler.decide.scale_up.last_packing import reuse_last_packing
+from gpuscaler.decide.scale_up.offers import rank_price
+from gpuscaler.decide.scale_up.provision import provision
 from gpuscaler.decide.scale_up.second_round import provision_in_rounds
 from gpuscaler.decide.scale_up.unknown_devices import try_one_node, try_one_node_for_gang
 from gpuscaler.decide.scale_up.verdicts import Refusal, assigned_pods, refused_pods

@@ -1,11 +1,10 @@
 """Assigns pods to nodes that are on their way, and to the cheapest new ones."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, compress, filterfalse, groupby
-from typing import NamedTuple
 
 from gpuscaler.binpack.pack import pack
 from gpuscaler.binpack.problem import Bin, Item, Limit
@@ -14,6 +13,7 @@ from gpuscaler.decide.placement.group_filters import is_unsure_of, why_group_can
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
 from gpuscaler.decide.scale_up.device_sizes import DeviceSizes, FreeDevices
+from gpuscaler.decide.scale_up.offers import launchable_groups, offers, rank_price
 from gpuscaler.decide.scale_up.shared_claims import node_for_all, sharing_classes
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.model.frozen import EMPTY
@@ -22,52 +22,6 @@ from gpuscaler.model.well_known import HOSTNAME
 from gpuscaler.schedule.filters import NodeInfo, pods_that_fit
 
 _Alike = tuple[tuple[int, ...], frozenset[PodClass], FreeDevices]
-_UNKNOWN_PRICE = 10_000.0
-_SPOT_AT_RISK = 1_000.0
-_MIN_PRICE = 0.0001
-"""Even a prepaid node is not launched where one on its way will do."""
-
-
-def reuse_last_packing(placement: Placement, pod_classes: Sequence[PodClass]) -> bool:
-    """Give the nodes on their way the pods that they were launched for, since packing those anew might not succeed.
-
-    Return False if a node's pods are no longer all pending, as when the scheduler has put one elsewhere.
-    """
-    by_digest: dict[str, list[PodClass]] = defaultdict(list)
-    for pod_class in pod_classes:
-        by_digest[pod_class.digest].append(pod_class)
-    left = Counter({digest: sum(len(pod_class.pods) for pod_class in alike) for digest, alike in by_digest.items()})
-    as_packed = sorted(pod_classes, key=lambda pod_class: (-pod_class.priority, not pod_class.has_topology_constraints))
-    order = {pod_class.digest: position for position, pod_class in enumerate(as_packed)}
-    slots: list[tuple[NodeInfo, str]] = []
-    is_whole = True
-    for group, planned in placement.view.snapshot.state.planned_pods.items():
-        unused = [
-            node for node in reversed(placement.upcoming) if node.group == group and node.name not in placement.reserved
-        ]
-        for entry in planned:
-            for _ in range(min(entry.nodes, len(unused))):
-                if all(left[digest] >= count for digest, count in entry.pods.items()):
-                    left.subtract(entry.pods)
-                    node = unused.pop()
-                    # Which devices are left for a claim depends on the claims before it.
-                    slots += [
-                        (node, digest) for digest in sorted(Counter(entry.pods).elements(), key=order.__getitem__)
-                    ]
-                else:
-                    is_whole = False
-
-    def fill(node: NodeInfo, digest: str) -> bool:
-        for pod_class in by_digest[digest]:
-            if pod_class.pods and placement.scheduler_state.admits(pod_class.pods[0], node):
-                _assign(placement, pod_class, 1, node)
-                return True
-        return False
-
-    # Topology spread admits a pod to one zone only once the other zones have caught up.
-    while len(slots) > len(slots := [slot for slot in slots if not fill(*slot)]):
-        pass
-    return is_whole
 
 
 def provision(
@@ -91,45 +45,9 @@ def provision(
     _bin_pack(placement, independent, as_scheduled, may_defer)
 
 
-def rank_price(placement: Placement, group: GroupView, nodes: int = 1) -> float:
-    """Return what this many more nodes of the group count for in the choice between groups."""
-    reserved = min(nodes, placement.reserved_places(group))
-    return reserved * _MIN_PRICE + (nodes - reserved) * _usual_price(group)
-
-
-def _usual_price(group: GroupView) -> float:
-    if group.asg.reservation:
-        return _MIN_PRICE
-    return _UNKNOWN_PRICE if group.price is None else max(group.price, _MIN_PRICE) + _SPOT_AT_RISK * group.spot_at_risk
-
-
 def _assign(placement: Placement, pod_class: PodClass, count: int, node: NodeInfo) -> None:
     if pods := pod_class.take(count):
         placement.assign(pods, node, digest=pod_class.digest)
-
-
-def _launchable_groups(placement: Placement) -> list[GroupView]:
-    return [group for group in placement.view.groups if not placement.why_no_more(group)]
-
-
-class Offer(NamedTuple):
-    group: GroupView
-    is_reserved: bool
-    most: int
-
-    @property
-    def price(self) -> float:
-        return _MIN_PRICE if self.is_reserved else _usual_price(self.group)
-
-
-def offers(placement: Placement) -> Iterator[Offer]:
-    """Yield the nodes that each group can launch. One that falls back offers its reserved and its paid ones apart."""
-    for group in _launchable_groups(placement):
-        most = placement.launchable(group)
-        if reserved := min(most, placement.reserved_places(group)):
-            yield Offer(group, True, reserved)
-        if most > reserved and not placement.why_over_a_limit(group, reserved + 1):
-            yield Offer(group, False, most - reserved)
 
 
 def _bin_pack(
@@ -233,7 +151,7 @@ def _place_sharers(placement: Placement, pod_classes: Sequence[PodClass]) -> Non
     for sharers in sharing_classes(pod_classes):
         if not (sharers := [pod_class for pod_class in sharers if pod_class.pods]):
             continue
-        groups = sorted(_launchable_groups(placement), key=lambda group: rank_price(placement, group))
+        groups = sorted(launchable_groups(placement), key=lambda group: rank_price(placement, group))
         if node := node_for_all(placement, sharers, groups):
             for pod_class in sharers:
                 while pod_class.pods and placement.scheduler_state.admits(pod_class.pods[0], node):
@@ -260,7 +178,7 @@ def _place_sequentially(placement: Placement, pod_classes: Sequence[PodClass]) -
 def _best_group(placement: Placement, pod_class: PodClass) -> GroupView | None:
     """Choose the group whose next node costs least for each pod of the class that its constraints let it take."""
     requirements, topology = pod_class.requirements, placement.scheduler_state.topology
-    groups = [group for group in _launchable_groups(placement) if not why_group_cannot_run(pod_class, group, placement)]
+    groups = [group for group in launchable_groups(placement) if not why_group_cannot_run(pod_class, group, placement)]
     identity, spreads = pod_class.identity, requirements.spread
     alone = bool(requirements.ports) or any(
         identity and topology.matches(term, identity) for term in requirements.anti_affinity

@@ -9,7 +9,7 @@ from gpuscaler.decide.placement.group_filters import why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass
 from gpuscaler.decide.scale_up.headroom import why_no_node
-from gpuscaler.decide.scale_up.provision import offers, rank_price
+from gpuscaler.decide.scale_up.offers import offers, rank_price
 from gpuscaler.decide.scale_up.request_usage import Usage
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.model.constraints import Toleration

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gpuscaler.decide.placement.group_filters import why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass, classify_pods
-from gpuscaler.decide.scale_up.provision import rank_price
+from gpuscaler.decide.scale_up.offers import rank_price
 from gpuscaler.decide.scale_up.verdicts import Refusal
 from gpuscaler.model.plan import Verdict
 from gpuscaler.model.reason import Reason

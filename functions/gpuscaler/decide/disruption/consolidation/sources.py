@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from gpuscaler.decide.disruption.drain import may_come_back
 from gpuscaler.decide.disruption.evidence import is_replica, is_safe_to_evict, why_not_evictable
 from gpuscaler.decide.disruption.gate import why_system_pod
 from gpuscaler.decide.disruption.pdbs import PdbTracker
@@ -11,7 +12,6 @@ from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.decide.view.node import NodeView, why_do_not_disrupt
 from gpuscaler.decide.view.work import job_key
 from gpuscaler.model.actions import Purpose
-from gpuscaler.model.constraints import Taint
 from gpuscaler.model.formatting import duration
 from gpuscaler.model.gpu_labels import GPU_SHARING, NOT_SHARED
 from gpuscaler.model.pod import DEFAULT_SCHEDULER, Pod
@@ -22,7 +22,6 @@ from gpuscaler.model.why import Why
 
 MIN_AGE = timedelta(minutes=10)
 """Most pods that are younger end soon by themselves."""
-_CLOSED = Taint(LEAVING_TAINT, Purpose.CONSOLIDATION, "NoSchedule")
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +110,7 @@ def age(pod: Pod, now: datetime) -> timedelta:
 
 def _why_stays(pod: Pod, level: Consolidate, room: Placement) -> Why | None:
     view = room.view
-    if any(toleration.tolerates(_CLOSED) for toleration in pod.requirements.tolerations):
+    if may_come_back(pod, Purpose.CONSOLIDATION):
         return Why(Reason.IN_USE, f"{pod.key}, which tolerates {LEAVING_TAINT} and may come back")
     if not view.work.includes(pod):
         return None if pod.is_expendable else why_not_evictable(pod)

@@ -75,9 +75,6 @@ class Canaries:
                 return Why(Reason.CANARY, f"{sick.name}, a new node of {key}, which {sick.why.message}")
         return None
 
-    def has_failed(self, group: str) -> bool:
-        return any(self._trials[key].failed_at for key in self._keys.get(group, ()))
-
     def why_on_trial(self, keys: Iterable[str]) -> Why | None:
         """Name the canary whose pods are being watched. The message continues "it is kept by ..."."""
         for key in sorted(keys):

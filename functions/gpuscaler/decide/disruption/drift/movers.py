@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 
+from gpuscaler.decide.disruption.drain import may_come_back
 from gpuscaler.decide.disruption.drift.canary import READY_LIMIT
 from gpuscaler.decide.disruption.evidence import why_finishes_in_place
 from gpuscaler.decide.disruption.gate import why_system_pod
@@ -12,16 +13,15 @@ from gpuscaler.decide.disruption.rescheduling import reschedule_elsewhere
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.decide.view.node import NodeView
-from gpuscaler.model import well_known
 from gpuscaler.model.actions import Purpose
-from gpuscaler.model.constraints import Requirement, Taint
+from gpuscaler.model.constraints import Requirement
 from gpuscaler.model.formatting import clock_time
 from gpuscaler.model.gpu_labels import GPU_SHARING, MIG, MPS, NOT_SHARED, TIME_SLICING
 from gpuscaler.model.pod import Pdb, Pod
 from gpuscaler.model.reason import Reason
+from gpuscaler.model.well_known import LEAVING_TAINT
 from gpuscaler.model.why import Why
 
-_CLOSED = Taint(well_known.LEAVING_TAINT, Purpose.OUTDATED, "NoSchedule")
 _RETRY_AFTER = timedelta(hours=6)
 """A pod that tolerates the taint may come back when it is evicted, so it is evicted only once it is this old."""
 
@@ -85,9 +85,9 @@ class Movers:
             return why
         if self._view.work.includes(pod) and not pod.wants_device(self._view.declared):
             return Why(Reason.FINISHING, f"{pod.key}, which uses a device in a way that no room can be planned for")
-        if pod.created and self._now < (until := pod.created + _RETRY_AFTER) and _tolerates_the_taint(pod):
+        if pod.created and self._now < (until := pod.created + _RETRY_AFTER) and may_come_back(pod, Purpose.OUTDATED):
             message = (
-                f"{pod.key}, which tolerates {_CLOSED.key} and may come back, until {clock_time(until, self._now)}"
+                f"{pod.key}, which tolerates {LEAVING_TAINT} and may come back, until {clock_time(until, self._now)}"
             )
             return Why(Reason.FINISHING, message)
         budgets = self._pdbs.over(pod)
@@ -107,10 +107,6 @@ class Movers:
             if pod.deleting or (not pod.ready and pod.created and self._now - pod.created < READY_LIMIT)
             for budget in self._pdbs.over(pod)
         }
-
-
-def _tolerates_the_taint(pod: Pod) -> bool:
-    return any(toleration.tolerates(_CLOSED) for toleration in pod.requirements.tolerations)
 
 
 def _has_whole_gpus(node_view: NodeView) -> bool:

@@ -13,7 +13,7 @@ from gpuscaler.decide.placement.scheduler_mismatch import waited_suffix
 from gpuscaler.decide.scale_up.gangs.blocked import refuse_gang
 from gpuscaler.decide.scale_up.gangs.fit import GangFitter, GangPlacement, zones_for
 from gpuscaler.decide.scale_up.gangs.status import GangStatus, NodeIndex, evictable_since
-from gpuscaler.decide.scale_up.provision import rank_price
+from gpuscaler.decide.scale_up.offers import rank_price
 from gpuscaler.decide.scale_up.verdicts import Refusal
 from gpuscaler.decide.view.cluster import GroupView
 from gpuscaler.decide.view.gangs import Gang

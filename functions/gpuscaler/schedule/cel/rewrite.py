@@ -1,4 +1,4 @@
-"""Rewrites a selector so that it reads the device through the functions of cel_device.py.
+"""Rewrites a selector so that it reads the device through the functions of device.py.
 
 A plain map could not give an empty map for any domain, nor fail has() for an attribute that is not known yet. The
 rewrite also lists what the selector can read, by which its results are cached.
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuscaler.errors import InputError
 from gpuscaler.parsing.text import one_line
-from gpuscaler.schedule.cel_syntax import Term, bind, call
+from gpuscaler.schedule.cel.syntax import Term, bind, call
 
 _DRIVER = call("@driver")
 _ZERO = Term("constant", detail=b"\x18\x00")

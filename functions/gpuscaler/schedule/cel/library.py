@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from gpuscaler.errors import InputError
 from gpuscaler.parsing.text import one_line
-from gpuscaler.schedule import cel_device, cel_functions
-from gpuscaler.schedule.cel_cost import most_steps
-from gpuscaler.schedule.cel_rewrite import Reads, rewrite
-from gpuscaler.schedule.cel_syntax import decode, encode
+from gpuscaler.schedule.cel import device, functions
+from gpuscaler.schedule.cel.cost import most_steps
+from gpuscaler.schedule.cel.rewrite import Reads, rewrite
+from gpuscaler.schedule.cel.syntax import decode, encode
 
 MAX_LENGTH = 10_240
 """The API server's own limit."""
@@ -77,7 +77,7 @@ def _environment() -> Any:
     except ImportError:
         return None
     overloads: dict[str, list[Any]] = {}
-    for number, (name, parameters, compute, is_method) in enumerate(cel_functions.OVERLOADS + cel_device.OVERLOADS):
+    for number, (name, parameters, compute, is_method) in enumerate(functions.OVERLOADS + device.OVERLOADS):
         types = [getattr(cel.Type, each) for each in parameters.split()]
         overloads.setdefault(name, []).append(cel.Overload(f"{name}_{number}", cel.Type.DYN, types, is_method, compute))
     return cel.NewEnv(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuscaler.model.dra import Device
-from gpuscaler.schedule.cel_functions import Overload, quantity, semver
+from gpuscaler.schedule.cel.functions import Overload, quantity, semver
 
 
 @dataclass

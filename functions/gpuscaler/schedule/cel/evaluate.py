@@ -6,9 +6,9 @@ from typing import NamedTuple
 from gpuscaler.errors import InputError
 from gpuscaler.model.dra import MADE_UP, Device
 from gpuscaler.parsing.text import one_line
-from gpuscaler.schedule.cel_device import EVALUATION, Evaluation, domains
-from gpuscaler.schedule.cel_library import Program, compile_selector, run
-from gpuscaler.schedule.cel_rewrite import Reads
+from gpuscaler.schedule.cel.device import EVALUATION, Evaluation, domains
+from gpuscaler.schedule.cel.library import Program, compile_selector, run
+from gpuscaler.schedule.cel.rewrite import Reads
 
 
 class Outcome(NamedTuple):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 from gpuscaler.model.dra import Device
-from gpuscaler.schedule.cel import cost_of, distinct_devices
+from gpuscaler.schedule.cel.evaluate import cost_of, distinct_devices
 
 MAX_STEPS = 40_000_000
 _PER_CHARACTER, _PER_READ = 200, 5

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from gpuscaler.errors import InputError
 from gpuscaler.parsing.text import one_line
-from gpuscaler.schedule.cel_functions import OVERLOADS
-from gpuscaler.schedule.cel_syntax import Term
+from gpuscaler.schedule.cel.functions import OVERLOADS
+from gpuscaler.schedule.cel.syntax import Term
 
 MAX_STEPS = 100_000
 _MAX_DEPTH = 5
