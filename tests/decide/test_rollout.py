@@ -329,10 +329,9 @@ def test_a_replacement_goes_in_the_same_group_unless_another_is_cheaper(kind, la
 
 
 @pytest.mark.parametrize(("sharing", "launched"), [("none", {"whole": 1}), ("time-slicing", {"sliced": 1})])
-def test_a_pod_that_has_a_whole_gpu_is_bought_no_share_of_one(sharing, launched):
-    sliced = group(
-        "sliced", tags={"k8s.io/cluster-autoscaler/node-template/label/gpuscaler/gpu-sharing": "time-slicing"}
-    )
+@pytest.mark.parametrize("tag", [("label/gpuscaler/gpu-sharing", "time-slicing"), ("resources/nvidia.com/gpu", "4")])
+def test_a_pod_that_has_a_whole_gpu_is_bought_no_share_of_one(sharing, launched, tag):
+    sliced = group("sliced", tags={f"k8s.io/cluster-autoscaler/node-template/{tag[0]}": tag[1]})
     fleet = Fleet(group("whole", "g5.xlarge"), sliced).new_version("whole")
     fleet.old("whole", "web-0")
     fleet.objects[0]["metadata"]["labels"]["gpuscaler/gpu-sharing"] = sharing

@@ -16,7 +16,7 @@ from gpuscaler.decide.view.node import NodeView
 from gpuscaler.model.actions import Purpose
 from gpuscaler.model.constraints import Requirement
 from gpuscaler.model.formatting import clock_time
-from gpuscaler.model.gpu_labels import GPU_SHARING, MIG, MPS, NOT_SHARED, TIME_SLICING
+from gpuscaler.model.gpu_labels import GPU_SHARING, NOT_SHARED
 from gpuscaler.model.pod import Pdb, Pod
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.well_known import LEAVING_TAINT
@@ -115,5 +115,5 @@ def _has_whole_gpus(node_view: NodeView) -> bool:
 
 def _on_a_whole_gpu(pod: Pod) -> Pod:
     """Plan for the pod as if it selected a whole GPU. A share of one goes by the same name, and may not hold it."""
-    selector = (*pod.requirements.node_selector, Requirement(GPU_SHARING, "NotIn", (TIME_SLICING, MPS, MIG)))
+    selector = (*pod.requirements.node_selector, Requirement(GPU_SHARING, "In", (NOT_SHARED,)))
     return replace(pod, requirements=replace(pod.requirements, node_selector=selector))
