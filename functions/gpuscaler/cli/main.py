@@ -97,6 +97,23 @@ def plan(
 
 
 @app.command()
+def status(
+    files: Files = None, *, config: Config = None, at: At = None, output: Format = Output.TABLE, stack: StackName = None
+) -> None:
+    """Show who holds the GPUs, what they cost, and what is wasted. It changes nothing."""
+    import json
+
+    from gpuscaler.cli import inputs
+    from gpuscaler.cli.status import status_text
+    from gpuscaler.status.summary import status_document, status_of
+
+    with _exit_on_error():
+        read = inputs.read_inputs(files or [], config, at, stack=stack)
+        found = status_of(read.snapshot, read.settings)
+    print(json.dumps(status_document(found), indent=2) if output is Output.JSON else status_text(found))
+
+
+@app.command()
 def explain(
     subject: Annotated[str, typer.Argument(metavar="NAMESPACE/POD|node/NAME")],
     files: Files = None,

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpuscaler.cli.prices import Prices, fleet_total
 from gpuscaler.model.actions import Launch, Tag
 from gpuscaler.model.dra_drivers import COMPUTE_DOMAIN_DRIVER
 from gpuscaler.model.formatting import abbreviate, hourly, pluralize
@@ -49,26 +50,50 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
 
 def print_plan(plan: Plan) -> None:
     console = make_console()
-    print_table(console, ("GROUP", "MODE", "TYPE", "SIZE", "PRICE", "NEXT NODE", "FROM"), _group_rows(plan.groups))
-    nodes = ((node.state, node.group, node.why.text + " (outdated)" * bool(node.outdated)) for node in plan.nodes)
-    print_table(console, ("NODE", "GROUP", "WHY"), nodes)
+    prices, headers = Prices(), ("GROUP", "MODE", "TYPE", "MARKET", "SIZE", "PRICE", "NEXT NODE", "FROM")
+    print_table(console, headers, _group_rows(plan.groups, prices))
+    print_table(console, ("NODE", "GROUP", "MARKET", "PRICE", "WHY"), _node_rows(plan, prices))
+    if notes := prices.notes():
+        console.print("\n".join(notes), end="\n\n")
     print_table(console, ("VERDICT", "PODS", "WHY"), _pod_rows(plan))
     print_table(console, ("FINDING", "WHY"), _finding_rows(plan))
     print_table(console, ("ACTION", "WHY"), _action_rows(plan))
+    if plan.nodes:
+        console.print(fleet_total(plan.costs))
     console.print(_summary(plan))
 
 
-def _group_rows(groups: Iterable[GroupReport]) -> Iterator[tuple[str, ...]]:
+def _group_rows(groups: Iterable[GroupReport], prices: Prices) -> Iterator[tuple[str, ...]]:
     """Yield a row for each source of a group's predicted resources. A pool gets one row a type, for all its zones."""
     alike = defaultdict(list)
     for group in groups:
-        price = "unknown" if group.hourly_price is None else hourly(group.hourly_price)
-        head = group.mode, abbreviate(group.types), f"{group.size}/{group.maximum}", price
         pool = _pool(group)
-        alike[pool, "" if pool else group.name, head, _figures(group, brief=bool(pool))].append(group.name)
-    for (_, _, head, figures), names in alike.items():
-        for index, shown in enumerate(figures):
-            yield *(("",) * (1 + len(head)) if index else (_braced(names), *head)), *shown
+        alike[pool, "" if pool else group.name, group.mode, group.types, group.market].append(group)
+    for (pool, _, mode, types, market), members in alike.items():
+        size = f"{sum(group.size for group in members)}/{sum(group.maximum for group in members)}"
+        head = (
+            _braced([group.name for group in members]),
+            mode,
+            abbreviate(types),
+            market,
+            size,
+            _range(members, prices),
+        )
+        # The largest group has learned most from its nodes.
+        for index, shown in enumerate(_figures(max(members, key=lambda group: group.size), brief=bool(pool))):
+            yield *(("",) * len(head) if index else head), *shown
+
+
+def _range(groups: Sequence[GroupReport], prices: Prices) -> str:
+    known = [group.hourly_price for group in groups if group.hourly_price is not None]
+    highest = prices.cell(max(known, default=None), *(group.stand_in for group in groups))
+    return f"{hourly(min(known)).removesuffix('/h')}-{highest}" if len(set(known)) > 1 else highest
+
+
+def _node_rows(plan: Plan, prices: Prices) -> Iterator[tuple[str, ...]]:
+    for node in plan.nodes:
+        price = prices.cell(node.cost.hourly, node.cost.stand_in)
+        yield node.state, node.group, node.cost.market, price, node.why.text + " (outdated)" * bool(node.outdated)
 
 
 def _figures(group: GroupReport, brief: bool) -> tuple[tuple[str, str], ...]:

@@ -3,21 +3,37 @@
 It is pure, so a snapshot gives the same plan anywhere.
 """
 
+from typing import NamedTuple
+
+from gpuscaler.decide.disruption.consolidation.move import Consolidation
 from gpuscaler.decide.disruption.consolidation.steps import plan_consolidation
+from gpuscaler.decide.disruption.drift.rollout import Rollout
 from gpuscaler.decide.disruption.drift.turns import plan_rollout
 from gpuscaler.decide.disruption.interruption import displaced_pods, find_interruptions
-from gpuscaler.decide.disruption.run import disrupt
+from gpuscaler.decide.disruption.run import Disruption, disrupt
 from gpuscaler.decide.report.consolidation import savings_by_level
 from gpuscaler.decide.report.observed import in_scale_mode
 from gpuscaler.decide.report.plan import build_plan
 from gpuscaler.decide.report.savings import repacking
-from gpuscaler.decide.scale_up.run import scale_up, with_more_launches
-from gpuscaler.decide.upkeep.run import keep_up
+from gpuscaler.decide.scale_up.run import ScaleUp, scale_up, with_more_launches
+from gpuscaler.decide.upkeep.run import Upkeep, keep_up
 from gpuscaler.decide.view.build import build_view
+from gpuscaler.decide.view.cluster import ClusterView
 from gpuscaler.model.plan import Plan
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.predict.node_template import Predictor, predict
+
+
+class Stages(NamedTuple):
+    """What each stage has decided."""
+
+    view: ClusterView
+    growth: ScaleUp
+    rollout: Rollout
+    consolidation: Consolidation
+    disruption: Disruption
+    upkeep: Upkeep
 
 
 def decide(snapshot: Snapshot, settings: Settings, advise: bool = False, predictor: Predictor = predict) -> Plan:
@@ -25,6 +41,12 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False, predict
 
     A caller that knows when a prediction can change may pass a `predictor` that remembers.
     """
+    view, growth, rollout, _, disruption, upkeep = run_stages(snapshot, settings, predictor)
+    advice = (*in_scale_mode(view, growth.pods), *repacking(view), *savings_by_level(growth)) if advise else ()
+    return build_plan(view, growth, rollout, disruption, upkeep, advice)
+
+
+def run_stages(snapshot: Snapshot, settings: Settings, predictor: Predictor = predict) -> Stages:
     # Predict each group's next node, and classify each instance.
     view = build_view(snapshot, settings, predictor)
     # The pods of the nodes that EC2 is about to take need new ones, as pending pods do.
@@ -40,5 +62,4 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False, predict
     disruption = disrupt(view, growth, interruptions, rollout, consolidation)
     # Bring protection, labels, annotations, taints and tags up to date.
     upkeep = keep_up(view, disruption.ending, rollout.steered, {*rollout.reserved, *consolidation.reserved})
-    advice = (*in_scale_mode(view, growth.pods), *repacking(view), *savings_by_level(growth)) if advise else ()
-    return build_plan(view, growth, rollout, disruption, upkeep, advice)
+    return Stages(view, growth, rollout, consolidation, disruption, upkeep)

@@ -9,12 +9,14 @@ from gpuscaler.kube.addons import role_of
 from gpuscaler.kube.constraints import parse_annotations, parse_selector
 from gpuscaler.kube.dra import parse_claim_sources
 from gpuscaler.kube.limits import check_pod, check_selectors
+from gpuscaler.kube.pod_progress import parse_progress
 from gpuscaler.kube.pod_requirements import parse_pod_requirements
 from gpuscaler.kube.pod_resize import spec_as_held
 from gpuscaler.kube.storage import parse_claim
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.gang_kinds import GANG_LABELS
-from gpuscaler.model.pod import DEFAULT_SCHEDULER, Container, Owner, Pdb, Pod, selects_spot
+from gpuscaler.model.pod import DEFAULT_SCHEDULER, Container, Owner, Pdb, Pod, Progress, selects_spot
+from gpuscaler.model.resources import may_be_device
 from gpuscaler.model.role import Role
 from gpuscaler.model.storage import Claim
 from gpuscaler.model.well_known import KARPENTER_DO_NOT_DISRUPT
@@ -54,15 +56,17 @@ def parse_pod(item: Json) -> Pod:
     )
     ready = phase == "Running" and get_str(readiness, "status", "true").lower() == "true"
     is_workload = bool(node) and not is_daemon
+    requirements = parse_pod_requirements(spec_as_held(spec, status) if node else spec, namespace, labels)
+    holds = bool(node) and ("resourceClaims" in spec or any(map(may_be_device, requirements.requests)))
     statuses = (
         [container_status for key in _STATUS_KEYS for container_status in get_maps(status, key)]
-        if is_workload and not ready
+        if (is_workload or holds) and not ready
         else []
     )
     pod = Pod(
         namespace=namespace,
         name=name,
-        requirements=parse_pod_requirements(spec_as_held(spec, status) if node else spec, namespace, labels),
+        requirements=requirements,
         uid=uid,
         labels=labels,
         owner=owner,
@@ -70,7 +74,7 @@ def parse_pod(item: Json) -> Pod:
         phase=phase,
         reason=get_str(status, "reason"),
         ready=ready,
-        ready_changed=get_time(readiness, "lastTransitionTime") if is_workload else None,
+        ready_changed=get_time(readiness, "lastTransitionTime") if is_workload or holds else None,
         runs_a_container=_runs_a_container(statuses) if statuses else None,
         restarts=max(get_int(container_status, "restartCount") for container_status in statuses) if statuses else 0,
         sees_devices=is_workload and _sees_devices(metadata, spec),
@@ -95,9 +99,18 @@ def parse_pod(item: Json) -> Pod:
         claims=_claims(spec, namespace, name) if volumes else (),
         resource_claims=_resource_claims(spec, status if node else {}),
         claim_sources=parse_claim_sources(spec, status) if "resourceClaims" in spec else (),
+        progress=_progress(spec, status, ready) if holds else None,
     )
     check_pod(pod)
     return pod
+
+
+def _progress(spec: Json, status: Json, ready: bool) -> Progress | None:
+    """Return None if the statuses are malformed. A field that is only reported must not make a pod unreadable."""
+    try:
+        return parse_progress(spec, status, ready)
+    except InputError:
+        return None
 
 
 def _resource_claims(spec: Json, status: Json) -> tuple[str, ...]:

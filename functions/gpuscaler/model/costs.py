@@ -11,6 +11,8 @@ class Market(StrEnum):
     ON_DEMAND = "on-demand"
     SPOT = "spot"
     RESERVED = "reserved"
+    MIXED = "mixed"
+    """Of a group that launches in more than one market."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,3 +63,7 @@ class Costs:
     """The physical accelerators of the running instances."""
     unpriced: int = 0
     """How many running instances have no known price, and so add nothing to `hourly`."""
+
+    @property
+    def devices_in_use(self) -> float:
+        return sum(usage.devices for usage in self.namespaces.values())

@@ -22,6 +22,11 @@ def duration(span: timedelta) -> str:
     return "".join(f"{number}{unit}" for number, unit in pieces if number) or "0s"
 
 
+def long_duration(span: timedelta) -> str:
+    """Write a span to the minute, or from two days on in days."""
+    return f"{span.days} days" if span.days >= 2 else duration(span - span % timedelta(minutes=1))
+
+
 def pluralize(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 

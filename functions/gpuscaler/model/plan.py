@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from gpuscaler.model.actions import Action, Launch
 from gpuscaler.model.bus_event import BusEvent
-from gpuscaler.model.costs import Costs, NodeCost
+from gpuscaler.model.costs import Costs, Market, NodeCost
 from gpuscaler.model.group import Mode
 from gpuscaler.model.metrics import Metric
 from gpuscaler.model.node_template import NodeTemplate
@@ -72,6 +72,9 @@ class GroupReport:
     maximum: int
     hourly_price: float | None
     node_template: NodeTemplate | None
+    market: Market = Market.ON_DEMAND
+    stand_in: str = ""
+    """Which price stands in for its own, if one does."""
 
 
 @dataclass(frozen=True, slots=True)

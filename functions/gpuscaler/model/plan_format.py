@@ -93,6 +93,8 @@ def _group(group: GroupReport) -> dict[str, Any]:
         "size": group.size,
         "maxSize": group.maximum,
         "hourlyPrice": group.hourly_price,
+        "priceStandIn": group.stand_in or None,
+        "market": group.market,
         "allocatable": {name: format_quantity(name, value) for name, value in sorted(node_template.allocatable.items())}
         if node_template
         else {},

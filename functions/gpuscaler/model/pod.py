@@ -16,6 +16,7 @@ from gpuscaler.model.storage import Claim
 from gpuscaler.model.well_known import DAEMON_SET_POD
 
 DEFAULT_SCHEDULER = "default-scheduler"
+CRASH_LOOP = "CrashLoopBackOff"
 _MIN_PRIORITY = -10
 """Cluster Autoscaler's default cutoff. Placeholder pods are made to sit exactly on it."""
 _VALIDATORS = ("nvidia-cuda-validator", "nvidia-device-plugin-validator", "nvidia-operator-validator")
@@ -79,6 +80,18 @@ class Container:
     last_ran: timedelta | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a pod has got on its node. It is only reported, and no action rests on it."""
+
+    accepted: datetime | None = None
+    """When the kubelet took it."""
+    started: datetime | None = None
+    """When a container with a device began to run, unless it has restarted since."""
+    stalled: str = ""
+    """Why none of those containers runs, in kubectl's words."""
+
+
 @statically_frozen
 class Pod:
     """The fields of a Kubernetes Pod that gpuscaler uses."""
@@ -131,6 +144,8 @@ class Pod:
     refused_since: datetime | None = None
     nominated: str = ""
     """The node on which the scheduler is preempting other pods for it, or means to bind it."""
+    progress: Progress | None = None
+    """It is read only for a bound pod that holds a device."""
 
     @property
     def key(self) -> str:

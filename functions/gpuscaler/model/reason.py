@@ -112,6 +112,7 @@ class Reason(StrEnum):
     NODE_POOL_OVERLAPS = "NodePoolOverlaps"
     NODE_REQUESTED = "NodeRequested"
     NODE_STARTING = "NodeStarting"
+    POD_NOT_RUNNING = "PodNotRunning"
     NODE_STRANDED = "NodeStranded"
     NODE_UNMATCHED = "NodeUnmatched"
     NOTICE_IGNORED = "NoticeIgnored"

@@ -23,6 +23,7 @@ from gpuscaler.model.state import State
 from gpuscaler.model.well_known import NAMESPACE
 from gpuscaler.offline.outputs import AWS_LISTS, TOKEN, outputs
 from gpuscaler.offline.recording import MARK, Recording, parse_recording
+from gpuscaler.offline.spot_prices import spot_price, with_spot_prices
 from gpuscaler.parsing.fields import Json, get_map, get_maps, get_str
 from gpuscaler.parsing.text import MAX_DEPTH, TOO_DEEP, chunks, decode, one_line
 
@@ -44,6 +45,7 @@ _NEEDED_KEYS = {
     "InstanceRefreshes": ("AutoScalingGroupName", "Status"),
     "Images": ("ImageId", "Architecture"),
     "AvailabilityZones": ("ZoneName", "ZoneId"),
+    "SpotPriceHistory": ("ProductDescription",),
     "nodegroup": ("nodegroupName",),
 }
 """AWS gives these to every item, so an output in which no item has one was filtered."""
@@ -155,6 +157,7 @@ class ClusterDump:
         if self.recording:
             # With manifests beside it, a recording answers "what would this have launched?"
             recorded = self.recording.snapshot
+            recorded = replace(recorded, state=with_spot_prices(recorded.state, self.aws("SpotPriceHistory"), now))
             return replace(recorded, now=now, cluster=_with_manifests(recorded.cluster, cluster.build()))
         # A manifest may bring its own claim or template, which says nothing of what the cluster has.
         shows_dra = any(is_applied(item) or not kind.namespaced for kind in DRA for item in self.objects(kind))
@@ -177,7 +180,9 @@ class ClusterDump:
             raise InputError(str(error)) from None
         built = cluster.build()
         built = replace(built, unreadable=(*built.unreadable, *self._unreadable))
-        return Snapshot(now, built, build_account(replies, {}), state)
+        return Snapshot(
+            now, built, build_account(replies, {}), with_spot_prices(state, self.aws("SpotPriceHistory"), now)
+        )
 
     def _add_list(self, document: Json, depth: int) -> None:
         kind = get_str(document, "kind")
@@ -235,6 +240,8 @@ class ClusterDump:
             _require_keys(key, [group for group in items if group.get("DesiredCapacity")], ("Instances",))
         _require_keys(key, items, _NEEDED_KEYS.get(key, ()))
         for item in items:
+            if key == "SpotPriceHistory":
+                spot_price(item)
             identity = repr([str(item.get(name))[:300] for name in AWS_LISTS[key]])
             other = self._aws[key].setdefault(identity, item)
             if other is not item and other != item:
@@ -270,9 +277,9 @@ def _with_encoded_user_data(version: Json) -> Json:
 def _require_last_page(key: str, page: Json, following: Any) -> None:
     """Refuse a page of an AWS list unless it is the last, or the next page follows it.
 
-    Activities are exempt: they come newest first, and only the latest are needed.
+    Activities and spot prices are exempt: they come newest first, and only the latest are needed.
     """
-    if not page.get(TOKEN) or key == "Activities":
+    if not page.get(TOKEN) or key in ("Activities", "SpotPriceHistory"):
         return
     if isinstance(following, dict) and key in following:
         # Templates and refreshes are listed for one owner at a time, so another owner's list is not the next page.

@@ -20,6 +20,7 @@ AWS_LISTS = {
     "InstanceRefreshes": ("InstanceRefreshId", "AutoScalingGroupName"),
     "Images": ("ImageId",),
     "AvailabilityZones": ("ZoneName",),
+    "SpotPriceHistory": ("InstanceType", "AvailabilityZone", "ProductDescription", "Timestamp"),
     "nodegroup": ("clusterName", "nodegroupName"),
 }
 """The key that marks each kind of AWS output, and the fields that identify one of its items."""

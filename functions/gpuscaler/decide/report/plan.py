@@ -15,6 +15,7 @@ from gpuscaler.decide.report.next_due import next_due
 from gpuscaler.decide.report.outdated import outdated_findings
 from gpuscaler.decide.report.rollout import progress_events, rollout_findings
 from gpuscaler.decide.report.shared_gpus import ambiguous_sharing
+from gpuscaler.decide.report.stalled_pods import stalled_findings
 from gpuscaler.decide.report.stopped_rollouts import stopped_rollouts
 from gpuscaler.decide.report.stranded import failing_actions, unused_nodes
 from gpuscaler.decide.scale_up.run import ScaleUp
@@ -51,6 +52,7 @@ def build_plan(
         actions = tuple(action for action in actions if not pause.forbids(action))
     unused = unused_nodes(view, disruption.kept, growth.timeouts.stalled)
     stopped = stopped_rollouts(view, rollout)
+    costs = node_costs(view)
     findings = (
         *_pause_findings(view),
         *(finding for stop in stopped for finding in stop.findings()),
@@ -58,13 +60,13 @@ def build_plan(
         *ambiguous_sharing(view),
         *outdated_findings(view),
         *(*growth.findings, *rollout_findings(rollout), *disruption.findings, *upkeep.findings),
+        *stalled_findings(view, costs),
         *(*unused.findings, *failing_actions(view), *advice, *_unreadable_findings(view)),
     )
     pods = tuple(map(_shortened, (*growth.pods, *_unreadable_pods(view))))
     memory = _memory(view) | growth.memory | rollout.memory | disruption.memory | Memory(leaving=unused.leaving)
-    costs = node_costs(view)
     return Plan(
-        groups=tuple(group.report() for group in view.groups),
+        groups=tuple(group.report(view.snapshot) for group in view.groups),
         actions=actions,
         pods=tuple(sorted(pods, key=lambda pod: pod.name)),
         nodes=tuple(_shortened(node.report(costs[node.instance.id])) for node in view.nodes),

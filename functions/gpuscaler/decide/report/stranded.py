@@ -17,7 +17,7 @@ from gpuscaler.model.why import Why
 LEAVING_LIMIT = timedelta(minutes=15)
 UNREADY_LIMIT = timedelta(hours=1)
 """How long a pod may hold a device without being Ready, as while it loads a model, and count as working."""
-_MANY_RESTARTS = 15
+MANY_RESTARTS = 15
 FAILING_LIMIT = timedelta(minutes=2)
 _PLANNED = (
     *(Reason.AT_MINIMUM, Reason.REMOVALS_AT_LIMIT, Reason.HEADROOM, Reason.CAPACITY_REQUEST),
@@ -106,7 +106,7 @@ def _why_unused(node_view: NodeView, leaving: Mapping[str, datetime], stalled: M
 
 def _may_be_working(pod: Pod, now: datetime) -> bool:
     """Tell whether the pod may be working. Each restart makes a crash-looping pod Ready for a moment."""
-    is_crash_looping = pod.runs_a_container is False and pod.restarts >= _MANY_RESTARTS
+    is_crash_looping = pod.runs_a_container is False and pod.restarts >= MANY_RESTARTS
     return pod.unready_for(now) < UNREADY_LIMIT and not is_crash_looping
 
 

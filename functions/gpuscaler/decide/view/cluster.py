@@ -7,7 +7,9 @@ from functools import cached_property
 
 from gpuscaler.decide.view.breaker import Breaker
 from gpuscaler.decide.view.node import NodeView
+from gpuscaler.decide.view.pricing import group_market, stand_in
 from gpuscaler.decide.view.work import Work
+from gpuscaler.model.costs import Market
 from gpuscaler.model.group import Group, Instance, Mode
 from gpuscaler.model.node_template import NodeTemplate
 from gpuscaler.model.plan import Finding, GroupReport
@@ -103,10 +105,19 @@ class GroupView:
     def node_template_of(self, instance: Instance) -> NodeTemplate | None:
         return self.node_templates.get(instance.type, self.node_template)
 
-    def report(self) -> GroupReport:
+    def report(self, snapshot: Snapshot) -> GroupReport:
         asg = self.asg
+        is_mixed = (asg.mixes_markets and not asg.spot) or self.reserved_price is not None
         return GroupReport(
-            asg.name, asg.mode, asg.types, asg.size + self.cancelled, asg.maximum, self.price, self.node_template
+            name=asg.name,
+            mode=asg.mode,
+            types=asg.types,
+            size=asg.size + self.cancelled,
+            maximum=asg.maximum,
+            hourly_price=self.price,
+            node_template=self.node_template,
+            market=Market.MIXED if is_mixed else group_market(asg, snapshot),
+            stand_in=stand_in(asg, asg.types, asg.zones, snapshot),
         )
 
 
