@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuscaler import __version__
 
-LAPTOP_PACKAGES = ("cli", "deploy", "sim", "simulate", "testing")
+LAPTOP_PACKAGES = ("cli", "deploy", "sim", "simulate", "status", "testing")
 """The packages that are not deployed."""
 BUNDLED_RELEASE = "release.txt"
 """The file in which a bundle has its name, so that a cold start need not read every module."""

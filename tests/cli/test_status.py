@@ -8,8 +8,11 @@ import pytest
 from rich.cells import cell_len
 from typer.testing import CliRunner
 
+from gpuscaler.cli.anonymize import Anonymizer
 from gpuscaler.cli.columns import command_lines
+from gpuscaler.cli.live import snapshot_of
 from gpuscaler.cli.main import app
+from gpuscaler.status.summary import status_of
 from tests.builders import (
     GPU,
     NOW,
@@ -27,6 +30,7 @@ from tests.builders import (
     seconds,
     targeting,
 )
+from tests.recordings import recorded
 
 WEEK = timedelta(days=7)
 SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
@@ -312,3 +316,32 @@ def test_plan_gives_a_pools_type_one_row_whatever_its_zones_hold_and_cost(run):
     _, row = run(world, command="plan").partition("\n\n")[0].splitlines()
 
     assert row.split()[:6] == ["gpu-{a,b}", "scale", "g4dn.xlarge", "spot", "1/20", "$0.20-$0.30/h"]
+
+
+def test_status_reads_a_live_cluster_as_it_reads_files(run):
+    world = World(group("t4", "g4dn.12xlarge", mode="observe", tags=PRICED))
+    world.submit(pod("bad", 3, on=world.join("t4", WEEK), status=unready(WEEK, waiting("ImagePullBackOff"))))
+    snapshot = world.saved().snapshot(world.settings, NOW)
+
+    with world.simulated() as sim:
+        live = status_of(snapshot_of(sim.clients), world.settings)
+
+    assert live.costs == status_of(snapshot, world.settings).costs
+    assert [(each.kind, each.hourly) for each in live.waste] == [("not-running", 6), ("unallocated", 2)]
+
+
+def test_an_anonymous_recording_keeps_the_costs_and_names_no_namespace():
+    original, anonymizer = recorded(fleet()), Anonymizer()
+
+    made = anonymizer.recording(original)
+
+    assert not re.search("research|tune", json.dumps(made.document()))
+    assert sorted(made.plan["costs"]["namespaces"].values()) == sorted(original.plan["costs"]["namespaces"].values())
+    assert anonymizer.decides_alike(original, made)
+
+
+def test_files_without_pods_are_not_taken_for_an_idle_fleet(run):
+    world = World(group("t4"))
+    world.join("t4")
+
+    assert "Incomplete: no pod was found" in run(world)

@@ -67,6 +67,7 @@ _CEL_WORDS = """
 """The names of CEL and its libraries, without which a device selector would not compile."""
 _AMOUNT = re.compile(r"[0-9]+(\.[0-9]+){0,2}([kMGTPE]i?|Ki|m)?")
 _SHORTEST_PART = 4
+_PROSE = ("message", "priceStandIn")
 
 
 class Anonymizer:
@@ -219,7 +220,7 @@ def _kinds(cluster: Cluster) -> Iterator[str]:
 def _outline(plan: Json) -> Counter[tuple[str, ...]]:
     """Summarise a plan without its messages or the tags and annotations that it writes, some of which are digests."""
     return Counter(
-        tuple(str(value) for key, value in row.items() if key != "message" and isinstance(value, str | int))
+        tuple(str(value) for key, value in row.items() if key not in _PROSE and isinstance(value, str | int))
         for section in ("actions", "pods", "nodes")
         for row in plan[section]
     )

@@ -72,6 +72,10 @@ def status_of(snapshot: Snapshot, settings: Settings) -> Status:
     ]
     if snapshot.cluster.dra_unread:
         unreadable.insert(0, f"claimed devices count as unallocated: {snapshot.cluster.dra_unread}")
+    if not snapshot.cluster.pods and any(node.node for node in view.nodes):
+        unreadable.insert(
+            0, "no pod was found, so every node looks idle; add the output of kubectl get pods -A -o json"
+        )
     return Status(
         at=snapshot.now,
         opted_in=len(view.groups),

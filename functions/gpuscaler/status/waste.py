@@ -48,16 +48,14 @@ def _of_pods(view: ClusterView, costs: Mapping[str, NodeCost]) -> Iterator[Waste
         alike[each.pod.namespace, workload_of(each.pod), each.state].append(each)
     for (_, workload, state), pods in alike.items():
         first, nodes = pods[0], [costs[each.node_view.instance.id] for each in pods]
-        others = (
-            f"; so is {pluralize(len(pods) - 1, 'more pod')}" if len(pods) == 2 else f"; so are {len(pods) - 1} more"
-        )
+        others = f", like {pluralize(len(pods) - 1, 'more pod')} of {workload}" if pods[1:] else ""
         yield Waste(
             kind="not-running",
             subject=f"pod/{first.pod.key}",
             hourly=None if all(node.hourly is None for node in nodes) else sum(each.usage.hourly for each in pods),
             stand_ins=tuple(sorted({node.stand_in for node in nodes} - {""})),
             devices=sum(each.usage.devices for each in pods),
-            message=f"it is in {state} {first.extent}" + f"{others} of {workload}" * (len(pods) > 1),
+            message=f"{state} {first.extent}{others}",
             command=first.command,
         )
 
