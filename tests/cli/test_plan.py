@@ -97,7 +97,7 @@ def test_an_unusable_file_gives_one_line_with_its_name_and_the_cause(plan, form)
         ("Deployment", {"replicas": 3}, 3),
         ("StatefulSet", {}, 1),
         ("Job", {"parallelism": 5, "completions": 2}, 2),
-        ("Job", {"suspend": True}, None),
+        ("Job", {"suspend": True}, 1),
         ("Pod", TEMPLATE["spec"], 1),
     ],
 )

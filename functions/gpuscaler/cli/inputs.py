@@ -10,8 +10,11 @@ from gpuscaler.cli.cluster_flag import named_cluster
 from gpuscaler.clock import Clock
 from gpuscaler.errors import InputError
 from gpuscaler.kube.kinds import NODE_POOL
+from gpuscaler.model.plan import Finding, Severity
+from gpuscaler.model.reason import Reason
 from gpuscaler.model.settings import MAX_SETTINGS_BYTES, Settings, parse_settings
 from gpuscaler.model.snapshot import Snapshot
+from gpuscaler.model.why import Why
 from gpuscaler.offline.dump import ClusterDump, read_bytes
 from gpuscaler.parsing.fields import Json, get_time
 
@@ -50,6 +53,15 @@ class Inputs(NamedTuple):
     settings: Settings
     node_pools: Callable[[], list[Json]]
     """Reads Karpenter's NodePools from the same files or cluster."""
+    findings: Sequence[Finding] = ()
+    """What was assumed about the manifests, or not understood."""
+
+
+_NO_GROUPS = Why(
+    Reason.NO_GROUPS,
+    "the files hold no group that has opted in; add --live to plan them against your cluster, "
+    "or add the output of aws autoscaling describe-auto-scaling-groups",
+)
 
 
 def read_inputs(
@@ -60,26 +72,39 @@ def read_inputs(
     stack: str | None = None,
     *,
     pools: bool = False,
+    live: bool = False,
 ) -> Inputs:
     if pools and not config:
         raise InputError("--pools needs --config with a settings file that has pools")
-    if files and stack:
-        raise InputError("--stack is for a live cluster; with files, give the settings with --config")
-    if files:
+    if files and stack and not live:
+        raise InputError("--stack is for a live cluster; add --live, or give the settings with --config")
+    if files and not live:
         settings = read_settings(config)
         saved, now = ClusterDump(files), read_time("--at", at)
         if saved.recording:
             settings, now = settings if config else saved.recording.settings, now or saved.recording.snapshot.now
-        snapshot = saved.snapshot(settings, now or Clock().now())
+        snapshot, findings = saved.snapshot_and_findings(settings, now or Clock().now())
         if pools:
             from gpuscaler.cli.pools import with_pools
 
             snapshot = with_pools(snapshot, settings, saved.describe)
         node_pools = saved.objects(NODE_POOL)
-        return Inputs(snapshot, settings, lambda: node_pools)
+        if not (snapshot.account.groups or snapshot.account.unreadable or saved.recording):
+            findings.append(Finding("cluster", Severity.WARNING, _NO_GROUPS))
+        return Inputs(snapshot, settings, lambda: node_pools, findings)
     if at:
-        raise InputError("--at sets the clock for saved files, and none were given")
+        raise InputError(
+            "--at sets the clock for saved files, and " + ("not for --live" if files else "none were given")
+        )
+    saved = ClusterDump(files)
+    if saved.holds_a_cluster():
+        raise InputError("--live takes manifests, and the files hold saved pods, nodes or AWS output; leave one out")
     from gpuscaler.cli.live import connect, node_pools_of, snapshot_of
 
     clients = connect(config, stack)
+    if files:
+        from gpuscaler.cli.live_what_if import snapshot_with
+
+        snapshot, findings = snapshot_with(clients, saved, pools)
+        return Inputs(snapshot, clients.settings, partial(node_pools_of, clients), findings)
     return Inputs(snapshot_of(clients, everything, pools), clients.settings, partial(node_pools_of, clients))

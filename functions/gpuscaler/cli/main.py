@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -31,7 +32,8 @@ class Log(StrEnum):
 Files = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[FILE]...", help="Saved kubectl or AWS CLI output, manifests, or a recording. Default: read live."
+        metavar="[FILE]...",
+        help="Saved kubectl or AWS CLI output, manifests, or a recording; - is standard input. Default: read live.",
     ),
 ]
 Config = Annotated[
@@ -42,6 +44,7 @@ StackName = Annotated[
 ]
 At = Annotated[str | None, typer.Option(metavar="TIME", help="The time that the files were saved, as RFC 3339.")]
 Pools = Annotated[bool, typer.Option("--pools", help="Use the pools of --config as if they were deployed.")]
+Live = Annotated[bool, typer.Option("--live", help="Plan the manifests in FILE against the live cluster.")]
 Format = Annotated[Output, typer.Option("--output", "-o", help="Tables for people, or JSON for scripts.")]
 
 
@@ -71,6 +74,7 @@ def plan(
     output: Format = Output.TABLE,
     stack: StackName = None,
     pools: Pools = False,
+    live: Live = False,
 ) -> None:
     """Show what one reconcile would do now, and why. It changes nothing."""
     from gpuscaler.cli import inputs
@@ -80,8 +84,11 @@ def plan(
     # Nothing here makes cycles, and on a large dump the collector would take a third of the time.
     gc.disable()
     with _exit_on_error():
-        snapshot, settings, node_pools = inputs.read_inputs(files or [], config, at, stack=stack, pools=pools)
+        snapshot, settings, node_pools, findings = inputs.read_inputs(
+            files or [], config, at, stack=stack, pools=pools, live=live
+        )
         made = with_node_pools(decide(snapshot, settings, advise=True), node_pools(), snapshot)
+        made = replace(made, findings=(*findings, *made.findings))
     if output is Output.JSON:
         from gpuscaler.model.plan_format import plan_json
 
@@ -122,13 +129,18 @@ def explain(
     at: At = None,
     stack: StackName = None,
     pools: Pools = False,
+    live: Live = False,
 ) -> None:
     """Say why a pod waits, group by group, or why a node is unusable."""
     from gpuscaler.cli import inputs
     from gpuscaler.cli.explain import print_explanation
 
     with _exit_on_error():
-        snapshot, settings, _ = inputs.read_inputs(files or [], config, at, everything=True, stack=stack, pools=pools)
+        snapshot, settings, _, findings = inputs.read_inputs(
+            files or [], config, at, everything=True, stack=stack, pools=pools, live=live
+        )
+        for finding in findings:
+            print(f"gpuscaler: {finding.why.text}", file=sys.stderr)
         print_explanation(subject, snapshot, settings)
 
 

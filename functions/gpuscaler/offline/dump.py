@@ -2,21 +2,25 @@
 
 import base64
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gpuscaler.aws.groups import build_account, opted_in
 from gpuscaler.aws.replies import Replies
 from gpuscaler.errors import InputError, UnavailableError
 from gpuscaler.kube.cluster import ClusterBuilder
-from gpuscaler.kube.kinds import DRA, KINDS, POD, Resource, api_group_of
-from gpuscaler.kube.manifests import WORKLOADS, is_applied, pods_of
+from gpuscaler.kube.kinds import DRA, KINDS, NODE, POD, Resource, api_group_of
+from gpuscaler.kube.manifests import Workload, is_applied
 from gpuscaler.kube.state_format import parse_state
 from gpuscaler.kube.state_store import state_name
+from gpuscaler.kube.workloads import BUILT_IN, workload_kind
+from gpuscaler.model.plan import Finding
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Cluster, Snapshot, Unreadable
 from gpuscaler.model.state import State
@@ -24,13 +28,14 @@ from gpuscaler.model.well_known import NAMESPACE
 from gpuscaler.offline.outputs import AWS_LISTS, TOKEN, outputs
 from gpuscaler.offline.recording import MARK, Recording, parse_recording
 from gpuscaler.offline.spot_prices import spot_price, with_spot_prices
+from gpuscaler.offline.what_if import MAX_MANIFEST_PODS, Manifest, what_if
 from gpuscaler.parsing.fields import Json, get_map, get_maps, get_str
 from gpuscaler.parsing.text import MAX_DEPTH, TOO_DEEP, chunks, decode, one_line
 
 MAX_FILE_BYTES = 1024 * 2**20
-MAX_MANIFEST_PODS = 200_000
+STANDARD_INPUT = Path("-")
 
-_KIND_NAMES = (*(kind.name for kind in KINDS), *WORKLOADS)
+_KIND_NAMES = tuple(kind.name for kind in (*KINDS, *BUILT_IN))
 _SPELLINGS = {name.lower() + ending: name for name in _KIND_NAMES for ending in ("", "s")}
 _FILTERED = "save the whole output, without --query, jq or jsonpath"
 _NO_DRA = (
@@ -59,6 +64,8 @@ _LAST_KEYS = {
 def read_bytes(path: Path, limit: int) -> bytes:
     """Read a file or a pipe until just past the limit, which is enough for `decode` to refuse it."""
     try:
+        if path == STANDARD_INPUT:
+            return b"".join(chunks(cast("BufferedIOBase", sys.stdin.buffer), limit))
         if path.is_file() and path.stat().st_size > limit:
             raise InputError(f"it is larger than the limit of {limit // 1024:,} KiB")
         with path.open("rb") as file:
@@ -75,17 +82,19 @@ class ClusterDump:
         self._aws: dict[str, dict[str, Json]] = {key: {} for key in AWS_LISTS}
         self._lists_instances = False
         self._unreadable: list[Unreadable] = []
+        self._manifests: dict[tuple[str, str, str, str], Json] = {}
         self._manifest_pods = 0
         self.recording: Recording | None = None
         for path in paths:
+            name = "standard input" if path == STANDARD_INPUT else path
             try:
                 self.add_text(decode(read_bytes(path, MAX_FILE_BYTES), MAX_FILE_BYTES))
             except InputError as error:
-                raise InputError(f"{path}: {one_line(str(error))}") from None
+                raise InputError(f"{name}: {one_line(str(error))}") from None
             except RecursionError:
-                raise InputError(f"{path}: {TOO_DEEP}") from None
+                raise InputError(f"{name}: {TOO_DEEP}") from None
             except MemoryError:
-                raise InputError(f"{path}: it is too large for the memory that this process may use") from None
+                raise InputError(f"{name}: it is too large for the memory that this process may use") from None
 
     def add_text(self, content: str) -> None:
         is_empty = True
@@ -120,7 +129,7 @@ class ClusterDump:
             self._add_list(document, depth)
         elif get_str(document, "kind") == "Status":
             raise InputError(f"it is an error from the API server: {get_str(document, 'message')}")
-        elif get_str(document, "kind") and "metadata" in document:
+        elif get_str(document, "kind") and ("metadata" in document or _is_unnamed_manifest(document)):
             _require_whole(document)
             self._add_object(get_str(document, "kind"), document.get("apiVersion"), document)
         elif "apiVersion" in document and ("kind" not in document or document["kind"] in _KIND_NAMES):
@@ -133,14 +142,43 @@ class ClusterDump:
         else:
             _require_spelling(get_str(document, "kind"))
 
+    def listed(self, resource: Resource, namespace: str = "") -> list[Json]:
+        """Return a resource's objects as the files hold them. Manifests of pods are not among them."""
+        wanted = resource.api_group, resource.name
+        return [item for key, item in self._objects.items() if key[:2] == wanted and namespace in ("", key[2])]
+
+    def why_absent(self, resource: Resource) -> str:
+        return f"is not in the files; add --live, or the output of kubectl get {resource.plural} -A -o json"
+
     def objects(self, kind: Resource) -> list[Json]:
-        api_group, name = kind.api_group, kind.name
-        return [item for key, item in self._objects.items() if key[1] == name and key[0] == api_group]
+        """Return a kind's objects, with the pods that the controllers of the built-in workloads would submit."""
+        if kind is not POD:
+            return self.listed(kind)
+        pods = {key[2:]: item for key, item in self._objects.items() if key[:2] == ("", "Pod")}
+        for api_group, name, item in self.manifests():
+            row = workload_kind(name, api_group)
+            if row and row in BUILT_IN and not (workload := Workload(row, item)).is_suspended:
+                for pod in (pod for pod_set in workload.pod_sets() for pod in workload.pods(pod_set)):
+                    pods.setdefault((workload.namespace, pod["metadata"]["name"]), pod)
+        return list(pods.values())
+
+    def manifests(self, applied: bool = False) -> list[Manifest]:
+        """Return the objects that are not applied yet. With `applied`, add those that no controller made."""
+        found = {key: item for key, item in self._objects.items() if applied and key[1] != "Pod"}
+        found = {key: item for key, item in found.items() if not item["metadata"].get("ownerReferences")}
+        return [Manifest(*key[:2], item) for key, item in sorted((found | self._manifests).items())]
+
+    def holds_a_cluster(self) -> bool:
+        """Tell whether the files hold saved state, and not only manifests."""
+        return bool(self.recording or any(self._aws.values()) or self.listed(POD) or self.listed(NODE))
 
     def other_objects(self) -> list[tuple[str, Json]]:
         """Return the objects that gpuscaler does not read, each with its kind."""
         known = {(kind.api_group, kind.name) for kind in KINDS}
-        return [(key[1], item) for key, item in self._objects.items() if key[:2] not in known]
+        others = ((key, item) for key, item in self._objects.items() if key[:2] not in known)
+        return [
+            (key[1], item) for key, item in others if is_applied(item) or workload_kind(key[1], key[0]) not in BUILT_IN
+        ]
 
     def aws(self, key: str) -> list[Json]:
         return list(self._aws[key].values())
@@ -151,16 +189,24 @@ class ClusterDump:
         replies.images, replies.zones = self.aws("Images"), self.aws("AvailabilityZones")
 
     def snapshot(self, settings: Settings, now: datetime) -> Snapshot:
+        return self.snapshot_and_findings(settings, now)[0]
+
+    def snapshot_and_findings(self, settings: Settings, now: datetime) -> tuple[Snapshot, list[Finding]]:
+        """Return the snapshot as if the manifests were applied, and the findings about them."""
         cluster = ClusterBuilder()
         for kind in KINDS:
-            cluster.add(kind, self.objects(kind))
+            cluster.add(kind, self.listed(kind))
+        existing = (*cluster.parsed(POD), *(self.recording.snapshot.cluster.pods if self.recording else ()))
+        made = what_if(self.manifests(), existing, self)
+        cluster.add(POD, made.pods)
         if self.recording:
             # With manifests beside it, a recording answers "what would this have launched?"
             recorded = self.recording.snapshot
             recorded = replace(recorded, state=with_spot_prices(recorded.state, self.aws("SpotPriceHistory"), now))
-            return replace(recorded, now=now, cluster=_with_manifests(recorded.cluster, cluster.build()))
+            snapshot = replace(recorded, now=now, cluster=_with_manifests(recorded.cluster, cluster.build()))
+            return made.without_replaced_pods(snapshot), made.findings
         # A manifest may bring its own claim or template, which says nothing of what the cluster has.
-        shows_dra = any(is_applied(item) or not kind.namespaced for kind in DRA for item in self.objects(kind))
+        shows_dra = any(is_applied(item) or not kind.namespaced for kind in DRA for item in self.listed(kind))
         if not shows_dra and (cluster.has_dra_driver() or any(pod.names_dra for pod in cluster.parsed(POD))):
             cluster.go_without_dra(_NO_DRA)
         replies = Replies(
@@ -180,9 +226,8 @@ class ClusterDump:
             raise InputError(str(error)) from None
         built = cluster.build()
         built = replace(built, unreadable=(*built.unreadable, *self._unreadable))
-        return Snapshot(
-            now, built, build_account(replies, {}), with_spot_prices(state, self.aws("SpotPriceHistory"), now)
-        )
+        state = with_spot_prices(state, self.aws("SpotPriceHistory"), now)
+        return made.without_replaced_pods(Snapshot(now, built, build_account(replies, {}), state)), made.findings
 
     def _add_list(self, document: Json, depth: int) -> None:
         kind = get_str(document, "kind")
@@ -207,22 +252,23 @@ class ClusterDump:
         if not isinstance(metadata, dict):
             item, metadata = {**item, "metadata": {}}, {}
         name = str(metadata.get("name") or metadata.get("generateName") or f"?{len(self._objects)}")
-        is_manifest = not metadata.get("uid") and (kind in WORKLOADS or (kind == "Pod" and not item.get("status")))
-        try:
-            for pod in pods_of(kind, item) if is_manifest else ():
-                self._manifest_pods += 1
-                if self._manifest_pods > MAX_MANIFEST_PODS:
-                    raise InputError(f"the manifests make more than the limit of {MAX_MANIFEST_PODS:,} pods")
-                self._keep(("", "Pod", str(metadata.get("namespace") or "default"), pod["metadata"]["name"]), pod)
-        except InputError as error:
-            raise InputError(f"{kind} {name}: {error}") from None
-        if not is_manifest:
-            self._keep((api_group_of(kind, api_version), kind, str(metadata.get("namespace") or "default"), name), item)
+        key = api_group_of(kind, api_version), kind, str(metadata.get("namespace") or "default"), name
+        is_manifest = not metadata.get("uid") and (kind != "Pod" or not item.get("status"))
+        if is_manifest:
+            self._count_pods(key, item)
+            _keep(self._manifests, key, item)
+        if not is_manifest or kind != "Pod":
+            _keep(self._objects, key, item)
 
-    def _keep(self, key: tuple[str, str, str, str], item: Json) -> None:
-        other = self._objects.setdefault(key, item)
-        if other is not item and other != item:
-            self._objects[key] = max(other, item, key=_recency)
+    def _count_pods(self, key: tuple[str, str, str, str], manifest: Json) -> None:
+        """Refuse a workload that is malformed or too large, while it is known which file holds it."""
+        try:
+            if row := workload_kind(key[1], key[0]):
+                self._manifest_pods += sum(pod_set.count for pod_set in Workload(row, manifest).pod_sets())
+            if self._manifest_pods > MAX_MANIFEST_PODS:
+                raise InputError(f"the manifests make more than the limit of {MAX_MANIFEST_PODS:,} pods")
+        except InputError as error:
+            raise InputError(f"{key[1]} {key[3]}: {error}") from None
 
     def _add_aws(self, key: str, document: Json) -> None:
         items = [get_map(document, key)] if key == "nodegroup" else get_maps(document, key)
@@ -246,6 +292,12 @@ class ClusterDump:
             other = self._aws[key].setdefault(identity, item)
             if other is not item and other != item:
                 self._aws[key][identity] = max(other, item, key=_fullness)
+
+
+def _keep(objects: dict[tuple[str, str, str, str], Json], key: tuple[str, str, str, str], item: Json) -> None:
+    other = objects.setdefault(key, item)
+    if other is not item and other != item:
+        objects[key] = max(other, item, key=_recency)
 
 
 def _with_manifests(recorded: Cluster, new: Cluster) -> Cluster:
@@ -297,6 +349,10 @@ def _require_keys(key: str, items: Sequence[Json], names: Iterable[str]) -> None
     for name in names:
         if items and not any(name in item for item in items):
             raise InputError(f"its {key} have no {name}; {_FILTERED}")
+
+
+def _is_unnamed_manifest(document: Json) -> bool:
+    return "apiVersion" in document and "spec" in document and document["kind"] not in _KIND_NAMES
 
 
 @lru_cache(maxsize=256)
