@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.month.bound import lower_bound
 from benchmarks.month.models import MODELS
 from benchmarks.month.scores import Score, mean, missed_targets, score
-from gpuscaler.cli.simulate import read_jobs
+from gpuscaler.cli.simulate import read_workload
 from gpuscaler.errors import InputError
 from gpuscaler.model.settings import parse_settings
 from gpuscaler.simulate.offers import DEFAULT_TYPES, offers_of
@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=POLICIES, choices=POLICIES, metavar="POLICY")
     given = parser.parse_args()
     try:
-        jobs = read_jobs(given.trace, given.days)
+        jobs = read_workload(given.trace, given.days).jobs
     except InputError as error:
         raise SystemExit(str(error)) from None
     missed: list[str] = []
@@ -82,7 +82,7 @@ def main() -> None:
         means = {name: measure(name, jobs, slices, given.runs) for name in given.only}
         world = TraceWorld(jobs, offers_of(DEFAULT_TYPES, slices), Conditions(slices))
         bound = lower_bound(world.pods, world.offers)
-        print(f"{len(world.pods):,} pods, and {world.too_large} that fit no type. Lower bound ${bound:,.0f}")
+        print(f"{len(world.pods):,} pods, and {len(world.unfit)} that fit no type. Lower bound ${bound:,.0f}")
         if CONSOLIDATING in means and KARPENTER in means:
             parts = zip(("all days", "second half"), means[CONSOLIDATING], means[KARPENTER], strict=True)
             for part, ours, theirs in parts:

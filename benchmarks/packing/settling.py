@@ -101,7 +101,7 @@ def over_join_orders(world: TraceWorld) -> tuple[float, float]:
     This joins the world's instances on the packer's model of the scheduler. A pod that is left gets its own node.
     """
     offers = world.offers
-    homes = [[b for b, offer in enumerate(offers) if offer.admits(pod.size)] for pod in world.waiting]
+    homes = [[b for b, offer in enumerate(offers) if offer.holds(pod.job, pod.size)] for pod in world.waiting]
     items = [Item(pod.size, 1, frozenset(homes[place]), 0, (place,)) for place, pod in enumerate(world.waiting)]
     task = PackingTask(items, list(bins_of(offers)))
     own = [min(offers[b].price for b in bins) for bins in task.homes]

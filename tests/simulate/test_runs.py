@@ -1,12 +1,14 @@
 import random
+from dataclasses import replace
 
 import pytest
 
 from gpuscaler.model.settings import Settings, parse_settings
 from gpuscaler.predict.node_template import predict
 from gpuscaler.simulate import scaler
-from gpuscaler.simulate.offers import offers_of
-from gpuscaler.simulate.outcome import bill, bill_by_namespace, figures, means, wait
+from gpuscaler.simulate.gpu_models import types_with
+from gpuscaler.simulate.offers import DEFAULT_TYPES, default_offers, offers_of
+from gpuscaler.simulate.outcome import bill, bill_by_namespace, figures, means, purchases, wait
 from gpuscaler.simulate.scaler import Scaler
 from gpuscaler.simulate.workload import Job
 from gpuscaler.simulate.world import Conditions, TraceWorld
@@ -73,7 +75,7 @@ def test_a_cost_limit_makes_jobs_take_turns():
 def test_jobs_that_never_run_or_fit_no_type_are_counted():
     shown = figures(run([job(), job(gpus=2)], "maxHourlyCost: 0.1"))
 
-    assert (shown["Bill"], shown["Pods never finished"], shown["Pods too large for any type"]) == ("$0.00", "1", "1")
+    assert [str(shown[row]) for row in ("Bill", "Pods never finished", "Jobs that fit no type")] == ["$0.00", "1", "1"]
 
 
 def test_a_shortage_sends_jobs_to_another_type():
@@ -153,7 +155,11 @@ def test_consolidation_moves_a_job_from_a_large_node_and_bills_less():
     big, small = moved.history[0], moved.history[-1]
     [eviction] = moved.pods[1].evictions
 
-    assert (kept.evicted, figures(moved)["Evictions"], figures(moved)["  of the most-moved job"]) == (0, "1", "1")
+    assert (kept.evicted, figures(moved)["Evictions"].value, figures(moved)["  of the most-moved job"].value) == (
+        0,
+        1,
+        1,
+    )
     assert (big.offer.name, small.offer.name) == ("g4dn.12xlarge", "g4dn.xlarge")
     assert small.ready < eviction < big.ended < eviction + 15
     assert (moved.finished, moved.pods[1].waited) == (2, kept.pods[1].waited)
@@ -171,3 +177,23 @@ def test_a_node_is_billed_to_the_namespaces_that_hold_its_gpus():
     assert shares.unallocated == pytest.approx(
         price * (world.history[0].ended - world.history[0].launched) / 3600 - price * 5 / 4
     )
+
+
+def test_a_job_that_selects_a_model_gets_it_though_another_node_is_free():
+    jobs = [job(duration=10), replace(job(start=200), namespace="ml", types=types_with("L4"))]
+
+    world = run(jobs, types=("g4dn.xlarge", "g6.xlarge"))
+
+    bought = purchases(world)
+    assert [(each.type, list(each.namespaces)) for each in bought] == [
+        ("g6.xlarge", ["ml"]),
+        ("g4dn.xlarge", ["default"]),
+    ]
+    assert sum(each.cost for each in bought) == pytest.approx(bill(world))
+
+
+def test_the_default_types_gain_the_cheapest_that_holds_each_job():
+    jobs = [job(), Job(0, 60, 8, 64_000, 900 * 1024), replace(job(), types=types_with("A10G")), job(gpus=64)]
+
+    assert [offer.type for offer in default_offers(jobs[:1], 1)] == list(DEFAULT_TYPES)
+    assert [offer.type for offer in default_offers(jobs, 1)] == [*DEFAULT_TYPES, "g5.xlarge", "p4d.24xlarge"]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -322,12 +322,12 @@ def scenario(
 
 @app.command()
 def simulate(
-    trace: Annotated[Path, typer.Argument(metavar="TRACE", help="CSV: start, duration, gpus, cpus, memory_gib.")],
+    trace: Annotated[Path, typer.Argument(metavar="TRACE", help="A CSV of jobs, kubectl's pods, or history's JSON.")],
     *,
     config: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Settings. Repeat it to compare.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report with plots.")] = None,
     types: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Instance types. Default: 12 of g4dn and g6.")
+        str | None, typer.Option(metavar="A,B", help="Instance types. Default: g4dn, g6 and what the jobs need.")
     ] = None,
     slices: Annotated[int, typer.Option(min=1, max=1000, help="Slices per GPU.")] = 1,
     days: Annotated[str | None, typer.Option(metavar="FIRST-LAST", help="Only these days, counted from 0.")] = None,
@@ -337,13 +337,24 @@ def simulate(
     spot_loss: Annotated[float, typer.Option(min=0, max=10, help="Spot interruptions per node-hour.")] = 0,
     seed: Annotated[int, typer.Option(help="The random seed for shortages and interruptions.")] = 0,
     pools: Pools = False,
+    output: Annotated[Literal["table", "markdown"], typer.Option("--output", "-o", help="How to print it.")] = "table",
+    max_cost_rise: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="Exit 1 if the second --config costs this much more.")
+    ] = None,
+    max_wait_rise: Annotated[
+        str | None, typer.Option(metavar="PERCENT|TIME", help="Exit 1 if its pods wait this much longer.")
+    ] = None,
 ) -> None:
     """Run a workload through the real decisions in virtual time, and show the bill and the waits."""
-    from gpuscaler.cli.simulate import print_simulation, read_conditions
+    from gpuscaler.cli.simulate import print_simulation, read_conditions, read_limits
 
     with _exit_on_error():
         conditions = read_conditions(slices, boot, plugin, shortage, spot_loss, seed)
-        print_simulation(trace, days, config or [], types, conditions, report, pools=pools)
+        limits, as_markdown = read_limits(max_cost_rise, max_wait_rise), output == "markdown"
+        if not print_simulation(
+            trace, days, config or [], types, conditions, report, pools=pools, as_markdown=as_markdown, limits=limits
+        ):
+            raise typer.Exit(1)
 
 
 @contextmanager

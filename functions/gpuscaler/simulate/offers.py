@@ -13,10 +13,12 @@ from gpuscaler.model.bootstrap import NodeBootstrap
 from gpuscaler.model.frozen import FrozenDict
 from gpuscaler.model.group import Group, Mode
 from gpuscaler.model.node_template import NodeTemplate
-from gpuscaler.model.resources import CPU, MEMORY, NVIDIA_GPU, PODS
+from gpuscaler.model.resources import CPU, MEMORY, MIB, NVIDIA_GPU, PODS
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Account, Cluster, Snapshot
 from gpuscaler.parsing.text import one_line
+from gpuscaler.simulate.gpu_models import nvidia_types
+from gpuscaler.simulate.workload import Job
 
 DEFAULT_TYPES = (
     *(f"{family}.{size}xlarge" for family in ("g4dn", "g6") for size in ("", 2, 4, 8, 12)),
@@ -29,6 +31,10 @@ _MAXIMUM = 10_000
 
 Size = tuple[int, ...]
 """An amount of each of the dimensions."""
+
+
+def size_of(job: Job, slices: int) -> Size:
+    return job.devices(slices), job.cpu_milli, job.memory_mib * MIB, 1
 
 
 def fits(size: Size, room: Size) -> bool:
@@ -49,9 +55,17 @@ class Offer:
     def slices(self) -> int:
         return self.room[0] // self.gpus
 
-    def admits(self, size: Size) -> bool:
-        """Return whether the kubelet gives one container this many devices. With time-slicing it may give only one."""
-        return size[0] <= 1 or NVIDIA_GPU not in self.node_template.one_at_most
+    @property
+    def type(self) -> str:
+        return self.group.types[0]
+
+    def holds(self, job: Job, size: Size) -> bool:
+        """Return whether an empty node takes the job. With time-slicing, a container may get only one device."""
+        return (
+            fits(size, self.room)
+            and (job.types is None or self.type in job.types)
+            and (size[0] <= 1 or NVIDIA_GPU not in self.node_template.one_at_most)
+        )
 
     @property
     def name(self) -> str:
@@ -61,6 +75,22 @@ class Offer:
 def offers_of(types: Sequence[str], slices: int, spot: bool = False) -> list[Offer]:
     """Build an offer for each instance type, with the node that `decide` predicts for it."""
     return _offers(tuple(_group(name, slices, spot) for name in dict.fromkeys(types)))
+
+
+def default_offers(jobs: Sequence[Job], slices: int, spot: bool = False) -> list[Offer]:
+    """Build the default offers, and add the cheapest type that holds each job which they do not."""
+    offers, catalogue = offers_of(DEFAULT_TYPES, slices, spot), bundled()
+    shapes = {(size_of(job, slices), job.types): job for job in jobs}
+    unheld = [(job, size) for (size, _), job in shapes.items() if not any(each.holds(job, size) for each in offers)]
+    if not unheld:
+        return offers
+    names = [name for name in nvidia_types() if name in catalogue.prices and catalogue.types[name].device_share == 1]
+    # A trace does not say whether its images are built for Arm.
+    others = sorted(
+        offers_of(names, slices, spot), key=lambda each: (catalogue.types[each.type].arch != "amd64", each.price)
+    )
+    needed = {next((each for each in others if each.holds(job, size)), None) for job, size in unheld}
+    return offers + [each for each in others if each in needed]
 
 
 def offers_from(groups: Sequence[Group]) -> list[Offer]:

@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass, field
 from datetime import timedelta
 
 from gpuscaler.model.formatting import duration
-from gpuscaler.simulate.world import TraceWorld
+from gpuscaler.simulate.world import HOUR, TraceInstance, TraceWorld
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,71 @@ class Shares:
     unallocated: float
 
 
+@dataclass(frozen=True)
+class Purchase:
+    """The nodes of one instance type that a run launched."""
+
+    type: str
+    nodes: int
+    hours: float
+    cost: float
+    namespaces: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float
+    format: Callable[[float], str] = field(compare=False)
+
+    def __str__(self) -> str:
+        return self.format(self.value)
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}"
+
+
+def span(seconds: float) -> str:
+    return duration(timedelta(seconds=round(seconds)))
+
+
 def bill(world: TraceWorld) -> float:
     return float(sum(astuple(world.spending)))
 
 
 def bill_by_namespace(world: TraceWorld) -> Shares:
     """Split each instance's cost by the share of its devices that each namespace held. The rest is unallocated."""
-    costs: dict[str, float] = defaultdict(float)
-    for pod in world.pods:
-        costs[pod.job.namespace] += pod.cost
     spent = world.spending
-    return Shares(dict(sorted(costs.items(), key=lambda item: -item[1])), spent.starting + spent.empty + spent.spare)
+    return Shares(_billed(world.history), spent.starting + spent.empty + spent.spare)
+
+
+def purchases(world: TraceWorld) -> list[Purchase]:
+    """Return what was bought of each instance type, dearest first."""
+    by_type = defaultdict(list)
+    for instance in world.history:
+        by_type[instance.offer.type].append(instance)
+    bought = []
+    for name, instances in by_type.items():
+        hours = sum((world.now if each.ended is None else each.ended) - each.launched for each in instances) / HOUR
+        bought.append(Purchase(name, len(instances), hours, hours * instances[0].offer.price, _billed(instances)))
+    return sorted(bought, key=lambda purchase: -purchase.cost)
+
+
+def _billed(instances: Iterable[TraceInstance]) -> dict[str, float]:
+    costs: dict[str, float] = defaultdict(float)
+    for instance in instances:
+        for namespace, cost in instance.billed.items():
+            costs[namespace] += cost
+    return dict(sorted(costs.items(), key=lambda item: -item[1]))
+
+
+def unserved(world: TraceWorld) -> int:
+    """Count the jobs that fit no type or never finished."""
+    return len(world.unfit) + len(world.pods) - world.finished
+
+
+def mean_wait(world: TraceWorld) -> float:
+    return sum(pod.waited for pod in world.pods) / len(world.pods)
 
 
 def wait(world: TraceWorld, share: float) -> float:
@@ -38,33 +92,33 @@ def wait(world: TraceWorld, share: float) -> float:
     return waits[max(0, math.ceil(share * len(waits)) - 1)]
 
 
-def figures(world: TraceWorld) -> dict[str, str]:
-    """Format the rows of the summary table, by label."""
+def figures(world: TraceWorld) -> dict[str, Figure]:
+    """Return the rows of the summary table, by label."""
     total, spent = bill(world), world.spending
 
-    def share(dollars: float) -> str:
-        return f"{dollars / total:.1%}" if total else "-"
+    def share(amount: float) -> Figure:
+        return Figure(amount / total if total else 0, "{:.1%}".format)
 
-    def span(seconds: float) -> str:
-        return duration(timedelta(seconds=round(seconds)))
+    def count(number: int) -> Figure:
+        return Figure(number, "{:,.0f}".format)
 
     return {
-        "Bill": f"${total:,.2f}",
+        "Bill": Figure(total, dollars),
+        "Jobs that fit no type": count(len(world.unfit)),
         "Idle share of the bill": share(total - spent.held),
         "  nodes starting": share(spent.starting),
         "  empty nodes": share(spent.empty),
         "  spare GPUs of busy nodes": share(spent.spare),
-        "Wait, mean": span(sum(pod.waited for pod in world.pods) / len(world.pods)),
-        "Wait, median": span(wait(world, 0.5)),
-        "Wait, 95th percentile": span(wait(world, 0.95)),
-        "Wait, longest": span(wait(world, 1)),
-        "Nodes launched": f"{len(world.history):,}",
-        "Pods finished": f"{world.finished:,}",
-        "Pods never finished": f"{len(world.pods) - world.finished:,}",
-        "Pods too large for any type": f"{world.too_large:,}",
-        "Evictions": f"{world.evicted:,}",
-        "  of the most-moved job": f"{max(len(pod.evictions) for pod in world.pods):,}",
-        "Restarts after spot loss": f"{world.interrupted:,}",
+        "Wait, mean": Figure(mean_wait(world), span),
+        "Wait, median": Figure(wait(world, 0.5), span),
+        "Wait, 95th percentile": Figure(wait(world, 0.95), span),
+        "Wait, longest": Figure(wait(world, 1), span),
+        "Nodes launched": count(len(world.history)),
+        "Pods finished": count(world.finished),
+        "Pods never finished": count(len(world.pods) - world.finished),
+        "Evictions": count(world.evicted),
+        "  of the most-moved job": count(max(len(pod.evictions) for pod in world.pods)),
+        "Restarts after spot loss": count(world.interrupted),
     }
 
 

@@ -1,15 +1,17 @@
 """One HTML file that needs nothing else: the plots are inline SVG, and there is no script."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
 
-from gpuscaler.simulate.outcome import figures, means, wait
+from gpuscaler.simulate.outcome import means, wait
+from gpuscaler.simulate.summary import Name, Runs, Summary, Table
 from gpuscaler.simulate.workload import DAY
-from gpuscaler.simulate.world import HOUR, TraceWorld
+from gpuscaler.simulate.world import HOUR
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _STEPS = 200
+_LONG_WORD = 12
 _LEFT, _TOP, _WIDTH, _HEIGHT = 48, 10, 430, 150
 _STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 1040px; margin: 20px auto;
@@ -18,17 +20,25 @@ h1 { font-size: 22px; margin: 0 } h2 { font-size: 15px; margin: 10px 0 0 } p { c
 main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); gap: 0 24px }
 svg { width: 100% } text { font-size: 12px; fill: #57606a } line { stroke: #e1e4e8 }
 polyline { fill: none; stroke-width: 1.5; stroke-linejoin: round } span { margin-right: 16px }
-table { border-collapse: collapse; margin-top: 12px; font-variant-numeric: tabular-nums }
-th, td { padding: 2px 14px; text-align: right; border-bottom: 1px solid #e1e4e8 }
-tbody th { text-align: left; font-weight: normal; white-space: pre; padding-left: 0 }
+main > section { min-width: 0 } .scroll { overflow-x: auto; margin-bottom: 14px } span { display: inline-block }
+table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
+th, td { padding: 2px 0 2px 10px; text-align: right; border-bottom: 1px solid #e1e4e8; vertical-align: top }
+td, th { overflow-wrap: normal; white-space: nowrap }
+th:first-child, td:first-child { padding-left: 0 } .left { text-align: left }
+td:first-child, .name { white-space: normal } .long { overflow-wrap: anywhere; min-width: 5em }
+td.part { padding-left: 1em; color: #57606a }
+ul { margin: 8px 0; padding: 6px 10px 6px 26px; background: #fff8c5; border-left: 4px solid #d4a72c }
+ul.failed { background: #ffebe9; border-color: #cf222e } #legend { margin-top: 10px }
+@media (max-width: 480px) {
+  table { font-size: 12px } th, td { padding-left: 6px } thead th, td { white-space: normal } text { font-size: 15px } }
 """
 
 Line = tuple[str, Sequence[float]]
 """A colour, and values at even steps."""
 
 
-def report(title: str, about: str, runs: Mapping[str, TraceWorld]) -> str:
-    """Render the plots and the table of some runs as an HTML page."""
+def report(title: str, summary: Summary, runs: Runs) -> str:
+    """Render the plots and the tables of some runs as an HTML page."""
     worlds = list(runs.values())
     coloured = [(_COLOURS[index % len(_COLOURS)], world) for index, world in enumerate(worlds)]
     begin = worlds[0].began
@@ -62,16 +72,32 @@ def report(title: str, about: str, runs: Mapping[str, TraceWorld]) -> str:
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>gpuscaler: {escape(title)}</title><style>{_STYLE}</style></head>\n"
-        f"<body><h1>Simulation of {escape(title)}</h1><p>{escape(about)}</p><div>{legend}</div>\n"
-        f"<main>{''.join(plots)}</main>\n{_table(runs)}</body></html>\n"
+        f"<body><h1>Simulation of {escape(title)}</h1><p>{escape(summary.about)}</p>\n"
+        f"{_list(summary.failures or (), 'failed')}{_list(summary.notes, 'notes')}\n"
+        f"<main><section>{''.join(map(_table, (summary.figures, *summary.details)))}</section>\n"
+        f"""<section><div id="legend">{legend}</div>{"".join(plots)}</section></main></body></html>\n"""
     )
 
 
-def _table(runs: Mapping[str, TraceWorld]) -> str:
-    columns = [figures(world) for world in runs.values()]
-    head = "".join(f"<th>{escape(name)}</th>" for name in runs)
-    rows = (f"<tr><th>{row}</th>{''.join(f'<td>{column[row]}</td>' for column in columns)}</tr>" for row in columns[0])
-    return f"<table><thead><tr><td></td>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
+def _list(lines: Sequence[str], kind: str) -> str:
+    return f'<ul class="{kind}">{"".join(f"<li>{escape(line)}</li>" for line in lines)}</ul>' if lines else ""
+
+
+def _table(table: Table) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        shown = []
+        for column, cell in enumerate(cells):
+            classes = {"left": column in table.left, "name": isinstance(cell, Name), "part": cell.startswith("  ")}
+            classes["long"] = classes["name"] and max(map(len, cell.split()), default=0) > _LONG_WORD
+            shown.append(f'<{tag} class="{" ".join(name for name in classes if classes[name])}">{escape(cell)}</{tag}>')
+        return f"<tr>{''.join(shown)}</tr>"
+
+    title = f"{table.title} with {table.run}" if table.run else table.title
+    body = "".join(row(cells, "td") for cells in table.rows)
+    return (
+        f'<h2>{escape(title)}</h2><div class="scroll">'
+        f"<table><thead>{row(table.head, 'th')}</thead><tbody>{body}</tbody></table></div>\n"
+    )
 
 
 def _plot(title: str, lines: Sequence[Line], first: float, last: float, axis: str) -> str:

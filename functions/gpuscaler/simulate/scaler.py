@@ -20,7 +20,7 @@ from gpuscaler.decide.view.node_state import startup_timeout
 from gpuscaler.errors import GpuscalerError, InputError
 from gpuscaler.model import well_known
 from gpuscaler.model.actions import Action, Cancel, Launch, PatchNode, Remove, SetSparseTaint, Step, Tag, Untaint
-from gpuscaler.model.constraints import Taint
+from gpuscaler.model.constraints import Requirement, Taint
 from gpuscaler.model.failures import Cause, Failure, InterruptionNotice, NoticeType
 from gpuscaler.model.formatting import duration
 from gpuscaler.model.frozen import FrozenDict, V
@@ -33,7 +33,7 @@ from gpuscaler.model.settings import GroupSettings, Settings
 from gpuscaler.model.snapshot import Account, Cluster, Snapshot
 from gpuscaler.model.state import State
 from gpuscaler.parsing.fields import rfc3339
-from gpuscaler.simulate.offers import DIMENSIONS, EPOCH
+from gpuscaler.simulate.offers import DIMENSIONS
 from gpuscaler.simulate.predictions import Predictions
 from gpuscaler.simulate.world import TraceInstance, TracePod, TraceWorld
 
@@ -116,7 +116,7 @@ class Scaler:
         return self._consolidates and self._next_search() <= self._world.now and any(each.pods for each in instances)
 
     def _next_search(self) -> float:
-        return _seconds(self._state.searched_at + SEARCH_EVERY) if self._state.searched_at else self._world.now
+        return self._seconds(self._state.searched_at + SEARCH_EVERY) if self._state.searched_at else self._world.now
 
     def _may_steer(self) -> bool:
         """Tell whether the nodes that are under half used have changed, and are not the ones steered away from."""
@@ -152,7 +152,7 @@ class Scaler:
             self._tick_after(self._world.now)
         self._starting = [instance for instance in self._world.instances.values() if not instance.usable]
         if self._state.move and plan.next_due and any(isinstance(action, Remove) for action in plan.actions):
-            self._wake(_seconds(plan.next_due), True)
+            self._wake(self._seconds(plan.next_due), True)
         elif self._consolidates and self._next_search() > self._world.now:
             self._tick_after(math.ceil(self._next_search()) - 0.5)
         return plan
@@ -166,7 +166,11 @@ class Scaler:
                 self._failures.pop(name, None)
             elif name not in self._failures:
                 self._failures[name] = Failure(
-                    _time(self._world.now), Cause.SHORTAGE, "no capacity", offer.group.types[0], offer.group.zones[0]
+                    self._time(self._world.now),
+                    Cause.SHORTAGE,
+                    "no capacity",
+                    offer.group.types[0],
+                    offer.group.zones[0],
                 )
                 self.notice(True)
 
@@ -200,7 +204,7 @@ class Scaler:
             instance.tainted = True
             taint = Taint(well_known.LEAVING_TAINT, move.purpose, "NoSchedule")
             self._nodes[instance] = replace(self._nodes[instance], taints=(taint,))
-            self._mark(instance, FrozenDict(), FrozenDict({well_known.LEAVING_SINCE: rfc3339(_time(now))}))
+            self._mark(instance, FrozenDict(), FrozenDict({well_known.LEAVING_SINCE: rfc3339(self._time(now))}))
             self._wake(now + TAINT_SEEN.total_seconds() + 1, True)
         elif move.step is Step.EVICT:
             for trace_pod in [
@@ -230,12 +234,15 @@ class Scaler:
         instances = world.instances.values()
         pods = [*world.waiting, *(trace_pod for instance in instances for trace_pod in instance.pods)]
         self._pods = {trace_pod: self._pod(trace_pod) for trace_pod in pods}
-        self._instances = {instance: self._instances.get(instance) or _described(instance) for instance in instances}
+        self._instances = {
+            instance: self._instances.get(instance) or _described(instance, self._time(instance.launched))
+            for instance in instances
+        }
         self._nodes = {
             instance: self._node(instance) for instance in instances if instance.usable or world.now >= instance.ready
         }
         interruption_notices = tuple(
-            InterruptionNotice(instance.id, NoticeType.INTERRUPTION, _time(instance.warned))
+            InterruptionNotice(instance.id, NoticeType.INTERRUPTION, self._time(instance.warned))
             for instance in instances
             if instance.warned
         )
@@ -246,7 +253,7 @@ class Scaler:
             interruption_notices=interruption_notices,
         )
         cluster = Cluster(tuple(self._pods.values()), tuple(self._nodes.values()))
-        return Snapshot(_time(world.now), cluster, account, self._state)
+        return Snapshot(self._time(world.now), cluster, account, self._state)
 
     def _group(self, name: str) -> Group:
         offer, group = self._offers[name], self._groups[name]
@@ -259,7 +266,7 @@ class Scaler:
     def _node(self, instance: TraceInstance) -> Node:
         node_template = instance.offer.node_template
         if not (node := self._nodes.get(instance)):
-            joined = _time(min(self._world.now, instance.ready))
+            joined = self._time(min(self._world.now, instance.ready))
             bare = _patched(node_template.allocatable, {NVIDIA_GPU: None})
             labels = FrozenDict({**node_template.labels, well_known.HOSTNAME: instance.id})
             ready = (Condition("Ready", "True", since=joined),)
@@ -277,20 +284,28 @@ class Scaler:
             requests = FrozenDict(
                 {key: amount for key, amount in zip(DIMENSIONS, trace_pod.size, strict=True) if amount}
             )
+            types = trace_pod.job.types
+            selector = () if types is None else (Requirement(well_known.INSTANCE_TYPE, "In", types),)
             requirements, owner = (
-                PodRequirements(requests, FrozenDict({NVIDIA_GPU: trace_pod.size[0]})),
+                PodRequirements(requests, FrozenDict({NVIDIA_GPU: trace_pod.size[0]}), selector),
                 Owner("Job", f"job-{trace_pod.number}"),
             )
-            created = _time(trace_pod.created)
+            created = self._time(trace_pod.created)
             pod = Pod(
                 trace_pod.job.namespace, name, requirements, name, owner=owner, created=created, unschedulable=True
             )
         if pod.node == host:
             return pod
-        started = _time(trace_pod.since)
+        started = self._time(trace_pod.since)
         return replace(
             pod, node=host, phase="Running", ready=True, ready_changed=started, bound=started, unschedulable=False
         )
+
+    def _time(self, seconds: float) -> datetime:
+        return self._world.conditions.origin + timedelta(seconds=seconds)
+
+    def _seconds(self, time: datetime) -> float:
+        return (time - self._world.conditions.origin).total_seconds()
 
 
 def _pod_name(trace_pod: TracePod) -> str:
@@ -305,25 +320,17 @@ def _refuse_what_is_not_modelled(settings: GroupSettings, world: TraceWorld) -> 
         raise InputError(f"no node would start within the startupTimeout of {duration(timeout)}")
 
 
-def _described(instance: TraceInstance) -> Instance:
+def _described(instance: TraceInstance, launched: datetime) -> Instance:
     group = instance.offer.group
     return Instance(
         instance.id,
         group.types[0],
         group.zones[0],
         power="running",
-        launched=_time(instance.launched),
+        launched=launched,
         spot=group.spot,
         protected=True,
     )
-
-
-def _time(seconds: float) -> datetime:
-    return EPOCH + timedelta(seconds=seconds)
-
-
-def _seconds(time: datetime) -> float:
-    return (time - EPOCH).total_seconds()
 
 
 def _patched(values: Mapping[str, V], changes: Mapping[str, V | None]) -> FrozenDict[V]:

@@ -5,15 +5,16 @@ A pod that loses its node goes on from where it stopped, as if it had just writt
 
 import heapq
 import random
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from itertools import count
 from operator import add, sub
 from typing import Protocol
 
-from gpuscaler.model.resources import MIB
-from gpuscaler.simulate.offers import Offer, Size, fits
+from gpuscaler.simulate.offers import EPOCH, Offer, Size, fits, size_of
 from gpuscaler.simulate.workload import DAY, Job
 
 HOUR = 3600
@@ -36,6 +37,8 @@ class Conditions:
     seed: int = 0
     boot_spread: float = 0
     """The most seconds by which a node's boot is shorter or longer, at random."""
+    origin: datetime = EPOCH
+    """The time of second 0."""
 
 
 @dataclass(eq=False)
@@ -55,8 +58,6 @@ class TracePod:
     restarts: int = 0
     evictions: list[float] = field(default_factory=list)
     """When it was evicted from a node that EC2 was not about to take."""
-    cost: float = 0
-    """Dollars: the price of each node that it ran on, times the share of the node's devices that it held."""
 
 
 @dataclass(eq=False)
@@ -77,6 +78,8 @@ class TraceInstance:
     warned: float | None = None
     ended: float | None = None
     pods: list[TracePod] = field(default_factory=list)
+    billed: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """Dollars by namespace: the instance's price, times the share of its devices that the namespace held."""
 
 
 @dataclass
@@ -100,9 +103,12 @@ class TraceWorld:
 
     def __init__(self, jobs: Sequence[Job], offers: Sequence[Offer], conditions: Conditions) -> None:
         self.offers, self.conditions = offers, conditions
-        pods = [TracePod(n, job, _size(job, conditions.slices), job.duration, job.start) for n, job in enumerate(jobs)]
-        self.pods = [pod for pod in pods if any(fits(pod.size, each.room) and each.admits(pod.size) for each in offers)]
-        self.too_large = len(pods) - len(self.pods)
+        pods = [
+            TracePod(n, job, size_of(job, conditions.slices), job.duration, job.start) for n, job in enumerate(jobs)
+        ]
+        self.pods = [pod for pod in pods if any(each.holds(pod.job, pod.size) for each in offers)]
+        held = set(self.pods)
+        self.unfit = [pod.job for pod in pods if pod not in held]
         self.now = self.began = min(job.start for job in jobs)
         self.instances: dict[str, TraceInstance] = {}
         self.history: list[TraceInstance] = []
@@ -248,16 +254,15 @@ class TraceWorld:
             self.spending.spare += cost * spare
             self.spending.held += cost * (1 - spare)
             for pod in instance.pods:
-                pod.cost += cost * pod.size[0] / instance.offer.room[0]
-
-
-def _size(job: Job, slices: int) -> Size:
-    return job.devices(slices), job.cpu_milli, job.memory_mib * MIB, 1
+                instance.billed[pod.job.namespace] += cost * pod.size[0] / instance.offer.room[0]
 
 
 def _takes(instance: TraceInstance, pod: TracePod) -> bool:
     return (
-        instance.usable and not instance.tainted and fits(pod.size, instance.free) and instance.offer.admits(pod.size)
+        instance.usable
+        and not instance.tainted
+        and fits(pod.size, instance.free)
+        and instance.offer.holds(pod.job, pod.size)
     )
 
 
