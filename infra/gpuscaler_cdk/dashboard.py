@@ -1,4 +1,4 @@
-"""One page for a cluster: its alarms, then demand, nodes and cost, then gpuscaler's own health."""
+"""One page for a cluster: its alarms, demand, nodes and cost, gpuscaler's own health, and cost by namespace."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from gpuscaler.model import usage_line
 from gpuscaler.model.metrics import Metric
 from gpuscaler_cdk.alarms import metric
 from gpuscaler_cdk.target import Target
@@ -25,6 +26,18 @@ _GRAPHS = {
     "Actions that keep failing": ("Maximum", [Metric.FAILING_ACTIONS]),
     "Reconciles": ("Sum", [Metric.RECONCILES, Metric.FAILURES]),
 }
+# A metric for each namespace would be billed for each. Reconciles are unevenly spaced, so a line's rate is weighed by
+# the seconds since the one before.
+_COSTS = [
+    f"filter {usage_line.KEY}.version = {usage_line.VERSION}",
+    "fields jsonParse(@message) as line",
+    f"unnest line.{usage_line.KEY}.costs into item",
+    f"fields item.namespace as namespace, item.hourly * line.{usage_line.KEY}.seconds / 3600 as cost",
+]
+_COST_QUERIES = {
+    "USD by namespace": [*_COSTS, "stats sum(cost) as USD by namespace", "sort USD desc"],
+    "USD by namespace and hour": [*_COSTS, "stats sum(cost) as USD by namespace, bin(1h)"],
+}
 
 
 def add_dashboard(
@@ -32,7 +45,7 @@ def add_dashboard(
     target: Target,
     alarms: Sequence[cloudwatch.IAlarm],
     *,
-    reconcile: lambda_.IFunction,
+    reconcile: lambda_.Function,
     queue: sqs.IQueue,
 ) -> None:
     graphs = {
@@ -53,6 +66,16 @@ def add_dashboard(
             [
                 cloudwatch.GraphWidget(title=title, left=lines, left_y_axis=from_zero, width=8)
                 for title, lines in graphs.items()
+            ],
+            [
+                cloudwatch.LogQueryWidget(
+                    title=title,
+                    log_group_names=[reconcile.log_group.log_group_name],
+                    query_lines=lines,
+                    view=cloudwatch.LogQueryVisualizationType.BAR,
+                    width=12,
+                )
+                for title, lines in _COST_QUERIES.items()
             ],
         ],
     )

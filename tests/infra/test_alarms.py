@@ -111,10 +111,21 @@ def test_cloudwatch_may_use_the_topics_key_and_publish_every_alarm(stack):
         assert fnmatchcase(arn_of(alarm), on_topic["Condition"]["ArnLike"]["aws:SourceArn"])
 
 
+def test_the_dashboard_weighs_each_namespaces_cost_by_time_from_the_reconcile_functions_log(stack):
+    (dashboard,) = stack.all("AWS::CloudWatch::Dashboard").values()
+    widgets = json.loads(dashboard["DashboardBody"])["widgets"]
+    queries = [each["properties"]["query"] for each in widgets if each["type"] == "log"]
+
+    assert len(queries) == 2
+    for query in queries:
+        assert query.startswith(f"SOURCE '{stack.outputs['ReconcileLogs']}' | filter usage.version = 1")
+        assert "item.hourly * line.usage.seconds / 3600" in query
+
+
 def test_the_dashboard_shows_every_metric_of_its_cluster_and_every_alarm(stack):
     (dashboard,) = stack.all("AWS::CloudWatch::Dashboard").values()
     status, *graphs = (each["properties"] for each in json.loads(dashboard["DashboardBody"])["widgets"])
 
-    ours = {tuple(line[1:4]) for graph in graphs for line in graph["metrics"] if line[0] == NAMESPACE}
+    ours = {tuple(line[1:4]) for graph in graphs for line in graph.get("metrics", ()) if line[0] == NAMESPACE}
     assert ours == {(metric, DIMENSION, "prod") for metric in Metric}
     assert status["alarms"] == list(map(arn_of, alarms(stack).values()))

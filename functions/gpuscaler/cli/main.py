@@ -29,6 +29,12 @@ class Log(StrEnum):
     JSON = "json"
 
 
+class HistoryOutput(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
 Files = Annotated[
     list[Path] | None,
     typer.Argument(
@@ -262,6 +268,36 @@ def cleanup(
         clients = connect(config, stack)
         finished = clean_up(clients, typer.echo, dry_run=dry_run, keep_tags=keep_tags, force=force)
     raise typer.Exit(0 if finished else 1)
+
+
+@app.command()
+def history(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Saved logs, or -. Default: the stack's log.")
+    ] = None,
+    *,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="RFC 3339, or how long ago: 12h, 7d.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now, or the last line.")] = None,
+    pod: Annotated[str | None, typer.Option(metavar="NAMESPACE/NAME", help="Only this pod's events.")] = None,
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Only this node's, or this instance's.")] = None,
+    group: Annotated[str | None, typer.Option(metavar="NAME", help="Only this group's.")] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace's events and cost.")
+    ] = None,
+    output: Annotated[
+        HistoryOutput, typer.Option("--output", "-o", help="CSV holds the totals.")
+    ] = HistoryOutput.TABLE,
+    timeline: Annotated[bool, typer.Option("--timeline", help="In CSV, the timeline in place of the totals.")] = False,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings that name the cluster.")] = None,
+    stack: StackName = None,
+) -> None:
+    """Show the launches, failures, repairs and removals of the last day, and what each namespace cost."""
+    from gpuscaler.cli.history import print_history, read_history
+    from gpuscaler.history.timeline import Subject
+
+    with _exit_on_error():
+        subject = Subject(pod or None, node or None, group or None, namespace or None)
+        print_history(read_history(files or [], config, stack, since, until, subject), output, timeline)
 
 
 @app.command()

@@ -33,6 +33,7 @@ from gpuscaler.reconcile.outbox import announce_new, take_due
 from gpuscaler.reconcile.quiet import first_decision
 from gpuscaler.reconcile.recorder import Recorder
 from gpuscaler.reconcile.urgency import is_drain
+from gpuscaler.reconcile.usage_log import log_usage
 from gpuscaler.reconcile.wake_up import with_wake_up
 
 LEASE_WAIT = timedelta(seconds=3)
@@ -203,4 +204,5 @@ def _reconcile(
         posted_events=posted_events,
         facts=facts,
     )
+    log_usage(snapshot, plans[-1], clients.settings.cluster)
     return plan, finished.wake_up if finished.wake_up != last.wake_up else None

@@ -1,0 +1,1 @@
+"""What happened and what it cost, read back from gpuscaler's own log."""
