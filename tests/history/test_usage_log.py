@@ -25,19 +25,17 @@ from gpuscaler.simulate.outcome import bill_by_namespace
 from gpuscaler.simulate.scaler import Scaler
 from gpuscaler.simulate.workload import DAY, Job
 from gpuscaler.simulate.world import Conditions, TraceWorld
-from tests.builders import World, group, minutes, pod
+from tests.builders import NOW, World, group, minutes, node, pod, pods
 
 
 @pytest.fixture
 def logged():
     """Return a function that gives the text of the log so far, as the functions write it."""
     text, level = io.StringIO(), logger.log_level
-    handler = logging.StreamHandler(text)
-    handler.setFormatter(logger.registered_formatter)
+    stream = logger.registered_handler.setStream(text)
     logger.setLevel(logging.INFO)
-    logging.getLogger(logger.name).addHandler(handler)
     yield text.getvalue
-    logging.getLogger(logger.name).removeHandler(handler)
+    logger.registered_handler.setStream(stream)
     logger.setLevel(level)
 
 
@@ -113,28 +111,30 @@ def test_the_real_handler_logs_one_line_a_reconcile_and_its_events_make_the_time
 @pytest.mark.slow
 @pytest.mark.parametrize("dry_run", [False, True])
 def test_quiet_and_dry_reconciles_log_usage_too(logged, dry_run):
-    world = World(group("t4"), dryRun=dry_run)
+    world = World(group("t4"), dryRun=dry_run).submit(node("other", "g5.48xlarge", gpus=0, instance="i-0ther"))
+    world.submit(pods("web", 10, gpus=0, on="other"))
     world.submit(pod("asr", on=world.join("t4")))
     with world.simulated() as sim:
         sim.run(minutes(3))
         lines = usage_lines(logged())
 
         assert len(lines) == len(sim.plans) > 2
+        assert dry_run or sim.clients.store.read().state.finished.cached
     assert {line["costs"][0]["hourly"] for line in lines} == {0.526}
 
 
 def test_a_line_is_bounded_and_still_adds_up(logged):
     world = World(group("t4"))
     world.submit(pod("asr", on=world.join("t4")))
-    snapshot, plan = world.snapshot(), world.plan()
+    snapshot, plan = world.saved().snapshot(world.settings, NOW), world.plan()
     (asr,) = (each for each in snapshot.cluster.pods if each.name == "asr")
-    pods = [replace(asr, namespace=f"{number:063}") for number in range(2000)]
+    many = [replace(asr, namespace=f"{number:063}") for number in range(2000)]
     usage = Usage(0.123456, 0.142857)
-    node = replace(plan.nodes[0], cost=NodeCost(pods={each.key: usage for each in pods}))
-    costs = Costs(2000 * usage.hourly + 1, 1, {each.namespace: usage for each in pods})
+    row = replace(plan.nodes[0], cost=NodeCost(pods={each.key: usage for each in many}))
+    costs = Costs(2000 * usage.hourly + 1, 1, {each.namespace: usage for each in many})
 
-    crowded = replace(snapshot, cluster=replace(snapshot.cluster, pods=tuple(pods)))
-    log_usage(crowded, replace(plan, nodes=(node,), costs=costs), "prod")
+    crowded = replace(snapshot, cluster=replace(snapshot.cluster, pods=tuple(many)))
+    log_usage(crowded, replace(plan, nodes=(row,), costs=costs), "prod")
 
     (line,) = usage_lines(logged())
     assert len(logged()) < 16 * 1024

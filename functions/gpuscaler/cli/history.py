@@ -120,13 +120,13 @@ def _print_tables(history: History) -> None:
     about = ", ".join(f"{kind} {name}" for kind, name in {"cluster": history.cluster, **vars(subject)}.items() if name)
     period = f"From {history.since:{_TIME}} to {history.until:{_TIME}} UTC"
     console.print(one_line(f"{period}: {about}" if about else period), end="\n\n")
-    print_table(console, ("TIME", "WHAT", "WHY"), map(_timeline_row, history.timeline))
+    print_table(console, ("TIME", "WHAT", "PODS", "WHY"), map(_timeline_row, history.timeline))
     if not history.timeline:
         console.print("The log has no launch, failure, repair or removal for this.", end="\n\n")
     rows = [(name, total.gpu_hours, total.cost) for name, total in history.totals.items()]
     if len(rows) > 1:
         rows.append(("Total", sum(row[1] for row in rows), sum(row[2] for row in rows)))
-    costs = ((name, f"{hours:9,.2f}", f"${cost:,.2f}") for name, hours, cost in rows)
+    costs = ((name, f"{hours:,.2f}", f"${cost:,.2f}") for name, hours, cost in rows)
     print_table(console, ("NAMESPACE", "GPU-HOURS", "COST"), costs)
     if subject.namespace and subject.has_totals and not rows:
         console.print(one_line(f"No line of usage names the namespace {subject.namespace}."), end="\n\n")
@@ -141,13 +141,9 @@ def _print_tables(history: History) -> None:
         console.print(note)
 
 
-def _timeline_row(happening: Happening) -> tuple[str, str, str]:
+def _timeline_row(happening: Happening) -> tuple[str, str, str, str]:
     entry = happening.entry
-    why = entry.message
-    if entry.pods:
-        shown = entry.pods[:3]
-        more = max(entry.pod_count, len(entry.pods)) - len(shown)
-        why += f" [{', '.join(shown)}{f' and {more} more' if more else ''}]"
-    if happening.times > 1:
-        why += f" ({happening.times} times, until {happening.last:{_TIME}})"
-    return f"{entry.timestamp:{_TIME}}", entry.what, why
+    more = max(entry.pod_count, len(entry.pods)) - 1
+    pods = f"{entry.pods[0]}{f' +{more}' if more else ''}" if entry.pods else ""
+    repeats = f" ({happening.times} times, until {happening.last:{_TIME}})" if happening.times > 1 else ""
+    return f"{entry.timestamp:{_TIME}}", entry.what, pods, entry.message + repeats
