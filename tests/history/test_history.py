@@ -166,6 +166,8 @@ def test_a_damaged_or_newer_line_costs_only_itself_and_is_counted():
         (f"{usage(0)}\n{usage(1, cluster='lab')}", (), "several clusters, lab, prod"),
         (usage(0), ("--since", "yesterday"), "such as 12h or 7d"),
         (usage(0), ("--since", "1h", "--until", "1d"), "not before the end"),
+        (usage(0), ("--since", "2026-12-02"), "the log runs from 2026-12-01T12:00:00Z"),
+        (usage(0), ("--cluster", "lab"), "leave them out"),
         (usage(0), ("--pod", "a"), "NAMESPACE/NAME"),
     ],
 )

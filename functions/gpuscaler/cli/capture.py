@@ -7,7 +7,7 @@ from pathlib import Path
 from gpuscaler.aws.clients import Aws, aws_errors
 from gpuscaler.cli import live
 from gpuscaler.cli.anonymize import Anonymizer
-from gpuscaler.cli.inputs import read_settings, require_empty_folder
+from gpuscaler.cli.inputs import require_empty_folder
 from gpuscaler.decide.pipeline import decide
 from gpuscaler.errors import InputError
 from gpuscaler.model.formatting import pluralize
@@ -32,7 +32,9 @@ def capture(
     if since and until and until < since:
         raise InputError("--until is before --since")
     if since:
-        recordings = _stored(*_bucket(config, stack), since, until)
+        recordings = _stored(
+            *live.stack_output(config, stack, "RecordingBucket", "--since", "recordings"), since, until
+        )
     elif until:
         raise InputError("--until needs --since")
     else:
@@ -62,22 +64,6 @@ def _anonymous(recordings: Iterable[Recording]) -> Iterator[Recording]:
         if not anonymizer.decides_alike(original, new):
             live.warn(f"{new.name} is decided differently with its names replaced; check that it still shows your case")
         yield new
-
-
-def _bucket(config: Path | None, name: str | None) -> tuple[Aws, str]:
-    settings = read_settings(config)
-    aws = live.live_aws(settings)
-    stack = live.locate_with_optional_cluster(aws, settings, name).stack()
-    if not stack:
-        whose = f" for the cluster {settings.cluster}" if settings.cluster else ""
-        raise InputError(
-            f"--since reads a stack's recordings, and this account has no stack{whose} in {aws.session.region_name}"
-        )
-    if not stack.outputs:
-        raise InputError(f"the stack {stack.name} has no recordings yet; it is {stack.status}")
-    if not config and not name:
-        live.warn(f"reading the recordings of the stack {stack.name}")
-    return aws, stack.outputs["RecordingBucket"]
 
 
 def _stored(aws: Aws, bucket: str, since: datetime, until: datetime | None) -> Iterator[Recording]:

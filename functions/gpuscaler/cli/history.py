@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from gpuscaler.aws.clients import Aws
 from gpuscaler.cli import live
-from gpuscaler.cli.inputs import read_settings, read_time
+from gpuscaler.cli.cluster_flag import named_cluster
+from gpuscaler.cli.inputs import read_time
 from gpuscaler.cli.plan_tables import make_console, print_table
 from gpuscaler.clock import Clock
 from gpuscaler.errors import InputError
@@ -38,8 +38,8 @@ def read_history(
 ) -> History:
     if subject.pod and "/" not in subject.pod:
         raise InputError(f"--pod takes NAMESPACE/NAME, such as default/{subject.pod}")
-    if files and (config or stack):
-        raise InputError("--config and --stack choose a stack's log, and files were given; leave out one or the other")
+    if files and (config or stack or named_cluster.get()):
+        raise InputError("--config, --cluster and --stack choose a stack's log; leave them out to read files")
     now, log = Clock().now(), Log()
     start, end = _read_moment("--since", since, now), _read_moment("--until", until, now)
     if not files:
@@ -50,27 +50,10 @@ def read_history(
     for path in files:
         _read_file(path, log)
     if start and end and not files:
-        aws, group = _log_group(config, stack)
+        aws, group = live.stack_output(config, stack, "ReconcileLogs", "with no file, history", "log")
         # The lines on either side say what held at the range's ends, and a line is logged when its reconcile ends.
         read_log_group(aws, group, start - LONGEST_GAP, end + 2 * LONGEST_GAP, log)
     return history_of(log, subject, start, end)
-
-
-def _log_group(config: Path | None, name: str | None) -> tuple[Aws, str]:
-    settings = read_settings(config)
-    aws = live.live_aws(settings)
-    stack = live.locate_with_optional_cluster(aws, settings, name).stack()
-    if not stack:
-        whose = f" for the cluster {settings.cluster}" if settings.cluster else ""
-        raise InputError(
-            f"this account has no stack{whose} in {aws.session.region_name}; for `gpuscaler run`, give "
-            "its log as a file"
-        )
-    if "ReconcileLogs" not in stack.outputs:
-        raise InputError(f"the stack {stack.name} has no output ReconcileLogs yet; it is {stack.status}")
-    if not config and not name:
-        live.warn(f"reading the log of the stack {stack.name}")
-    return aws, stack.outputs["ReconcileLogs"]
 
 
 def _read_moment(flag: str, text: str | None, now: datetime) -> datetime | None:

@@ -21,7 +21,7 @@ from gpuscaler.cli.node_pools import list_node_pools
 from gpuscaler.cli.pools import with_pools
 from gpuscaler.cli.stacks import Stack, find_stacks, only
 from gpuscaler.clock import Clock
-from gpuscaler.errors import GpuscalerError, RefusedError, UnavailableError
+from gpuscaler.errors import GpuscalerError, InputError, RefusedError, UnavailableError
 from gpuscaler.kube import kubeconfig
 from gpuscaler.kube.client import FORBIDDEN, KubeClient
 from gpuscaler.kube.transport import HttpTransport
@@ -98,6 +98,23 @@ def locate_with_optional_cluster(aws: Aws, given: Settings, name: str | None) ->
             clients, server = live_clients(given)
             reconciler = deployed.last_reconciler(clients.kube, clients.clock)
     return locate(aws, given, name, server, reconciler)
+
+
+def stack_output(config: Path | None, name: str | None, output: str, reader: str, what: str) -> tuple[Aws, str]:
+    """Return the account, and the output that says where its stack keeps `what`, which `reader` asks for."""
+    settings = read_settings(config)
+    aws = live_aws(settings)
+    stack = locate_with_optional_cluster(aws, settings, name).stack()
+    if not stack:
+        whose = f" for the cluster {settings.cluster}" if settings.cluster else ""
+        raise InputError(
+            f"{reader} reads a stack's {what}, and this account has no stack{whose} in {aws.session.region_name}"
+        )
+    if output not in stack.outputs:
+        raise InputError(f"the stack {stack.name} has no {what} yet; it is {stack.status}")
+    if not config and not name:
+        warn(f"reading the {what} of the stack {stack.name}")
+    return aws, stack.outputs[output]
 
 
 def choose_settings(config: Path | None, given: Settings, located: Located, say: deployed.Say = warn) -> Settings:

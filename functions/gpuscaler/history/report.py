@@ -46,10 +46,14 @@ def history_of(log: Log, subject: Subject, since: datetime | None = None, until:
     """Report on the range, which by default is from the log's first line to its last."""
     if len(log.clusters) > 1:
         raise InputError(f"the logs are of several clusters, {abbreviate(sorted(log.clusters))}; give those of one")
-    times = [*log.samples, *(entry.timestamp for entry in log.entries), *filter(None, (since, until))]
-    if not times:
-        raise InputError("the log has no line of usage and no event that this release can read")
-    since, until = since or min(times), until or max(times)
+    if not (since and until):
+        times = [*log.samples, *(entry.timestamp for entry in log.entries)]
+        if not times:
+            left = " ".join(_notes(log, [], {}))
+            raise InputError(f"the log has no line of usage and no event. {left}".strip())
+        since, until = since or min(times), until or max(times)
+        if since > until:
+            raise InputError(f"the log runs from {rfc3339(min(times))} to {rfc3339(max(times))}, outside that range")
     covered, uncovered = split(log, since, until)
     sums = totals(covered) if subject.has_totals else {}
     notes = _notes(log, covered if subject.has_totals else [], sums)
