@@ -231,6 +231,26 @@ def test_live_refuses_a_saved_cluster():
 
 
 @pytest.mark.slow
+def test_live_reads_the_claims_of_a_manifest_and_a_pod_group_whose_kind_is_not_installed(monkeypatch):
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    workload = deployment(2, volumes=[volume])
+    workload["spec"]["template"]["metadata"] = {"annotations": {"scheduling.k8s.io/group-name": "work"}}
+    claim = manifest("PersistentVolumeClaim", "v1", "data", volumeName="shared")
+    shared = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "shared"}, "spec": {}}
+    pod_group = manifest("PodGroup", "scheduling.volcano.sh/v1beta1", minMember=2)
+    with World(group("t4")).submit(claim, shared).simulated() as sim:
+        request = sim.api.request
+        monkeypatch.setattr(
+            sim.api, "request", lambda *asked: Reply(404, {}) if "volcano" in asked[1] else request(*asked)
+        )
+        monkeypatch.setattr(live, "connect", lambda *_, **__: sim.clients)
+
+        printed = json.loads(run("plan", "--live", "-o", "json", manifests=[workload, pod_group]).stdout)
+
+    assert [each["verdict"] for each in printed["pods"]] == ["launch", "launch"]
+
+
+@pytest.mark.slow
 def test_live_plans_against_the_cluster_and_reads_what_the_manifests_refer_to(monkeypatch):
     served = {
         "/apis/scheduling.k8s.io/v1/priorityclasses": Reply(

@@ -51,11 +51,16 @@ class _AsIfApplied(KubeClient):
     def pages_of(self, resource: Resource, fields: str = "", namespace: str = "") -> Iterator[Json]:
         is_added_elsewhere = resource in (kinds.POD, kinds.CONFIG_MAP)
         new = {} if is_added_elsewhere else {_key(item): item for item in self._saved.listed(resource, namespace)}
-        for page in self._kube.pages_of(resource, fields, namespace):
-            if resource in _WITH_STATE:
-                for item in page["items"]:
-                    new.pop(_key(item), None)
-            yield {"items": [item for item in page["items"] if _key(item) not in new]} if new else page
+        try:
+            for page in self._kube.pages_of(resource, fields, namespace):
+                if resource in _WITH_STATE:
+                    for item in page["items"]:
+                        new.pop(_key(item), None)
+                yield {"items": [item for item in page["items"] if _key(item) not in new]} if new else page
+        except RefusedError as error:
+            # A chart brings the definition of its custom resources along with them.
+            if error.code != NOT_FOUND or not new or resource in kinds.DRA:
+                raise
         yield {"items": list(new.values())}
 
     def get(self, path: str) -> Json | None:
