@@ -77,7 +77,7 @@ def _waste(status: Status, prices: Prices) -> Iterator[str]:
     yield header
     for line, each in zip(lines, shown, strict=False):
         yield line
-        yield from wrapped(f"{each.message[0].upper()}{each.message[1:]}.", indent=2)
+        yield from wrapped(each.message, indent=2)
         yield from command_lines(each.command, indent=2)
     yield from lines[len(shown) :]
 
