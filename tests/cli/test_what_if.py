@@ -224,6 +224,12 @@ def test_standard_input_with_no_groups_suggests_live():
     assert any("--live" in finding["message"] for finding in printed["findings"])
 
 
+def test_a_manifest_with_no_name_is_refused():
+    result = run("plan", manifests=[deployment(metadata={"name": None})])
+
+    assert (result.exit_code, "metadata.name is missing" in result.stderr) == (2, True)
+
+
 def test_live_refuses_a_saved_cluster():
     result = run("plan", "--live", manifests=[pod("asr")])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpuscaler.errors import InputError
 from gpuscaler.kube.workloads import MAX_REPLICAS, PodSet, WorkloadKind
-from gpuscaler.parsing.fields import Json, get_bool, get_map, get_required, get_str
+from gpuscaler.parsing.fields import Json, get_bool, get_map, get_str
 
 
 def is_applied(item: Json) -> bool:
@@ -30,7 +30,9 @@ class Workload:
     @property
     def name(self) -> str:
         metadata = get_map(self.manifest, "metadata")
-        return get_str(metadata, "name") or get_required(metadata, "generateName").rstrip("-")
+        if name := get_str(metadata, "name") or get_str(metadata, "generateName").rstrip("-"):
+            return name
+        raise InputError("metadata.name is missing")
 
     @property
     def is_suspended(self) -> bool:
