@@ -68,6 +68,8 @@ def test_alibabas_pods_run_from_their_scheduling_and_those_that_never_ran_or_wan
         ("gpus," + HEADER, "gpus is there twice"),
         ("start,duration,gpus,cpus\n", "lacks memory_gib;"),
         (HEADER, "no job"),
+        ("\n", "it is empty"),
+        ('{"jobs": []}\n{"jobs": []}', "more than one history"),
         (
             DATED + f"02/03/2026 09:00,{TEN},1,1,1Gi",
             "row 2: start is '02/03/2026 09:00', and should be seconds or a time",

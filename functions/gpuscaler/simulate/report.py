@@ -30,7 +30,7 @@ td.part { padding-left: 1em; color: #57606a }
 ul { margin: 8px 0; padding: 6px 10px 6px 26px; background: #fff8c5; border-left: 4px solid #d4a72c }
 ul.failed { background: #ffebe9; border-color: #cf222e } #legend { margin-top: 10px }
 @media (max-width: 480px) {
-  table { font-size: 12px } th, td { padding-left: 6px } thead th, td { white-space: normal } text { font-size: 15px } }
+  table { font-size: 12px } th, td { padding-left: 6px } th { white-space: normal } text { font-size: 15px } }
 """
 
 Line = tuple[str, Sequence[float]]

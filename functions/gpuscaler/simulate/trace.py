@@ -19,7 +19,8 @@ _DOCUMENT = re.compile(r'(^|[\r\n])([ \t]*(\[\s*)?\{\s*"|[- ]*"?(apiVersion|kind
 
 
 def read_trace(data: bytes) -> Workload:
-    text = decode(data, MAX_TRACE_BYTES)
+    if not (text := decode(data, MAX_TRACE_BYTES)).strip():
+        raise InputError("it is empty")
     try:
         return read_rows(csv_rows(text), "row")
     except NoHeaderError:
@@ -29,7 +30,7 @@ def read_trace(data: bytes) -> Workload:
         documents = list(outputs(text))
         if any(isinstance(document, dict) and "jobs" in document for document in documents):
             if len(documents) > 1:
-                raise InputError("it holds a history and other outputs; save one history of the whole span")
+                raise InputError("it holds more than one history, or other text beside it; save one and nothing else")
             return _read_history(documents[0])
         dump = ClusterDump()
         for document in documents:
