@@ -23,6 +23,7 @@ from gpuscaler.sim.scenario import replay
 from gpuscaler.simulate.offers import offers_of
 from gpuscaler.simulate.outcome import bill_by_namespace
 from gpuscaler.simulate.scaler import Scaler
+from gpuscaler.simulate.trace import read_trace
 from gpuscaler.simulate.workload import DAY, Job
 from gpuscaler.simulate.world import Conditions, TraceWorld
 from tests.builders import NOW, World, group, minutes, node, pod, pods
@@ -91,6 +92,20 @@ def test_each_namespaces_cost_for_a_day_is_within_a_hundredth_of_the_simulators_
         rebuilt = sum(job["gpus"] * seconds_of(job) for job in made["jobs"] if job["namespace"] == name)
         assert rebuilt == pytest.approx(asked, rel=0.01)
         assert total["gpuHours"] == pytest.approx(asked / 3600, rel=0.01)
+
+
+def test_simulating_a_runs_history_gives_its_bill_again(logged):
+    jobs = [Job(0, 1800, 1, 1000, 2048, "asr"), Job(600, 1200, 4, 8000, 4096, "llm")]
+    offers = offers_of(("g4dn.xlarge", "g4dn.12xlarge"), 1)
+    first = TraceWorld(jobs, offers, Conditions())
+    first.run(LoggingScaler(first, Settings()))
+
+    workload = read_trace(json.dumps(report(logged()), indent=2).encode())
+    again = TraceWorld(workload.jobs, offers, Conditions())
+    again.run(Scaler(again, Settings()))
+
+    assert workload.notes == []
+    assert bill_by_namespace(again).namespaces == pytest.approx(bill_by_namespace(first).namespaces, rel=0.05)
 
 
 def seconds_of(job):

@@ -55,7 +55,7 @@ def summarize(about: str, notes: Sequence[str], runs: Runs, failures: Sequence[s
 def describe(job: Job) -> str:
     asked = f"{job.gpus:g} GPU, {job.cpu_milli / 1000:g} CPU, {rounded(MEMORY, job.memory_mib * MIB)}"
     if job.types is not None:
-        asked += f", on {job.selects}" + ("" if job.types else ", which EC2 does not offer")
+        asked += f", on {job.selects}" + ("" if job.types else ", not an NVIDIA GPU of EC2")
     return f"{job.source} ({asked})"
 
 
