@@ -6,20 +6,16 @@ It is pure, so a snapshot gives the same plan anywhere.
 from typing import NamedTuple
 
 from gpuscaler.decide.disruption.consolidation.move import Consolidation
-from gpuscaler.decide.disruption.consolidation.steps import plan_consolidation
 from gpuscaler.decide.disruption.drift.rollout import Rollout
-from gpuscaler.decide.disruption.drift.turns import plan_rollout
 from gpuscaler.decide.disruption.interruption import displaced_pods, find_interruptions
+from gpuscaler.decide.disruption.opt_in import plan_consolidation, plan_rollout
 from gpuscaler.decide.disruption.run import Disruption, disrupt
-from gpuscaler.decide.report.consolidation import savings_by_level
-from gpuscaler.decide.report.observed import in_scale_mode
 from gpuscaler.decide.report.plan import build_plan
-from gpuscaler.decide.report.savings import repacking
 from gpuscaler.decide.scale_up.run import ScaleUp, scale_up, with_more_launches
 from gpuscaler.decide.upkeep.run import Upkeep, keep_up
 from gpuscaler.decide.view.build import build_view
 from gpuscaler.decide.view.cluster import ClusterView
-from gpuscaler.model.plan import Plan
+from gpuscaler.model.plan import Finding, Plan
 from gpuscaler.model.settings import Settings
 from gpuscaler.model.snapshot import Snapshot
 from gpuscaler.predict.node_template import Predictor, predict
@@ -42,7 +38,7 @@ def decide(snapshot: Snapshot, settings: Settings, advise: bool = False, predict
     A caller that knows when a prediction can change may pass a `predictor` that remembers.
     """
     view, growth, rollout, _, disruption, upkeep = run_stages(snapshot, settings, predictor)
-    advice = (*in_scale_mode(view, growth.pods), *repacking(view), *savings_by_level(growth)) if advise else ()
+    advice = _advice(view, growth) if advise else ()
     return build_plan(view, growth, rollout, disruption, upkeep, advice)
 
 
@@ -63,3 +59,12 @@ def run_stages(snapshot: Snapshot, settings: Settings, predictor: Predictor = pr
     # Bring protection, labels, annotations, taints and tags up to date.
     upkeep = keep_up(view, disruption.ending, rollout.steered, {*rollout.reserved, *consolidation.reserved})
     return Stages(view, growth, rollout, consolidation, disruption, upkeep)
+
+
+def _advice(view: ClusterView, growth: ScaleUp) -> tuple[Finding, ...]:
+    # The functions never ask for advice, so their cold start does not import it.
+    from gpuscaler.decide.report.consolidation import savings_by_level
+    from gpuscaler.decide.report.observed import in_scale_mode
+    from gpuscaler.decide.report.savings import repacking
+
+    return *in_scale_mode(view, growth.pods), *repacking(view), *savings_by_level(growth)

@@ -6,8 +6,6 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from charset_normalizer import from_bytes
-
 from gpuscaler.errors import InputError
 
 MAX_GZIP_RATIO = 400
@@ -28,6 +26,10 @@ def decode(data: bytes, limit: int) -> str:
         data = _gunzip(data, limit)
     if len(data) > limit:
         raise InputError(f"it is larger than the limit of {limit // 1024:,} KiB")
+    if data.isascii() and b"\0" not in data:
+        return data.decode()
+    from charset_normalizer import from_bytes  # A cold start reads only ASCII, as a rule.
+
     # An empty sample turns off the scoring of text as prose, which takes some short, valid UTF-8 for another encoding.
     match = from_bytes(data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     if match is None or "\0" in (text := str(match)):

@@ -36,11 +36,10 @@ _PLACED_WITHIN = timedelta(minutes=15)
 """An older pod that seems to fit is refused for a cause that is not modelled. Its room is kept, and no move waits."""
 
 
-def plan_consolidation(view: ClusterView, growth: ScaleUp, rollout: Rollout) -> Consolidation:
-    idle = Consolidation(rollout.placement, history.remembered(view))
+def consolidate(view: ClusterView, growth: ScaleUp, rollout: Rollout, idle: Consolidation) -> Consolidation:
     if move := view.snapshot.state.move:
         return _Steps(view, growth, rollout, idle).continue_move(move)
-    if all(group.settings.consolidate == "annotated" for group in view.groups) or not history.is_search_due(view):
+    if not history.is_search_due(view):
         return idle
     is_upgrading = rollout.turns or rollout.waiting or rollout.stops
     is_changing = _being_placed(view, growth) or any(report.verdict is Verdict.LAUNCH for report in growth.reports)

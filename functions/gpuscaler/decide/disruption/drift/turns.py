@@ -35,9 +35,7 @@ _MAX_REFUSED = 20
 """How many different nodes one plan tries in vain to find room for."""
 
 
-def plan_rollout(view: ClusterView, growth: ScaleUp) -> Rollout:
-    if not (groups := [group for group in view.groups if group.can_resize and group.settings.replace_outdated]):
-        return Rollout(growth.room)
+def roll_out(view: ClusterView, growth: ScaleUp, groups: Sequence[GroupView]) -> Rollout:
     outdated = [(group, node) for group in groups for node in group.nodes if _is_to_be_replaced(node)]
     canaries = Canaries(view, is_rolling=bool(outdated))
     if not outdated:
