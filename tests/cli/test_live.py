@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from typer.main import get_command
@@ -239,3 +240,9 @@ def test_the_shell_completes_a_flag():
     asked = {"_GPUSCALER_COMPLETE": "complete_bash", "COMP_WORDS": "gpuscaler doctor --cl", "COMP_CWORD": "2"}
 
     assert CliRunner().invoke(app, env=asked, prog_name="gpuscaler").stdout == "--cluster\n"
+
+
+def test_a_named_cluster_must_be_the_recordings():
+    recording = min(Path(__file__).parents[2].glob("events/recorded-burst/*.gz"))
+
+    assert "in the recording" in refused("plan", recording, "--cluster", "another")

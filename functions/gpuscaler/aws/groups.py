@@ -50,7 +50,9 @@ def opted_in(groups: Sequence[Json], cluster: str | None) -> list[Json]:
 
     named = sorted(set(map(cluster_of, groups)) - {""})
     if cluster is None and len(named) > 1:
-        raise InputError(f"the groups name several clusters ({', '.join(named)}); choose one with the setting cluster")
+        raise InputError(
+            f"the groups name several clusters ({', '.join(named)}); choose one with the setting cluster, or --cluster"
+        )
     if cluster and named and cluster not in named:
         logger.warning(f"no group is tagged for the cluster {cluster!r}; the groups name {', '.join(map(repr, named))}")
     return [group for group in groups if cluster_of(group) in ([cluster] if cluster else named)]

@@ -82,7 +82,8 @@ def read_inputs(
         settings = read_settings(config)
         saved, now = ClusterDump(files), read_time("--at", at)
         if saved.recording:
-            settings, now = settings if config else saved.recording.settings, now or saved.recording.snapshot.now
+            settings = settings if config else with_named_cluster(saved.recording.settings, "the recording")
+            now = now or saved.recording.snapshot.now
         snapshot, findings = saved.snapshot_and_findings(settings, now or Clock().now())
         if pools:
             from gpuscaler.cli.pools import with_pools
