@@ -27,10 +27,11 @@ _GRAPHS = {
     "Reconciles": ("Sum", [Metric.RECONCILES, Metric.FAILURES]),
 }
 # A metric for each namespace would be billed for each. Reconciles are unevenly spaced, so a line's rate is weighed by
-# the seconds since the one before.
+# the seconds since the one before. A long line has more than the 200 fields that Logs Insights discovers by itself.
 _COSTS = [
-    f"filter {usage_line.KEY}.version = {usage_line.VERSION}",
+    f'filter @message like /"{usage_line.KEY}":/',
     "fields jsonParse(@message) as line",
+    f"filter line.{usage_line.KEY}.version = {usage_line.VERSION}",
     f"unnest line.{usage_line.KEY}.costs into item",
     f"fields item.namespace as namespace, item.hourly * line.{usage_line.KEY}.seconds / 3600 as cost",
 ]

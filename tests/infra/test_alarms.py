@@ -118,7 +118,7 @@ def test_the_dashboard_weighs_each_namespaces_cost_by_time_from_the_reconcile_fu
 
     assert len(queries) == 2
     for query in queries:
-        assert query.startswith(f"SOURCE '{stack.outputs['ReconcileLogs']}' | filter usage.version = 1")
+        assert query.startswith(f"SOURCE '{stack.outputs['ReconcileLogs']}' | filter @message like")
         assert "item.hourly * line.usage.seconds / 3600" in query
 
 

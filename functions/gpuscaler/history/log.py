@@ -39,6 +39,10 @@ class _Line(BaseModel):
     model_config = ConfigDict(frozen=True, alias_generator=to_camel)
 
 
+class _Versioned(_Line):
+    version: int
+
+
 class CostRow(_Line):
     namespace: str
     hourly: _Amount
@@ -99,7 +103,7 @@ class Log:
         self.lines += 1
         usage, action = line.get(usage_line.KEY), line.get("action")
         try:
-            if isinstance(usage, dict) and usage.get("version", usage_line.VERSION) != usage_line.VERSION:
+            if isinstance(usage, dict) and _Versioned.model_validate(usage).version > usage_line.VERSION:
                 self.newer += 1
             elif usage is not None:
                 sample = Sample.model_validate(usage)
