@@ -1,6 +1,6 @@
 """What the instances of the opted-in groups cost, and who holds their devices."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -27,6 +27,10 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(self.hourly + other.hourly, self.devices + other.devices)
 
+    @staticmethod
+    def total(parts: Collection["Usage"]) -> "Usage":
+        return Usage(sum(part.hourly for part in parts), sum(part.devices for part in parts))
+
 
 @dataclass(frozen=True, slots=True)
 class NodeCost:
@@ -44,7 +48,7 @@ class NodeCost:
 
     @property
     def held(self) -> Usage:
-        return sum(self.pods.values(), Usage())
+        return Usage.total(self.pods.values())
 
     @property
     def unallocated(self) -> Usage:

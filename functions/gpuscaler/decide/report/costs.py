@@ -30,14 +30,14 @@ def node_costs(view: ClusterView) -> dict[str, NodeCost]:
 
 
 def fleet_costs(nodes: Collection[NodeCost]) -> Costs:
-    namespaces: dict[str, Usage] = defaultdict(Usage)
+    namespaces: dict[str, list[Usage]] = defaultdict(list)
     for node in nodes:
         for key, usage in node.pods.items():
-            namespaces[key.partition("/")[0]] += usage
+            namespaces[key.partition("/")[0]].append(usage)
     return Costs(
         hourly=sum(node.hourly or 0 for node in nodes),
         unallocated=sum(node.unallocated.hourly for node in nodes),
-        namespaces=dict(sorted(namespaces.items())),
+        namespaces={name: Usage.total(namespaces[name]) for name in sorted(namespaces)},
         devices=sum(node.devices for node in nodes),
         unpriced=sum(node.hourly is None for node in nodes),
     )

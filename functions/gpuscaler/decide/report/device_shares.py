@@ -35,14 +35,14 @@ def device_shares(
     shares: dict[str, float] = defaultdict(float)
     users: dict[str, list[str]] = defaultdict(list)
     for pod in pods:
-        requests = pod.requirements.requests
-        known = sum(count * _weight(_plain(name, node, offered)) for name, count in requests.items() if "/" in name)
+        requests = [(name, count) for name, count in pod.requirements.requests.items() if "/" in name]
+        known = sum(count * _weight(_plain(name, node, offered)) for name, count in requests)
         if known:
             shares[pod.key] += known / max(whole, known)
         # Cores are the same hardware as whole Neuron devices. Another plugin may share a GPU out by memory.
         others = [
             count / max(count, offered[name])
-            for name, count in requests.items()
+            for name, count in requests
             if offered.get(name) and (name == NEURON_CORE or (not known and _is_device(name, declared)))
         ]
         if others:
@@ -66,7 +66,7 @@ def advertised_devices(node: Node | None) -> int:
 
 def _offered(node: Node, hardware: InstanceType | None, template: NodeTemplate | None) -> Mapping[str, int]:
     """Count the node's extended resources, with any devices that have failed or whose plugin is down."""
-    offered = Counter({name: count for name, count in (node.allocatable | node.capacity).items() if "/" in name})
+    offered = Counter({name: count for name, count in {**node.allocatable, **node.capacity}.items() if "/" in name})
     if node.devices:
         # Partitionable GPUs are listed whole, and again as every slice that they could become.
         overlapping = [
