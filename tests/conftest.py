@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from gpuscaler.log import logger
+
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -28,3 +30,11 @@ def _no_real_account():
         for name, value in OFFLINE.items():
             patch.setenv(name, value)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _log_level():
+    """Some commands silence the log, which would hide it from the tests that follow them."""
+    level = logger.log_level
+    yield
+    logger.setLevel(level)
