@@ -1,4 +1,4 @@
-"""The cheapest fleet that serves as many items as the limits allow. docs/packing.md says how it is found."""
+"""The cheapest fleet that serves as many items as the limits allow. docs/scaling-up.md says how it is found."""
 
 from collections.abc import Sequence
 from math import prod

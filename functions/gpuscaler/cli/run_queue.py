@@ -16,7 +16,7 @@ from gpuscaler.log import logger
 from gpuscaler.model.well_known import VERSION_TAG
 from gpuscaler.parsing.urls import is_http_url
 
-HOW_TO_MAKE_ONE = "docs/interruptions.md says how to make one"
+HOW_TO_MAKE_ONE = "docs/scaling-down.md says how to make one"
 _WAIT_SECONDS = 8
 """How long one receive waits for a message. It is under the client's read timeout."""
 _VISIBILITY_SECONDS = 30

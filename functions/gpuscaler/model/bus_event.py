@@ -1,4 +1,4 @@
-"""The events that go to EventBridge. docs/events.md gives the format, and events/published/ a schema for each."""
+"""The events that go to EventBridge. docs/integrations.md gives the format, and events/published/ a schema for each."""
 
 from dataclasses import dataclass
 from enum import StrEnum

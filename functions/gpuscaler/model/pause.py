@@ -1,4 +1,4 @@
-"""A pause of gpuscaler's actions, and which actions it forbids. docs/pausing.md gives the reasons for each."""
+"""A pause of gpuscaler's actions, and which actions it forbids. docs/runbook.md gives the reasons for each."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Reads a scenario's folder, and refuses what the models cannot use. docs/scenarios.md has the format."""
+"""Reads a scenario's folder, and refuses what the models cannot use. docs/recordings.md has the format."""
 
 import json
 from collections.abc import Iterable, Sequence
