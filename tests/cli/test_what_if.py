@@ -85,6 +85,13 @@ KINDS = {
     "PaddleJob": (kubeflow("PaddleJob", "paddle", Worker=4), 4, 0),
     "JAXJob": (kubeflow("JAXJob", "jax", Worker=4), 4, 0),
     "Volcano": (manifest("Job", "batch.volcano.sh/v1alpha1", tasks=[{"replicas": 4, "template": template()}]), 4, 0),
+    "Volcano with a task's minimum": (
+        manifest(
+            "Job", "batch.volcano.sh/v1alpha1", tasks=[{"replicas": 4, "minAvailable": 2, "template": template()}]
+        ),
+        4,
+        3,
+    ),
     "RayCluster": (manifest("RayCluster", "ray.io/v1", **ray(replicas=1, minReplicas=4)), 4, 3),
     "RayJob": (manifest("RayJob", "ray.io/v1", rayClusterSpec=ray(replicas=9, maxReplicas=2, numOfHosts=2)), 4, 2),
     "RayService": (manifest("RayService", "ray.io/v1", rayClusterConfig=ray(replicas=2)), 2, 2),
@@ -125,6 +132,32 @@ def test_workloads_of_one_name_share_neither_pods_nor_a_gang():
 @pytest.mark.parametrize(("target", "nodes"), [(deployment(), 6), (deployment(8), 8), (deployment(0), 0)])
 def test_an_autoscaler_raises_its_target_to_its_minimum(target, nodes):
     assert planned(World(group("t4")), hpa(6), target)[0] == nodes
+
+
+@pytest.mark.parametrize(
+    ("replicas", "bounds", "nodes"),
+    [(1, {"minReplicaCount": 3}, 3), (5, {"maxReplicaCount": 2}, 2), (0, {"minReplicaCount": 2}, 2), (0, {}, 1)],
+)
+def test_a_scaled_object_bounds_its_deployment_and_wakes_it_from_zero(replicas, bounds, nodes):
+    scaled = manifest("ScaledObject", "keda.sh/v1alpha1", scaleTargetRef={"name": "work"}, **bounds)
+
+    assert planned(World(group("t4")), scaled, deployment(replicas))[0] == nodes
+
+
+def test_each_pod_of_a_leader_worker_set_gets_its_claims():
+    zone = {"matchLabelExpressions": [{"key": "topology.kubernetes.io/zone", "values": ["us-east-1b"]}]}
+    storage = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "b"}} | {
+        "provisioner": "ebs.csi.aws.com",
+        "volumeBindingMode": "WaitForFirstConsumer",
+        "allowedTopologies": [zone],
+    }
+    claims = [{"metadata": {"name": "data"}, "spec": {"storageClassName": "b"}}]
+    workload = manifest(
+        "LeaderWorkerSet",
+        leaderWorkerTemplate={"size": 2, "workerTemplate": template(), "volumeClaimTemplates": claims},
+    )
+
+    assert [planned(World(group("t4", zones=(f"us-east-1{z}",))), storage, workload)[0] for z in "ab"] == [0, 2]
 
 
 def running(count):

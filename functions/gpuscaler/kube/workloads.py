@@ -74,15 +74,17 @@ def _pod(name: str, manifest: Json) -> Iterator[PodSet]:
 
 def _replicas(name: str, manifest: Json) -> Iterator[PodSet]:
     spec = get_map(manifest, "spec")
-    template = get_map(spec, "template")
-    # A StatefulSet's claims are made for each pod, as an ephemeral volume's are.
+    yield PodSet(name, _with_own_claims(get_map(spec, "template"), spec), _count(spec, "replicas", 1))
+
+
+def _with_own_claims(template: Json, spec: Json) -> Json:
+    """Add a spec's `volumeClaimTemplates`, whose claims are made for each pod, as an ephemeral volume's are."""
     own = [
         {"name": get_str(get_map(claim, "metadata"), "name"), "ephemeral": {"volumeClaimTemplate": claim}}
         for claim in get_maps(spec, "volumeClaimTemplates")
     ]
     pod_spec = get_map(template, "spec")
-    pod_spec = {**pod_spec, "volumes": [*get_maps(pod_spec, "volumes"), *own]}
-    yield PodSet(name, {**template, "spec": pod_spec}, _count(spec, "replicas", 1))
+    return {**template, "spec": {**pod_spec, "volumes": [*get_maps(pod_spec, "volumes"), *own]}}
 
 
 def _job(name: str, manifest: Json) -> Iterator[PodSet]:
@@ -107,9 +109,12 @@ def _job_set(name: str, manifest: Json) -> Iterator[PodSet]:
 def _leader_worker_set(name: str, manifest: Json) -> Iterator[PodSet]:
     templates = get_map(manifest, "spec", "leaderWorkerTemplate")
     worker, size = get_map(templates, "workerTemplate"), _count(templates, "size", 1)
+    first, worker = (
+        _with_own_claims(each, templates) for each in (get_map(templates, "leaderTemplate") or worker, worker)
+    )
     for index in range(_count(get_map(manifest, "spec"), "replicas", 1) if size else 0):
         leader = f"{name}-{index}"
-        yield PodSet(leader, get_map(templates, "leaderTemplate") or worker, 1, first=None, gang=leader)
+        yield PodSet(leader, first, 1, first=None, gang=leader)
         if size > 1:
             yield PodSet(leader, worker, size - 1, first=1, gang=leader)
 
@@ -128,9 +133,13 @@ def _kubeflow_job(key: str, name: str, manifest: Json, workers: int = 1) -> Iter
 
 def _volcano_job(name: str, manifest: Json) -> Iterator[PodSet]:
     spec = get_map(manifest, "spec")
-    for index, task in enumerate(get_maps(spec, "tasks")):
+    tasks = get_maps(spec, "tasks")
+    minimum = get_int(spec, "minAvailable") or sum(
+        get_int(task, "minAvailable", get_int(task, "replicas")) for task in tasks
+    )
+    for index, task in enumerate(tasks):
         prefix, count = f"{name}-{get_str(task, 'name', f'default{index}')}", _count(task, "replicas", 0)
-        yield PodSet(prefix, get_map(task, "template"), count, gang=name, minimum=get_int(spec, "minAvailable"))
+        yield PodSet(prefix, get_map(task, "template"), count, gang=name, minimum=minimum)
 
 
 def _ray(path: tuple[str, ...], name: str, manifest: Json) -> Iterator[PodSet]:

@@ -31,14 +31,13 @@ class _Autoscaler(NamedTuple):
     resource: Resource
     minimum: str
     maximum: str
-    default_minimum: int
 
 
 HPA = Resource("HorizontalPodAutoscaler", "autoscaling", ("v2", "v1"), "horizontalpodautoscalers")
 _SCALED_OBJECT = Resource("ScaledObject", "keda.sh", ("v1alpha1",), "scaledobjects")
 _AUTOSCALERS = {
-    HPA.name: _Autoscaler(HPA, "minReplicas", "maxReplicas", 1),
-    _SCALED_OBJECT.name: _Autoscaler(_SCALED_OBJECT, "minReplicaCount", "maxReplicaCount", 0),
+    HPA.name: _Autoscaler(HPA, "minReplicas", "maxReplicas"),
+    _SCALED_OBJECT.name: _Autoscaler(_SCALED_OBJECT, "minReplicaCount", "maxReplicaCount"),
 }
 
 
@@ -161,7 +160,9 @@ class _Planner:
         if not (replicas := get_int(target_spec, "replicas", 1)) and kind == HPA.name:
             say(Severity.INFO, Reason.WHAT_IF, f"does not act while {target_kind} {name} has 0 replicas")
             return None
-        replicas = max(replicas, get_int(spec, autoscaler.minimum, autoscaler.default_minimum))
+        if not (replicas := max(replicas, get_int(spec, autoscaler.minimum))):
+            replicas = 1
+            say(Severity.INFO, Reason.WHAT_IF, f"scales {target_kind} {name} to zero, so its first replica is planned")
         replicas = min(replicas, get_int(spec, autoscaler.maximum, replicas))
         return replace(target, manifest={**target.manifest, "spec": {**target_spec, "replicas": replicas}})
 
