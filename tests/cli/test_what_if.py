@@ -227,11 +227,26 @@ def test_a_manifest_gets_the_overhead_and_scheduling_of_its_runtime_class():
         (manifest("PytorchJob", "kubeflow.org/v1"), "did you mean PyTorchJob?"),
         (manifest("TrainJob", "trainer.kubeflow.org/v1alpha1", runtimeRef={"name": "torch"}), "TrainJob ml/work"),
         (manifest("Service", "serving.knative.dev/v1", template=template()), "Service ml/work"),
+        (manifest("LLMInferenceService", "serving.kserve.io/v1alpha1"), "write them as a Deployment"),
+        (manifest("Workflow", "argoproj.io/v1alpha1", workflowTemplateRef={"name": "train"}), "Workflow ml/work"),
         (manifest("RenderFarm", "example.com/v1", wants={GPU: 2}), "RenderFarm ml/work"),
     ],
 )
 def test_a_workload_that_is_not_understood_is_named(unknown, words):
     assert words in planned(World(), unknown)[2]
+
+
+def test_a_workload_with_no_template_is_named_once():
+    _, pods, said = planned(World(group("t4")), manifest("Deployment", "apps/v1", replicas=50, templates=template()))
+
+    assert (pods, said.count("Deployment ml/work is not planned: the pod template")) == ({}, 1)
+
+
+@pytest.mark.parametrize(("most", "nodes"), [(10, 8), (7, 4)])
+def test_manifests_with_one_generate_name_are_separate_workloads(most, nodes):
+    job = KINDS["JAXJob"][0] | {"metadata": {"generateName": "sweep-"}}
+
+    assert planned(World(group("t4", maximum=most)), job, job)[0] == nodes
 
 
 def test_objects_that_make_no_pods_and_those_that_are_applied_are_passed_over():

@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -83,6 +84,7 @@ class ClusterDump:
         self._lists_instances = False
         self._unreadable: list[Unreadable] = []
         self._manifests: dict[tuple[str, str, str, str], Json] = {}
+        self._generated: Counter[tuple[str, str, str, str]] = Counter()
         self._manifest_pods = 0
         self.recording: Recording | None = None
         for path in paths:
@@ -254,6 +256,12 @@ class ClusterDump:
         name = str(metadata.get("name") or metadata.get("generateName") or f"?{len(self._objects)}")
         key = api_group_of(kind, api_version), kind, str(metadata.get("namespace") or "default"), name
         is_manifest = not metadata.get("uid") and (kind != "Pod" or not item.get("status"))
+        if is_manifest and not metadata.get("name") and metadata.get("generateName"):
+            # Each manifest with a generateName makes an object of its own.
+            self._generated[key] += 1
+            if (number := self._generated[key]) > 1:
+                key = *key[:3], f"{name.rstrip('-')}-{number}-"
+                item = {**item, "metadata": {**metadata, "generateName": key[3]}}
         if is_manifest:
             self._count_pods(key, item)
             _keep(self._manifests, key, item)

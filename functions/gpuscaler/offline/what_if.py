@@ -174,6 +174,10 @@ class _Planner:
             say(Severity.INFO, Reason.WHAT_IF, "is suspended, and is planned as if it were resumed")
         if not pod_sets:
             say(Severity.INFO, Reason.WHAT_IF, "makes no pods of its own")
+        if workload.kind.name != "Pod" and (empty := next(filter(_lacks_containers, pod_sets), None)):
+            clause = f"is not planned: the pod template of {empty.prefix} is missing, or has no spec.containers"
+            say(Severity.ERROR, Reason.UNREADABLE, f"{clause}; check its spelling and indentation")
+            return
         wanted = [(pod_set, pod) for pod_set in pod_sets for pod in workload.pods(self._admitted(pod_set, say))]
         missing = self._not_yet_made(workload, wanted, say)
         for pod in _with_gangs(workload, missing, say):
@@ -228,6 +232,10 @@ class _Planner:
         clause = f"has {count} of its pods already, and asks for {len(wanted)}; {len(missing)} new ones are planned"
         say(Severity.INFO, Reason.WHAT_IF, clause + f", {len(replaced)} in place of old ones" * bool(replaced))
         return missing
+
+
+def _lacks_containers(pod_set: PodSet) -> bool:
+    return pod_set.count > 0 and not get_map(pod_set.template, "spec").get("containers")
 
 
 def _is_scalable(workload: Workload) -> bool:
