@@ -205,6 +205,13 @@ def test_a_manifest_gets_the_priority_of_its_class(name, priority):
     assert ("ReferenceMissing" in said) == (name == "x")
 
 
+def test_the_pods_of_a_volcano_job_get_its_priority_class():
+    tasks = [{"name": "a", "replicas": 1, "template": template()}]
+    job = manifest("Job", "batch.volcano.sh/v1alpha1", priorityClassName="low", tasks=tasks)
+
+    assert planned(World(), job, priority_class("low", -20))[1]["work-a-0"].priority == -20
+
+
 def test_a_manifest_gets_the_overhead_and_scheduling_of_its_runtime_class():
     runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "kata"}} | {
         "overhead": {"podFixed": {"cpu": "250m"}},

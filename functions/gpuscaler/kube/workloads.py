@@ -139,7 +139,9 @@ def _volcano_job(name: str, manifest: Json) -> Iterator[PodSet]:
     )
     for index, task in enumerate(tasks):
         prefix, count = f"{name}-{get_str(task, 'name', f'default{index}')}", _count(task, "replicas", 0)
-        yield PodSet(prefix, get_map(task, "template"), count, gang=name, minimum=minimum)
+        template = get_map(task, "template")
+        pod_spec = {"priorityClassName": get_str(spec, "priorityClassName"), **get_map(template, "spec")}
+        yield PodSet(prefix, {**template, "spec": pod_spec}, count, gang=name, minimum=minimum)
 
 
 def _ray(path: tuple[str, ...], name: str, manifest: Json) -> Iterator[PodSet]:
