@@ -185,6 +185,15 @@ def test_a_changed_template_takes_the_place_of_the_running_pods():
     assert (launched, list(pods)) == (0, ["work-0", "work-1"])
 
 
+def test_status_shows_what_runs_whatever_manifests_lie_beside_it(caplog):
+    changed = deployment(2, containers=[container(cpu="2", **{GPU: 1})])
+
+    printed = json.loads(run("status", "-o", "json", manifests=[*running(2).documents(), changed]).stdout)
+
+    assert (printed["devicesInUse"], printed["waste"]) == (2, [])
+    assert "take manifests: Deployment ml/work" in caplog.text
+
+
 def test_a_pod_that_exists_is_not_admitted_again():
     launched, pods, _ = planned(
         World(group("t4", tags=TAINTED)), pod("asr"), priority_class("a", 7, globalDefault=True)

@@ -10,6 +10,8 @@ from gpuscaler.cli.cluster_flag import named_cluster
 from gpuscaler.clock import Clock
 from gpuscaler.errors import InputError
 from gpuscaler.kube.kinds import NODE_POOL
+from gpuscaler.log import logger
+from gpuscaler.model.formatting import abbreviate
 from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.settings import MAX_SETTINGS_BYTES, Settings, parse_settings
@@ -73,14 +75,19 @@ def read_inputs(
     *,
     pools: bool = False,
     live: bool = False,
+    as_it_is: bool = False,
 ) -> Inputs:
+    """Read the files or the live cluster. `as_it_is` is for a command that plans no manifests."""
     if pools and not config:
         raise InputError("--pools needs --config with a settings file that has pools")
     if files and stack and not live:
-        raise InputError("--stack is for a live cluster; add --live, or give the settings with --config")
+        way_out = "leave out the files" if as_it_is else "add --live"
+        raise InputError(f"--stack is for a live cluster; {way_out}, or give the settings with --config")
     if files and not live:
         settings = read_settings(config)
         saved, now = ClusterDump(files), read_time("--at", at)
+        if as_it_is and (dropped := saved.drop_manifests()):
+            logger.warning(f"left out, as only plan and explain take manifests: {abbreviate(dropped)}")
         if saved.recording:
             settings = settings if config else with_named_cluster(saved.recording.settings, "the recording")
             now = now or saved.recording.snapshot.now

@@ -42,6 +42,13 @@ Files = Annotated[
         help="Saved kubectl or AWS CLI output, manifests, or a recording; - is standard input. Default: read live.",
     ),
 ]
+SavedFiles = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[FILE]...",
+        help="Saved kubectl or AWS CLI output, or a recording; - is standard input. Default: read live.",
+    ),
+]
 Config = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Settings, as YAML or JSON. Live, the default is those deployed.")
 ]
@@ -111,7 +118,12 @@ def plan(
 
 @app.command()
 def status(
-    files: Files = None, *, config: Config = None, at: At = None, output: Format = Output.TABLE, stack: StackName = None
+    files: SavedFiles = None,
+    *,
+    config: Config = None,
+    at: At = None,
+    output: Format = Output.TABLE,
+    stack: StackName = None,
 ) -> None:
     """Show who holds the GPUs, what they cost, and what is wasted. It changes nothing."""
     import json
@@ -121,7 +133,7 @@ def status(
     from gpuscaler.status.summary import status_document, status_of
 
     with _exit_on_error():
-        read = inputs.read_inputs(files or [], config, at, stack=stack)
+        read = inputs.read_inputs(files or [], config, at, stack=stack, as_it_is=True)
         found = status_of(read.snapshot, read.settings)
     print(json.dumps(status_document(found), indent=2) if output is Output.JSON else status_text(found))
 

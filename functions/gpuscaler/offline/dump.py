@@ -170,6 +170,11 @@ class ClusterDump:
         found = {key: item for key, item in found.items() if not item["metadata"].get("ownerReferences")}
         return [Manifest(*key[:2], item) for key, item in sorted((found | self._manifests).items())]
 
+    def drop_manifests(self) -> list[str]:
+        """Add no pods for the manifests from now on. Return the names of the workloads among them."""
+        dropped, self._manifests = self._manifests, {}
+        return [f"{kind} {namespace}/{name}" for group, kind, namespace, name in dropped if workload_kind(kind, group)]
+
     def holds_a_cluster(self) -> bool:
         """Tell whether the files hold saved state, and not only manifests."""
         return bool(self.recording or any(self._aws.values()) or self.listed(POD) or self.listed(NODE))
