@@ -1,5 +1,6 @@
 """What `plan` answers for manifests, from files and against a simulated cluster."""
 
+import io
 import json
 
 import pytest
@@ -9,6 +10,7 @@ from gpuscaler.cli import live
 from gpuscaler.cli.main import app
 from gpuscaler.decide.pipeline import decide
 from gpuscaler.kube.transport import Reply
+from gpuscaler.log import logger
 from tests.builders import GPU, NOW, World, container, group, minutes, pod
 
 TAINTED = {f"k8s.io/cluster-autoscaler/node-template/taint/{GPU}": "present:NoSchedule"}
@@ -286,6 +288,17 @@ def test_standard_input_with_no_groups_suggests_live():
 
     assert [each["name"] for each in printed["pods"]] == ["ml/work-0"]
     assert any("--live" in finding["message"] for finding in printed["findings"])
+
+
+def test_a_warning_from_the_log_is_a_plain_line(monkeypatch):
+    monkeypatch.setattr(logger.registered_handler, "stream", written := io.StringIO())
+
+    run("plan", "--cluster", "dev", manifests=list(World(group("t4")).documents()))
+    logger.warning("afterwards")
+
+    plain, afterwards = written.getvalue().splitlines()
+    assert plain.startswith("gpuscaler: no group is tagged for the cluster 'dev'")
+    assert json.loads(afterwards)["message"] == "afterwards"
 
 
 def test_a_manifest_with_no_name_is_refused():

@@ -71,11 +71,16 @@ def _print_release(asked: bool) -> None:
 
 @app.callback()
 def _about(
+    context: typer.Context,
     _: Annotated[
         bool, typer.Option("--version", callback=_print_release, is_eager=True, help="Print the release.")
     ] = False,
 ) -> None:
     """A GPU node autoscaler for Kubernetes on AWS."""
+    if context.invoked_subcommand != "run":
+        from gpuscaler.cli.run_log import plain_log
+
+        context.with_resource(plain_log())
 
 
 @app.command()
