@@ -1,7 +1,6 @@
 """Read the stack's log or saved ones, and print what happened and what each namespace cost."""
 
 import re
-import sys
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -18,9 +17,9 @@ from gpuscaler.history.report import CAUSES, History, history_json, history_of
 from gpuscaler.history.saved import MAX_LOG_BYTES, read_text
 from gpuscaler.history.spreadsheet import timeline_csv, totals_csv
 from gpuscaler.history.timeline import Happening, Subject
-from gpuscaler.model.formatting import duration, parse_duration
+from gpuscaler.model.formatting import dollars, duration, parse_duration
 from gpuscaler.model.usage_line import LONGEST_GAP
-from gpuscaler.offline.dump import read_bytes
+from gpuscaler.offline.dump import input_name, read_bytes
 from gpuscaler.parsing.fields import rfc3339
 from gpuscaler.parsing.text import decode, one_line
 
@@ -72,16 +71,14 @@ def _read_moment(flag: str, text: str | None, now: datetime) -> datetime | None:
 def _read_file(path: Path, log: Log) -> None:
     before = log.lines
     try:
-        is_piped = str(path) == "-"
-        data = sys.stdin.buffer.read(MAX_LOG_BYTES + 1) if is_piped else read_bytes(path, MAX_LOG_BYTES)
-        read_text(decode(data, MAX_LOG_BYTES), log)
+        read_text(decode(read_bytes(path, MAX_LOG_BYTES), MAX_LOG_BYTES), log)
         if log.lines == before:
             raise InputError(
                 "it has no JSON line of gpuscaler's; save the standard error of `gpuscaler run`, "
                 "or `aws logs tail` of the stack's ReconcileLogs"
             )
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{input_name(path)}: {error}") from None
 
 
 def print_history(history: History, output: str, timeline: bool) -> None:
@@ -109,7 +106,7 @@ def _print_tables(history: History) -> None:
     rows = [(name, total.gpu_hours, total.cost) for name, total in history.totals.items()]
     if len(rows) > 1:
         rows.append(("Total", sum(row[1] for row in rows), sum(row[2] for row in rows)))
-    costs = ((name, f"{hours:,.2f}", f"${cost:,.2f}") for name, hours, cost in rows)
+    costs = ((name, f"{hours:,.2f}", dollars(cost)) for name, hours, cost in rows)
     print_table(console, ("NAMESPACE", "GPU-HOURS", "COST"), costs)
     if subject.namespace and subject.has_totals and not rows:
         console.print(one_line(f"No line of usage names the namespace {subject.namespace}."), end="\n\n")

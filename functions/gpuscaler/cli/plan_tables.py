@@ -19,6 +19,7 @@ from gpuscaler.model.reason import Reason
 from gpuscaler.model.resources import CPU, MEMORY, is_extended, rounded
 from gpuscaler.parsing.text import one_line
 
+NO_GROUPS = "No group has opted in. Tag one with gpuscaler:cluster, or add the groups' output to the files."
 _COLOURS = {
     "green": ("launch", "ready", "fits"),
     "yellow": ("wait", "starting", "idle", "warning"),
@@ -158,7 +159,7 @@ def _pod_rows(plan: Plan) -> list[tuple[str, str, str]]:
 
 def _summary(plan: Plan) -> str:
     if not plan.groups:
-        return "No group has opted in. Tag one with gpuscaler:cluster, or add the groups' output to the files."
+        return NO_GROUPS
     added = [action.cost for action in plan.actions if isinstance(action, Launch)]
     if plan.pause and not plan.pause.removals_only:
         return "Paused: no node is launched or removed."

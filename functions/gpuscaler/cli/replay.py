@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuscaler.cli.plan_tables import make_console, print_table
 from gpuscaler.log import logger
-from gpuscaler.model.formatting import abbreviate, duration, hourly, pluralize
+from gpuscaler.model.formatting import abbreviate, dollars, duration, hourly, pluralize
 from gpuscaler.parsing.text import one_line
 from gpuscaler.sim.scenario import Replayed, replay
 from gpuscaler.sim.scenario_files import read_settings_file
@@ -39,7 +39,7 @@ def _figures(run: Replayed) -> tuple[str, ...]:
     return (
         str(sum(run.launched.values())),
         f"{bill.node_hours:.2f}",
-        f"${bill.dollars:.2f}" + (f", and {abbreviate(bill.unpriced)} at an unknown price" if bill.unpriced else ""),
+        dollars(bill.dollars) + (f", and {abbreviate(bill.unpriced)} at an unknown price" if bill.unpriced else ""),
         hourly(bill.hourly_at_end),
         duration(sum(spans, timedelta()) / len(spans)) if spans else "-",
         duration(spans[0]) if spans else "-",

@@ -18,7 +18,7 @@ from gpuscaler.deploy.pool_preview import pool_replies
 from gpuscaler.errors import InputError
 from gpuscaler.model.formatting import abbreviate, parse_duration, pluralize
 from gpuscaler.model.settings import Settings
-from gpuscaler.offline.dump import read_bytes
+from gpuscaler.offline.dump import input_name, read_bytes
 from gpuscaler.parsing.text import one_line
 from gpuscaler.simulate.limits import Limits, Rise
 from gpuscaler.simulate.markdown import markdown
@@ -56,7 +56,7 @@ def read_workload(trace: Path, days: str | None) -> Workload:
         workload = read_trace(read_bytes(trace, MAX_TRACE_BYTES))
         return within(workload, int(span[1]), int(span[2] or span[1])) if span else workload
     except InputError as error:
-        raise InputError(f"{trace}: {error}") from None
+        raise InputError(f"{input_name(trace)}: {error}") from None
 
 
 def print_simulation(
@@ -90,7 +90,9 @@ def print_simulation(
         runs[name] = world = TraceWorld(jobs, offers, replace(given, slices=offers[0].slices))
         if not world.pods:
             where = f"the pools of {name}" if pools else "--types" if types else "the catalogue"
-            raise InputError(f"{trace}: no job fits any of the instance types in {where}; see {describe(jobs[0])}")
+            raise InputError(
+                f"{input_name(trace)}: no job fits any of the instance types in {where}; see {describe(jobs[0])}"
+            )
         try:
             scalers[name] = Scaler(world, settings)
         except InputError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuscaler.cli.columns import clipped, command_lines, table, wrapped
+from gpuscaler.cli.plan_tables import NO_GROUPS
 from gpuscaler.cli.prices import Prices, fleet_total
 from gpuscaler.model.costs import Market, Usage
 from gpuscaler.model.formatting import amount, duration, hourly, pluralize
@@ -14,7 +15,7 @@ _PHASE_NAMES = {"gpu": "GPU"}
 
 def status_text(status: Status) -> str:
     if not status.opted_in:
-        return "No group has opted in. Tag one with gpuscaler:cluster, or add the groups' output to the files."
+        return NO_GROUPS
     prices = Prices()
     sections = [
         wrapped(fleet_total(status.costs)) if status.groups else ["No instance is running."],

@@ -42,6 +42,10 @@ def shortened(message: str) -> str:
     return message if len(message) <= MAX_MESSAGE else f"{message[:half]}...{message[-half:]}"
 
 
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}"
+
+
 def hourly(price: float | None) -> str:
     return "an unknown price" if price is None else f"${price:.3f}".removesuffix("0") + "/h"
 

@@ -62,6 +62,10 @@ _LAST_KEYS = {
 """YAML that stops at the end of a line is still valid, so a cut shows only in what its last item lacks."""
 
 
+def input_name(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     """Read a file or a pipe until just past the limit, which is enough for `decode` to refuse it."""
     try:
@@ -88,7 +92,7 @@ class ClusterDump:
         self._manifest_pods = 0
         self.recording: Recording | None = None
         for path in paths:
-            name = "standard input" if path == STANDARD_INPUT else path
+            name = input_name(path)
             try:
                 self.add_text(decode(read_bytes(path, MAX_FILE_BYTES), MAX_FILE_BYTES))
             except InputError as error:

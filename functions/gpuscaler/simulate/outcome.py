@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass, field
 from datetime import timedelta
 
-from gpuscaler.model.formatting import duration
+from gpuscaler.model.formatting import dollars, duration
 from gpuscaler.simulate.world import HOUR, TraceInstance, TraceWorld
 
 
@@ -37,10 +37,6 @@ class Figure:
 
     def __str__(self) -> str:
         return self.format(self.value)
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}"
 
 
 def span(seconds: float) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuscaler.aws.catalogue import bundled
-from gpuscaler.model.formatting import abbreviate, pluralize
+from gpuscaler.model.formatting import abbreviate, dollars, pluralize
 from gpuscaler.model.resources import MEMORY, MIB, rounded
-from gpuscaler.simulate.outcome import Figure, bill_by_namespace, dollars, figures, purchases
+from gpuscaler.simulate.outcome import Figure, bill_by_namespace, figures, purchases
 from gpuscaler.simulate.workload import Job
 from gpuscaler.simulate.world import HOUR, TraceWorld
 
