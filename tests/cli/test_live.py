@@ -218,6 +218,7 @@ def test_with_nothing_deployed_a_named_cluster_chooses_the_groups():
 
 def test_a_named_cluster_that_is_empty_or_not_the_files_is_refused(file):
     assert "--cluster is dev, but the cluster is prod in" in refused("manifest", *file(), "--cluster", "dev")
+    assert "leave one out" in refused("manifest", *file(), "--stack", "acme")
     assert "not empty" in refused("manifest", *file(), "--cluster", "")
     assert gpuscaler("manifest", *file(), "--cluster", "prod").exit_code == 0
 

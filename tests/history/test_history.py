@@ -54,6 +54,21 @@ EVENTS = [
 LOG = [usage(0), usage(1), usage(3), *EVENTS]
 
 
+@pytest.mark.parametrize(("kind", "name"), [("pod", "ml/a"), ("node", "n1"), ("group", "l4"), ("namespace", "ml")])
+def test_a_name_may_begin_with_its_kind(kind, name):
+    found = report(LOG, f"--{kind}", f"{kind}/{name}")
+
+    assert found["timeline"]
+    assert found == report(LOG, f"--{kind}", name)
+
+
+def test_simulate_says_how_to_turn_a_log_into_jobs():
+    result = CliRunner().invoke(app, ["simulate", "-"], input="\n".join(LOG))
+
+    assert result.exit_code == 2
+    assert "standard input: it is gpuscaler's log" in result.stderr
+
+
 def test_rates_are_weighed_by_time():
     lines = [usage(0, ml=60), usage(0.1, ml=60), usage(0.2, ml=60), usage(2.2, ml=120)]
 

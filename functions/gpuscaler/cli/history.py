@@ -27,6 +27,16 @@ _DEFAULT_SPAN = timedelta(hours=24)
 _TIME = "%Y-%m-%d %H:%M:%S"
 
 
+def read_subject(pod: str | None, node: str | None, group: str | None, namespace: str | None) -> Subject:
+    """Read the filters. A name may begin with its kind, as `status` and kubectl print it."""
+    if pod and pod.count("/") == 2:
+        pod = pod.removeprefix("pod/")
+    if pod and pod.count("/") != 1:
+        raise InputError(f"--pod takes NAMESPACE/NAME, such as default/{pod.rpartition('/')[2]}")
+    node, group = (node or "").removeprefix("node/"), (group or "").removeprefix("group/")
+    return Subject(pod or None, node or None, group or None, (namespace or "").removeprefix("namespace/") or None)
+
+
 def read_history(
     files: Sequence[Path],
     config: Path | None,
@@ -35,8 +45,6 @@ def read_history(
     until: str | None,
     subject: Subject,
 ) -> History:
-    if subject.pod and "/" not in subject.pod:
-        raise InputError(f"--pod takes NAMESPACE/NAME, such as default/{subject.pod}")
     if files and (config or stack or named_cluster.get()):
         raise InputError("--config, --cluster and --stack choose a stack's log; leave them out to read files")
     now, log = Clock().now(), Log()

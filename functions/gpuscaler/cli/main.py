@@ -309,11 +309,10 @@ def history(
     stack: StackName = None,
 ) -> None:
     """Show the launches, failures, repairs and removals of the last day, and what each namespace cost."""
-    from gpuscaler.cli.history import print_history, read_history
-    from gpuscaler.history.timeline import Subject
+    from gpuscaler.cli.history import print_history, read_history, read_subject
 
     with _exit_on_error():
-        subject = Subject(pod or None, node or None, group or None, namespace or None)
+        subject = read_subject(pod, node, group, namespace)
         print_history(read_history(files or [], config, stack, since, until, subject), output, timeline)
 
 

@@ -7,11 +7,13 @@ from gpuscaler.aws.clients import Aws, aws_errors
 from gpuscaler.cli import live
 from gpuscaler.cli.inputs import read_settings
 from gpuscaler.deploy.rbac import manifest
-from gpuscaler.errors import RefusedError
+from gpuscaler.errors import InputError, RefusedError
 
 
 def print_manifest(config: Path | None, stack: str | None) -> None:
     """Print the manifest. With a file it calls nothing, so that a pipeline needs no credentials."""
+    if config and stack:
+        raise InputError("--config and --stack each give the settings for the manifest; leave one out")
     settings = read_settings(config)
     if not config:
         aws = live.live_aws(settings)

@@ -32,6 +32,8 @@ def read_trace(data: bytes) -> Workload:
             if len(documents) > 1:
                 raise InputError("it holds more than one history, or other text beside it; save one and nothing else")
             return _read_history(documents[0])
+        if any(isinstance(document, dict) and document.get("service") == "gpuscaler" for document in documents):
+            raise InputError("it is gpuscaler's log; simulate the output of `gpuscaler history FILE -o json`")
         dump = ClusterDump()
         for document in documents:
             dump.add(document)
