@@ -139,6 +139,9 @@ class NoDemandIsLaunchedForTwice(Check):
                 room += [(pool, pool.gpus)] * (group.desired - len(group.in_service()))
         # A failed canary of the upgrade's own image stops every launch for it, and so excuses none.
         barred = self._failed_pools - set(world.fleet.upgrade.pools) if replacing and world.fleet.upgrade else ()
+        # A pod on a whole GPU is moved to no share of one.
+        if replacing and any(not each.pool.shared and world.is_to_be_replaced(each) for each in world.instances()):
+            room = [(pool, free) for pool, free in room if not pool.shared]
         return [(pool, free) for pool, free in room if pool.name not in barred], pods
 
 

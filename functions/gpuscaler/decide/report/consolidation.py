@@ -9,7 +9,8 @@ from gpuscaler.model.plan import Finding, Severity
 from gpuscaler.model.reason import Reason
 from gpuscaler.model.why import Why
 
-_MAX_MOVES = 20
+_MAX_MOVES, _MIN_MOVES, _MAX_NODES_SEARCHED = 20, 3, 8000
+"""Each move searches every node, so a large fleet gets fewer."""
 
 
 def savings_by_level(growth: ScaleUp) -> list[Finding]:
@@ -28,11 +29,12 @@ def savings_by_level(growth: ScaleUp) -> list[Finding]:
 
 def _saving(room: Placement, sources: list[Source], taken: set[str]) -> str:
     saving, pods, moves = 0.0, 0, 0
-    while moves < _MAX_MOVES and (move := best_move(room, sources, taken)):
+    most = max(_MIN_MOVES, min(_MAX_MOVES, _MAX_NODES_SEARCHED // max(1, len(sources))))
+    while moves < most and (move := best_move(room, sources, taken)):
         room, saving, pods, moves = move.placement.fork(), saving + move.saving, pods + len(move.movers), moves + 1
         room.narrow([node for node in room.upcoming if not room.is_ready(node)], {})
         for source in move.sources:
             room.close(source.name)
         changed = {*(source.name for source in move.sources), *(node.name for node in move.targets)}
         sources = [source for source in sources if source.name not in changed]
-    return f"{'at least ' * (moves == _MAX_MOVES)}{hourly(saving)} by moving {pluralize(pods, 'pod')}" if moves else ""
+    return f"{'at least ' * (moves == most)}{hourly(saving)} by moving {pluralize(pods, 'pod')}" if moves else ""

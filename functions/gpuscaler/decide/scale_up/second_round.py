@@ -1,6 +1,6 @@
 """Leaves some pods of a large burst to a second round, until the nodes of the first have joined.
 
-A pod is deferred once at most. The state holds only when that happened, and losing it launches the rest at once.
+The state holds only when that happened, so that no pod is deferred twice. Losing it can cost one more round.
 """
 
 from collections.abc import Sequence
