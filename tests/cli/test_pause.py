@@ -66,9 +66,9 @@ def run_into_a_removal(sim):
 
 
 def test_the_runbooks_pause_outlasts_the_state_and_resume_lets_the_launch_go(running):
-    pausing, resuming = commands_under("# Runbook")[-2:]
+    pausing, _, resuming = commands_under("## How to pause")
     with running(World(group("t4"))) as sim:
-        assert "paused until 13:00 UTC" in run(pausing)
+        assert "paused until 14:00 UTC" in run(pausing)
         submit(sim, pod("asr"))
         sim.run(minutes(2))
         sim.api.remove("configmaps", sim.api.find("configmaps", "state", "gpuscaler"))

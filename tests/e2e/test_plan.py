@@ -11,6 +11,7 @@ import yaml
 
 from gpuscaler.deploy.rbac import manifest
 from gpuscaler.model.settings import Settings
+from rig.account import CLUSTER
 from rig.cluster import NAMESPACES, PODS, gpu_pod, is_unschedulable
 from rig.processes import eventually
 from rig.product import GPUSCALER, environment
@@ -79,9 +80,14 @@ def test_a_token_that_the_server_turns_down_gives_exit_1_and_is_not_shown(plan, 
 
 
 def test_doctor_sees_a_missing_right_and_then_that_it_is_mended(plane, cluster, account, rbac, tmp_path):
+    # With no stack in the settings, doctor would check the user's own rights.
+    (config := tmp_path / "settings.yaml").write_text(f"cluster: {CLUSTER}\nstack: {{watchMemory: 256}}\n")
+
     def doctor():
         variables = environment(account, plane.kubeconfig(), tmp_path)
-        done = subprocess.run([GPUSCALER, "doctor"], env=variables, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            [GPUSCALER, "doctor", "--config", config], env=variables, capture_output=True, text=True, timeout=120
+        )
         assert done.returncode == 1, done.stderr
         assert "there is no stack for the cluster" in done.stdout
         return next(line for line in done.stdout.splitlines() if " RBAC " in line)
