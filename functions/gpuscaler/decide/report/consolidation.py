@@ -29,7 +29,7 @@ def savings_by_level(growth: ScaleUp) -> list[Finding]:
 
 def _saving(room: Placement, sources: list[Source], taken: set[str]) -> str:
     saving, pods, moves = 0.0, 0, 0
-    most = max(_MIN_MOVES, min(_MAX_MOVES, _MAX_NODES_SEARCHED // max(1, len(sources))))
+    most = max(_MIN_MOVES, min(_MAX_MOVES, _MAX_NODES_SEARCHED // max(1, len(room.ready))))
     while moves < most and (move := best_move(room, sources, taken)):
         room, saving, pods, moves = move.placement.fork(), saving + move.saving, pods + len(move.movers), moves + 1
         room.narrow([node for node in room.upcoming if not room.is_ready(node)], {})
