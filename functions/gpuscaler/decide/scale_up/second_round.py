@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from gpuscaler.decide.placement.group_filters import why_group_cannot_run
 from gpuscaler.decide.placement.placement import Placement
 from gpuscaler.decide.placement.pod_classes import PodClass, is_waiting
+from gpuscaler.decide.scale_up.offers import launchable_groups
 from gpuscaler.decide.scale_up.provision import provision
 from gpuscaler.decide.scale_up.verdicts import Refusal
 from gpuscaler.decide.view.cluster import ClusterView
@@ -56,16 +57,10 @@ def _defer(placement: Placement, pod_classes: Sequence[PodClass], at: datetime) 
         "waits to see which pods the scheduler puts on the nodes that are on their way; "
         f"if it is left over, it gets a node once they have joined, or at {latest}"
     )
-    pods = []
+    groups, pods = launchable_groups(placement), []
     for pod_class in pod_classes:
-        if (
-            pod_class.pods
-            and not pod_class.has_topology_constraints
-            and any(
-                not placement.why_no_more(group) and not why_group_cannot_run(pod_class, group, placement)
-                for group in placement.view.groups
-            )
-        ):
+        is_packed = pod_class.pods and not pod_class.has_topology_constraints
+        if is_packed and not all(why_group_cannot_run(pod_class, group, placement) for group in groups):
             while pod_class.pods and _is_of(pod_class.pods[0], at):
                 pods += pod_class.take(1)
     return [Refusal(pods, Verdict.WAIT, Why(Reason.SECOND_ROUND, message))] if pods else []

@@ -136,8 +136,9 @@ class _Steps:
         if self._is_on_a_timer(found):
             move = move.but(at=self._now)
         kept = Why(Reason.CONSOLIDATION, f"the pods of {abbreviate([s.name for s in sources])}, which are to move")
+        unsettled = self._why_unsettled(sources)
         # The room of an evicted pod is kept until its replacement has come.
-        targets = {node.name for node in found.targets} | (spare if self._why_unsettled(sources) else set())
+        targets = {node.name for node in found.targets} | (spare if unsettled else set())
         step = replace(
             self._idle,
             memory=self._idle.memory | Memory(move=move),
@@ -146,24 +147,22 @@ class _Steps:
             closes=any(source.node_view.purpose for source in sources),
             reserved=dict.fromkeys(sorted(targets), kept),
         )
-        evict = self._why_unusable(found) or self._why_unsettled(sources) or self._next_evictions(found)
+        evict = self._why_unusable(found) or unsettled or self._next_evictions(found)
         if isinstance(evict, Why):
             if self._now - move.at > WAIT_LIMIT:
                 return self._cancel(move, evict._replace(message=f"{evict.message}, for {duration(WAIT_LIMIT)}"))
             return replace(step, waits_for=evict)
         if not evict or not all(map(self._is_closed, sources)):
             return replace(step, closes=True)
-        moved = history.counted(
-            step.memory["moved"], (controller_key(p) for p in evict if p in found.movers), self._now
-        )
+        step, keys = replace(step, evict=tuple(evict)), tuple(pod.key for pod in evict)
+        if keys != move.evicting:
+            controllers = (controller_key(pod) for pod in evict if pod in found.movers)
+            moved = history.counted(step.memory["moved"], controllers, self._now)
+            return replace(step, memory=step.memory | Memory(move=move.but(at=self._now, evicting=keys), moved=moved))
         # An eviction that is refused again and again is no progress.
-        keys = tuple(pod.key for pod in evict)
-        progress = Memory(move=move.but(at=self._now, evicting=keys), moved=moved)
-        if keys == move.evicting and self._now - move.at > WAIT_LIMIT:
+        if self._now - move.at > WAIT_LIMIT:
             return self._cancel(move, Why(Reason.DRAIN_STUCK, f"{abbreviate(keys)}, whose eviction is refused"))
-        return replace(
-            step, evict=tuple(evict), memory=step.memory if keys == move.evicting else step.memory | progress
-        )
+        return step
 
     def _is_on_a_timer(self, found: Repacking) -> bool:
         """Tell whether the move waits for a grace period or a startup, which have their own limits."""
